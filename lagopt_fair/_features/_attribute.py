@@ -1,0 +1,78 @@
+"""One sensitive column: the levels into which it divides the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lagopt_fair._features._cells import Cells
+from lagopt_fair._features._inference import is_named_as_code
+from lagopt_fair._features._numbers import numbers_of
+from lagopt_fair._features._spelling import MISSING_AMONG_NUMBERS, number_key, positions
+
+MAX_NUMERIC_LEVELS = 20
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """Levels are the column's values in order, or the ranges between its cuts; then missing."""
+
+    name: str
+    levels: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+    cuts: tuple[float, ...] = ()
+
+    @classmethod
+    def from_values(cls, cells: Cells) -> Attribute:
+        cells = cells.without_markers_if_numeric()
+        name = cells.name
+        if len(cells) > MAX_NUMERIC_LEVELS and cells.is_numeric and not is_named_as_code(name):
+            median = number_key(
+                float(cells.numbers[np.searchsorted(cells.counts.cumsum(), cells.n_present / 2)])
+            )
+            raise ValueError(
+                f"The sensitive column {name!r} is continuous: it holds {len(cells):,} different numbers. Say "
+                f'where to cut it into groups, such as cuts={{"{name}": [{median}]}} or --cut {name}={median}. '
+                f"If the numbers are codes, name the column {name + '_code'!r}."
+            )
+        return cls(
+            name, (*(cells.shown(index) for index in range(len(cells))), MISSING), keys=tuple(cells.keys)
+        )
+
+    @classmethod
+    def from_cuts(cls, name: str, cuts: Sequence[float]) -> Attribute:
+        try:
+            edges = np.unique(np.asarray(cuts, dtype=np.float64))
+        except (TypeError, ValueError):
+            edges = np.array([])
+        if not len(edges) or not np.isfinite(edges).all():
+            raise ValueError(
+                f"The cuts of {name!r} are {cuts!r}. Give one or more finite numbers, such as [25]."
+            )
+        shown = [number_key(edge) for edge in edges.tolist()]
+        between = [f"over {low} to {high}" for low, high in pairwise(shown)]
+        levels = (f"{shown[0]} or under", *between, f"over {shown[-1]}", MISSING)
+        return cls(name, levels, cuts=tuple(edges.tolist()))
+
+    @property
+    def missing_level(self) -> int:
+        return len(self.levels) - 1
+
+    def encode(self, cells: Cells) -> NDArray[np.int64]:
+        if self.cuts:
+            cells = cells.without_markers()
+            return cells.per_row(np.searchsorted(self.cuts, numbers_of(cells)), self.missing_level)
+        levels = positions(cells.keys, self.keys)
+        for index in np.flatnonzero(levels < 0):
+            if cells.keys[index] not in MISSING_AMONG_NUMBERS:
+                raise ValueError(
+                    f"The sensitive column {cells.name!r} holds {cells.shown(index)!r} in "
+                    f"{cells.counts[index]:,} of its rows, a group that the encoder was not fitted on, so no "
+                    "limit covers it. Correct or remove those rows, or fit again with that group."
+                )
+        return cells.per_row(np.where(levels < 0, self.missing_level, levels), self.missing_level)

@@ -1,0 +1,136 @@
+"""The ways a column is coded. Each learns from training cells and is then frozen."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lagopt_fair._features._bins import learn_bins
+from lagopt_fair._features._cells import Cells
+from lagopt_fair._features._dates import dates_of
+from lagopt_fair._features._numbers import numbers_of
+from lagopt_fair._features._spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
+
+MAX_CATEGORIES = 100
+MIN_CATEGORY_ROWS = 5
+
+
+class TableWarning(UserWarning):
+    """The table was read, but part of it was not used as its owner may expect."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    keys: tuple[str, ...]  # The values coded 0 and 1.
+    commoner: int  # Stands in for a value that training never showed.
+
+    @classmethod
+    def learn(cls, cells: Cells) -> Flag:
+        if is_boolean(cells.keys):
+            yes = np.array([TRUTH[key] for key in cells.keys], dtype=bool)
+            return cls(cells.name, ("false", "true"), int(cells.counts[yes].sum() > cells.n_present / 2))
+        return cls(cells.name, tuple(cells.keys), int(np.argmax(cells.counts)))
+
+    def encode(self, cells: Cells) -> NDArray[np.int64]:
+        codes = cells.per_row(positions(cells.keys, self.keys), -1)
+        _warn_if_mostly_new(self.name, codes < 0)
+        return np.where(codes < 0, self.commoner, codes)
+
+    def describe(self) -> tuple[str, str]:
+        return "boolean", "one flag"
+
+
+@dataclass(frozen=True)
+class Category:
+    """Codes: the kept values in order, then missing if training had any, then the pooled slot."""
+
+    name: str
+    keys: tuple[str, ...]
+    has_missing: bool
+    n_pooled: int
+
+    @classmethod
+    def learn(cls, cells: Cells) -> Category:
+        enough = min(MIN_CATEGORY_ROWS, max(1, len(cells.places) // 50))
+        commonest = np.argsort(-cells.counts, kind="stable")[:MAX_CATEGORIES]
+        kept = np.sort(commonest[cells.counts[commonest] >= enough])
+        return cls(
+            cells.name, tuple(cells.keys[i] for i in kept), cells.n_missing > 0, len(cells) - len(kept)
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.keys) + self.has_missing + 1
+
+    def encode(self, cells: Cells) -> NDArray[np.int64]:
+        missing, pooled = len(self.keys), self.size - 1
+        codes = positions(cells.keys, self.keys)
+        if self.n_pooled < len(self.keys):
+            _warn_if_mostly_new(self.name, cells.per_row(codes < 0, False))
+        is_marker = np.array([key in MISSING_AMONG_NUMBERS for key in cells.keys], dtype=bool)
+        return cells.per_row(np.where(codes >= 0, codes, np.where(is_marker, missing, pooled)), missing)
+
+    def describe(self) -> tuple[str, str]:
+        pooled = f", {self.n_pooled:,} rare pooled" if self.n_pooled else ""
+        missing = ", one more for missing" if self.has_missing else ""
+        return (
+            "category",
+            f"{len(self.keys)} {'category' if len(self.keys) == 1 else 'categories'}{pooled}{missing}",
+        )
+
+
+@dataclass(frozen=True)
+class Binned:
+    name: str
+    edges: tuple[float, ...]
+    shares: tuple[float, ...]
+    has_missing: bool
+    is_date: bool = False
+    day_first: bool | None = None
+
+    @classmethod
+    def learn_numbers(cls, cells: Cells) -> Binned:
+        edges, shares = learn_bins(numbers_of(cells), cells.counts)
+        return cls(cells.name, tuple(edges), tuple(shares), cells.n_missing > 0)
+
+    @classmethod
+    def learn_dates(cls, cells: Cells, day_first: bool | None = None) -> Binned:
+        seconds, day_first = dates_of(cells, day_first)
+        edges, shares = learn_bins(seconds, cells.counts)
+        return cls(cells.name, tuple(edges), tuple(shares), cells.n_missing > 0, True, day_first)
+
+    def encode(self, cells: Cells) -> NDArray[np.int64]:
+        cells = cells.without_markers()
+        values = dates_of(cells, self.day_first)[0] if self.is_date else numbers_of(cells)
+        return cells.per_row(np.searchsorted(self.edges, values), -1)
+
+    def describe(self) -> tuple[str, str]:
+        missing = ", and a flag for missing" if self.has_missing else ""
+        return "date" if self.is_date else "number", f"{len(self.shares)} ordered bins{missing}"
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    reason: str  # "constant", "empty", "id", "free text" or "drop"
+
+    def describe(self) -> tuple[str, str]:
+        return self.reason, "left out as asked" if self.reason == "drop" else "left out"
+
+
+Column = Flag | Category | Binned | LeftOut
+
+
+def _warn_if_mostly_new(name: str, is_new: NDArray[np.bool_]) -> None:
+    """A few new values are ordinary. A majority means that the column was recoded."""
+    if is_new.sum() >= 20 and is_new.mean() > 0.5:
+        warnings.warn(
+            f"In column {name!r}, {is_new.sum():,} of {len(is_new):,} rows hold values that the training rows "
+            "did not, so the encoder cannot use them. Check that the column is coded as it was in training.",
+            TableWarning,
+            stacklevel=4,
+        )

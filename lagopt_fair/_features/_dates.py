@@ -1,0 +1,104 @@
+"""Dates and times in their usual spellings, as seconds since 1970."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lagopt_fair._features._cells import Cells
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_TIME = r"(?:(?:t|,? )(?P<time>\d\d?:\d\d[\d:.]*) ?(?P<half>am|pm)? ?(?P<zone>z|utc|gmt|[-+][\d:]{2,5})?)?"
+_FORMS = tuple(
+    re.compile(form + _TIME)
+    for form in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        rf"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]{_YEAR}",
+        r"(?P<first>\d\d?)\. ?(?P<second>\d\d?)\. ?(?P<year>\d{4})",
+        r"(?P<first>\d\d)\.(?P<second>\d\d)\.(?P<year>\d\d)",
+        rf"{_DAY}\.?[- /]?{_NAME},?[- /]?{_YEAR}",
+        rf"{_NAME} {_DAY},? {_YEAR}",
+    )
+)
+
+
+def looks_like_dates(cells: Cells) -> bool:
+    if not cells.is_text or not len(cells):
+        return False
+    sample = cells.keys[:: max(1, len(cells) // 200)]
+    dates = sum(not math.isnan(_seconds(key, True)) or not math.isnan(_seconds(key, False)) for key in sample)
+    return dates > len(sample) / 2
+
+
+def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64], bool | None]:
+    """The distinct values in seconds, and whether the day comes first, if the cells or the caller say."""
+    as_day_first = np.array([_seconds(key, True) for key in cells.keys], dtype=np.float64)
+    if day_first is None and any(_has_two_readings(key) for key in cells.keys):
+        day_first = _day_comes_first(cells, as_day_first)
+    seconds = as_day_first
+    if day_first is False:
+        seconds = np.array([_seconds(key, False) for key in cells.keys], dtype=np.float64)
+    strays = np.flatnonzero(np.isnan(seconds))
+    if len(strays):
+        example = cells.shown(strays[0])
+        order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
+        raise ValueError(
+            f"Column {cells.name!r} should hold dates{order}, but {cells.counts[strays].sum():,} of its cells "
+            f"do not, such as {example!r}. Write them as YYYY-MM-DD, or use --missing {example!r} if that "
+            f"means a missing value. If they are not dates, fit with --type {cells.name}=category."
+        )
+    return seconds, day_first
+
+
+def _day_comes_first(cells: Cells, as_day_first: NDArray[np.float64]) -> bool | None:
+    as_month_first = np.array([_seconds(key, False) for key in cells.keys], dtype=np.float64)
+    unread_day_first, unread_month_first = np.isnan(as_day_first).sum(), np.isnan(as_month_first).sum()
+    if unread_day_first != unread_month_first:
+        return bool(unread_day_first < unread_month_first)
+    differing = np.flatnonzero((as_day_first != as_month_first) & ~np.isnan(as_day_first + as_month_first))
+    if len(differing):
+        raise ValueError(
+            f"Column {cells.name!r} holds dates such as {cells.shown(differing[0])!r}, and none shows whether "
+            f"the day or the month comes first. Write them as YYYY-MM-DD, or fit with "
+            f"--type {cells.name}=date-dmy or --type {cells.name}=date-mdy."
+        )
+    return None
+
+
+def _has_two_readings(key: str) -> bool:
+    return "first" in _parts(key)
+
+
+def _parts(key: str) -> dict[str, str]:
+    for form in _FORMS:
+        if match := form.fullmatch(key):
+            return match.groupdict("")
+    return {}
+
+
+def _seconds(key: str, day_first: bool) -> float:
+    parts = _parts(key)
+    if not parts:
+        return math.nan
+    if "first" in parts:
+        first, second = parts["first"], parts["second"]
+        parts["day"], parts["month"] = (first, second) if day_first else (second, first)
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 2000 if year < 69 else 1900  # As strptime does.
+    month = _MONTHS.index(parts["month"]) + 1 if parts["month"] in _MONTHS else int(parts["month"])
+    hour, _, rest = (parts["time"] or "0:00").partition(":")
+    zone = parts["zone"] if parts["zone"].startswith(("+", "-")) else "Z"
+    hours = int(hour) % 12 + 12 * (parts["half"] == "pm") if parts["half"] else int(hour)
+    try:
+        moment = datetime.fromisoformat(
+            f"{year:04}-{month:02}-{int(parts['day']):02}T{hours:02}:{rest}{zone}"
+        )
+    except ValueError:
+        return math.nan
+    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) / timedelta(seconds=1)

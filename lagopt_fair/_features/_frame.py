@@ -1,0 +1,97 @@
+"""Whatever the caller holds as a DataFrame, and its columns by the names that people type."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.typing import NDArray
+
+from lagopt_fair._features._spelling import fold, listed
+
+_WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
+
+
+def as_frame(X: object) -> pd.DataFrame:
+    """A pandas or polars table, an array or a list of rows as a DataFrame with string column names."""
+    if scipy.sparse.issparse(X):
+        raise ValueError("X is sparse, and sparse input is not supported. Pass X.toarray() or a DataFrame.")
+    frame = _to_pandas(X)
+    if not frame.shape[0]:
+        raise ValueError(f"The table has no rows (shape={frame.shape}). Pass at least one.")
+    if not frame.shape[1]:
+        raise ValueError(
+            f"The table has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+        )
+    names = pd.Index([str(name) for name in frame.columns])
+    if names.has_duplicates:
+        raise ValueError(
+            f"The table has more than one column named {listed(names[names.duplicated()].unique().tolist())}. "
+            "Give each column a name of its own."
+        )
+    frame = frame.copy(deep=False)
+    frame.columns = names
+    return frame
+
+
+def _to_pandas(X: Any) -> pd.DataFrame:
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "to_pandas"):
+        return _to_pandas(X.to_pandas())
+    if isinstance(X, dict) or (isinstance(X, list) and X and isinstance(X[0], dict)):
+        return pd.DataFrame(X)
+    # Rows of mixed cells must not all become strings.
+    array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+    if array.ndim == 1 and array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D table with rows of equal length, but got a {array.ndim}D {type(X).__name__}. "
+            "Reshape your data into rows and columns, or pass a DataFrame."
+        )
+    return pd.DataFrame(array, columns=[f"x{index}" for index in range(array.shape[1])]).infer_objects()
+
+
+def find_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """The frame's own names for the given ones: exact, or else but for case and spacing."""
+    actual = {str(name): fold(str(name)) for name in frame.columns}
+    return [name if name in actual else _find_loosely(str(name), actual) for name in names]
+
+
+def _find_loosely(name: str, actual: dict[str, str]) -> str:
+    wanted = fold(name)
+    matches = [column for column, folded in actual.items() if folded == wanted]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{name!r} could be any of the columns {listed(matches)}. Spell it exactly.")
+    unfolded = {folded: column for column, folded in actual.items()}
+    nearest = [unfolded[match] for match in difflib.get_close_matches(wanted, unfolded, cutoff=0.5)]
+    hint = f"The nearest names are {listed(nearest)}" if nearest else f"It has {listed(list(actual), 20)}"
+    raise ValueError(f"The table has no column {name!r}. {hint}.")
+
+
+def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
+    """Each id as text: the same for 7, 7.0 and "7", while "007" stays "007"."""
+    places, distinct = pd.factorize(series)
+    if distinct.dtype.kind == "f" and len(distinct) and np.abs(distinct).max() > 2**53:
+        raise ValueError(
+            f"The id column {series.name!r} holds floating-point numbers too long to be exact, so different "
+            "ids may have merged. Store the ids as text or integers."
+        )
+    texts = [str(value).strip() for value in distinct.tolist()]
+    texts = [match[1] if (match := _WHOLE_WITH_POINT.fullmatch(text)) else text for text in texts]
+    ids: NDArray[Any] = np.array([*texts, ""], dtype=object)[places]
+    missing = np.flatnonzero(ids == "")
+    if len(missing):
+        raise ValueError(
+            f"The id column {series.name!r} is empty in {len(missing):,} of its rows, first in row "
+            f"{missing[0] + 1:,}. Give every row an id, or remove those rows."
+        )
+    return ids

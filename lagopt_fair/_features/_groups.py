@@ -1,0 +1,178 @@
+"""The groups between which fairness is judged: the observed intersections of the sensitive columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from lagopt_fair._features._attribute import Attribute
+from lagopt_fair._features._cells import Cells
+from lagopt_fair._features._frame import find_columns
+from lagopt_fair._features._spelling import listed
+
+MAX_GROUPS = 200
+MIN_GROUP_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Groups:
+    attributes: tuple[Attribute, ...]
+    levels: tuple[tuple[int, ...], ...]  # Per group, its level of each attribute.
+
+    @classmethod
+    def learn(
+        cls,
+        frame: pd.DataFrame,
+        cuts: Mapping[str, Sequence[float]] | None = None,
+        keep_missing: bool = False,
+    ) -> Groups:
+        """Find the groups in a frame of sensitive columns. A value equal to a cut is in the lower group."""
+        if not frame.shape[1]:
+            raise ValueError(
+                "No sensitive column was given. Name one with sensitive=[...] or --sensitive COL."
+            )
+        edges = _cuts_by_column(frame, cuts or {})
+        attributes, per_row = [], []
+        for name in frame.columns:
+            cells = Cells.read(frame[name], name)
+            attribute = (
+                Attribute.from_cuts(name, edges[name]) if name in edges else Attribute.from_values(cells)
+            )
+            attributes.append(attribute)
+            per_row.append(attribute.encode(cells))
+            if not keep_missing:
+                _refuse_missing(attribute, per_row[-1])
+        levels, group_of_row = _intersections(per_row)
+        groups = cls(tuple(attributes), levels)
+        groups._check_number()
+        groups._check_sizes(np.bincount(group_of_row))
+        return groups
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(attribute.name for attribute in self.attributes)
+
+    @property
+    def members(self) -> tuple[tuple[str, ...], ...]:
+        """Each group's value in each column."""
+        return tuple(self._member(levels) for levels in self.levels)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Each group's name for people, such as "sex=Female, race=White"."""
+        return tuple(self._name(levels) for levels in self.levels)
+
+    def encode(self, frame: pd.DataFrame) -> NDArray[np.int64]:
+        """Each row's group."""
+        per_row = []
+        for index, name in enumerate(find_columns(frame, self.columns)):
+            attribute = self.attributes[index]
+            per_row.append(attribute.encode(Cells.read(frame[name], name)))
+            if all(levels[index] != attribute.missing_level for levels in self.levels):
+                _refuse_missing(attribute, per_row[-1])
+        seen, seen_of_row = _intersections(per_row)
+        known = {levels: index for index, levels in enumerate(self.levels)}
+        if unknown := [self._name(levels) for levels in seen if levels not in known]:
+            raise ValueError(
+                f"The table holds groups that the encoder was not fitted on, so no limit covers them: "
+                f"{listed(unknown)}. Remove their rows, or fit again with those groups."
+            )
+        return np.array([known[levels] for levels in seen], dtype=np.int64)[seen_of_row]
+
+    def project(self, columns: Sequence[str]) -> tuple[Groups, NDArray[np.int64]]:
+        """The coarser groups of some of the columns, and the coarser group that each group falls in."""
+        chosen = [self.columns.index(name) for name in _find_sensitive(self.columns, columns)]
+        if not chosen:
+            raise ValueError(f"No sensitive column was chosen. Choose from {listed(self.columns)}.")
+        levels, coarser = _intersections([np.array(self.levels)[:, index] for index in chosen])
+        groups = Groups(tuple(self.attributes[index] for index in chosen), levels)
+        groups._check_number()
+        return groups, coarser
+
+    def to_json(self) -> dict[str, Any]:
+        attributes = [
+            {"name": a.name, "levels": list(a.levels), "keys": list(a.keys), "cuts": list(a.cuts)}
+            for a in self.attributes
+        ]
+        return {"attributes": attributes, "levels": [list(levels) for levels in self.levels]}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Groups:
+        attributes = tuple(
+            Attribute(a["name"], tuple(a["levels"]), tuple(a["keys"]), tuple(a["cuts"]))
+            for a in stored["attributes"]
+        )
+        return cls(attributes, tuple(tuple(levels) for levels in stored["levels"]))
+
+    def _member(self, levels: tuple[int, ...]) -> tuple[str, ...]:
+        return tuple(
+            attribute.levels[level] for attribute, level in zip(self.attributes, levels, strict=True)
+        )
+
+    def _name(self, levels: tuple[int, ...]) -> str:
+        # Quoting keeps names apart where a value itself reads like "x, race=y".
+        values = [repr(value) if "," in value else value for value in self._member(levels)]
+        return ", ".join(f"{column}={value}" for column, value in zip(self.columns, values, strict=True))
+
+    def _check_number(self) -> None:
+        if len(self) < 2:
+            raise ValueError(
+                f"There is only one group ({listed(self.names)}), and fairness compares two or more. Add rows "
+                "of another group, move the cut if there is one, or choose another sensitive column."
+            )
+        if len(self) > MAX_GROUPS:
+            raise ValueError(
+                f"The sensitive columns {listed(self.columns)} make {len(self):,} groups, and the limit is "
+                f"{MAX_GROUPS}. Use fewer columns, merge values, or cut numbers with --cut COL=EDGE."
+            )
+
+    def _check_sizes(self, sizes: NDArray[np.int64]) -> None:
+        small = [
+            f"{name} ({size})" for name, size in zip(self.names, sizes, strict=True) if size < MIN_GROUP_ROWS
+        ]
+        if small:
+            raise ValueError(
+                f"A group needs at least {MIN_GROUP_ROWS} rows, and these have fewer: {listed(small)}. Merge "
+                "each into another group by changing its value in the table, drop its rows, or use fewer "
+                "sensitive columns."
+            )
+
+
+def _find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]:
+    try:
+        return find_columns(pd.DataFrame(columns=list(sensitive)), names)
+    except ValueError as error:
+        raise ValueError(
+            f"Only a sensitive column can be cut or limited, but got {listed(names)}. "
+            f"Choose from {listed(sensitive, 20)}."
+        ) from error
+
+
+def _cuts_by_column(frame: pd.DataFrame, cuts: Mapping[str, Sequence[float]]) -> dict[str, Sequence[float]]:
+    return dict(zip(_find_sensitive(list(frame.columns), list(cuts)), cuts.values(), strict=True))
+
+
+def _refuse_missing(attribute: Attribute, levels: NDArray[np.int64]) -> None:
+    if count := int((levels == attribute.missing_level).sum()):
+        raise ValueError(
+            f"The sensitive column {attribute.name!r} is missing in {count:,} of {len(levels):,} rows. Fill in "
+            "or remove those rows, or fit with keep_missing=True (--keep-missing) to keep them as a group."
+        )
+
+
+def _intersections(per_row: list[NDArray[np.int64]]) -> tuple[tuple[tuple[int, ...], ...], NDArray[np.int64]]:
+    """The combinations of levels that occur, in order, and each row's place among them."""
+    place = first = np.zeros(len(per_row[0]), dtype=np.int64)
+    for levels in per_row:  # Renumbering after each column keeps the product from overflowing.
+        _, first, place = np.unique(
+            place * (levels.max(initial=0) + 1) + levels, return_index=True, return_inverse=True
+        )
+    return tuple(zip(*(levels[first].tolist() for levels in per_row), strict=True)), place

@@ -1,0 +1,85 @@
+"""Choosing how to code a column, from its training cells and the user's word."""
+
+import re
+
+import numpy as np
+
+from lagopt_fair._features._cells import Cells
+from lagopt_fair._features._columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
+from lagopt_fair._features._dates import looks_like_dates
+from lagopt_fair._features._numbers import refuse_spoilt_numbers
+from lagopt_fair._features._spelling import listed
+
+TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
+
+_CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
+_ID_WORDS = frozenset({"id", "nbr", "no", "nr", "number", "key", "index", "ssn", "phone"})
+_ENOUGH_ROWS = 20  # Among fewer, measurements too are all different.
+
+
+def infer_column(cells: Cells) -> Column:
+    bare = cells.without_markers()
+    if looks_like_dates(bare):
+        is_constant = len(bare) == 1 and not bare.n_missing
+        return LeftOut(cells.name, "constant") if is_constant else Binned.learn_dates(bare)
+    if bare.is_numeric:
+        cells = bare
+    else:
+        refuse_spoilt_numbers(bare)
+    if not len(cells):
+        return LeftOut(cells.name, "empty")
+    if len(cells) == 1 and not cells.n_missing and cells.keys[0] not in ("true", "false"):
+        return LeftOut(cells.name, "constant")
+    if len(cells) <= 2:
+        return Category.learn(cells) if cells.n_missing else Flag.learn(cells)
+    return _infer_numbers(cells) if cells.is_numeric else _infer_text(cells)
+
+
+def column_of_type(cells: Cells, kind: str) -> Column:
+    if kind == "category":
+        return Category.learn(cells)
+    bare = cells.without_markers()
+    if kind == "boolean":
+        cells = bare if len(cells) > 2 else cells
+        if len(cells) > 2:
+            raise ValueError(
+                f"Column {cells.name!r} cannot be a boolean: it has {len(cells):,} different values "
+                f"({listed(cells.keys)}). Use --type {cells.name}=category."
+            )
+        return Category.learn(cells) if cells.n_missing else Flag.learn(cells)
+    if not len(bare):
+        return LeftOut(cells.name, "empty")
+    if kind == "number":
+        return Binned.learn_numbers(bare)
+    return Binned.learn_dates(bare, day_first={"date-dmy": True, "date-mdy": False}.get(kind))
+
+
+def is_named_as_code(name: str) -> bool:
+    return _last_word(name) in _CODE_WORDS
+
+
+def _infer_numbers(cells: Cells) -> Column:
+    numbers, rows = cells.numbers, cells.n_present
+    if not (np.isfinite(numbers) & (numbers == np.floor(numbers))).all():
+        return Binned.learn_numbers(cells)
+    named_id = _last_word(cells.name) in _ID_WORDS and rows >= _ENOUGH_ROWS and len(cells) > rows / 2
+    # Whole numbers this close together would repeat by chance if they were measurements.
+    counter = len(cells) == rows >= 50 and np.ptp(numbers) < max(4 * rows, rows**2 / 40)
+    if named_id or counter:
+        return LeftOut(cells.name, "id")
+    return _infer_text(cells) if is_named_as_code(cells.name) else Binned.learn_numbers(cells)
+
+
+def _infer_text(cells: Cells) -> Column:
+    category, rows = Category.learn(cells), cells.n_present
+    words = np.mean([key.count(" ") + 1 for key in cells.keys])
+    rarely_repeats = len(cells) > rows / 2 if rows >= _ENOUGH_ROWS else len(cells) == rows > 5
+    sentences = words >= 8 and len(cells) > max(MAX_CATEGORIES, rows / 10)
+    if rarely_repeats or sentences or not category.keys:
+        return LeftOut(cells.name, "free text" if words >= 2.5 else "id")
+    return category
+
+
+def _last_word(name: str) -> str:
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return str(words[-1]) if words else ""

@@ -1,0 +1,60 @@
+"""Telling a number column from a text column, and refusing one that is a little of both."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lagopt_fair._features._cells import Cells
+
+_FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
+_WITH_MARKS = re.compile(r"[-+($€£¥₹ ]*[0-9]*([.,' ][0-9]{3})*(,[0-9]+|[.,][0-9]{3}(\.[0-9]+)?)[-)%$€£¥₹ ]*")
+_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^\W\d]{1,10}|°[cf]?)|[a-z]{3} [-+]?[0-9][0-9.,]*")
+_CODE = re.compile(r"[a-z]{1,3}-?[0-9][0-9a-z.]*")  # V57 among the diagnoses 250.01 and 428.
+
+
+def numbers_of(cells: Cells) -> NDArray[np.float64]:
+    """The distinct values of a column that has to be numeric."""
+    strays = np.flatnonzero(np.isnan(cells.numbers))
+    if len(strays):
+        raise _not_a_number(cells, strays)
+    return cells.numbers
+
+
+def refuse_spoilt_numbers(cells: Cells) -> None:
+    """Raise if the column is numbers but for their notation or a few stray cells."""
+    is_number = ~np.isnan(cells.numbers)
+    strays = np.flatnonzero(~is_number)
+    if not len(strays):
+        return
+    marked = np.array([bool(_WITH_MARKS.fullmatch(key)) for key in cells.keys]) & ~is_number
+    if marked.any() and cells.counts[marked | is_number].sum() >= 0.9 * cells.n_present:
+        raise _not_a_number(cells, strays)
+    if (
+        cells.counts[[i for i in strays if _CODE.fullmatch(cells.keys[i])]].sum()
+        > cells.counts[strays].sum() / 2
+    ):
+        return
+    with_unit = np.array([bool(_WITH_UNIT.fullmatch(key)) for key in cells.keys]) & ~is_number
+    numeric = is_number | with_unit
+    mostly_numeric = numeric.sum() > max(_FEW_VALUES, len(cells) / 2)
+    lone_stray = cells.counts[strays].sum() == 1 and cells.n_present >= 20 and is_number.sum() > 1
+    if mostly_numeric or lone_stray:
+        raise _not_a_number(cells, strays)
+
+
+def _not_a_number(cells: Cells, strays: NDArray[np.int64]) -> ValueError:
+    name = cells.name
+    marked = next((i for i in strays if _WITH_MARKS.fullmatch(cells.keys[i])), None)
+    if marked is not None:
+        return ValueError(
+            f"Column {name!r} holds numbers with a decimal comma or thousands marks, such as "
+            f"{cells.shown(marked)!r}. Say which mark is the decimal one with --decimal ',' or --decimal '.' "
+            f"(in Python, convert the column to numbers). If they are codes, use --type {name}=category."
+        )
+    example = cells.shown(strays[np.argmax(cells.counts[strays])])
+    return ValueError(
+        f"Column {name!r} should hold numbers, but {cells.counts[strays].sum():,} of its cells hold text, "
+        f"such as {example!r}. Correct those cells (remove units and notes), or use --missing {example!r} if "
+        f"that means a missing value. If the values are codes, fit with --type {name}=category."
+    )

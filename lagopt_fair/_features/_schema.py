@@ -1,0 +1,146 @@
+"""The frozen description of a table's feature columns, and their codes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from lagopt_fair._features._cells import Cells, Scalar
+from lagopt_fair._features._columns import Binned, Category, Column, Flag, LeftOut, TableWarning
+from lagopt_fair._features._frame import find_columns
+from lagopt_fair._features._inference import TYPES, column_of_type, infer_column
+from lagopt_fair._features._spelling import listed
+
+MAX_COLUMNS = 2_000
+
+_STORED_AS: dict[str, type[Column]] = {
+    "flag": Flag,
+    "category": Category,
+    "binned": Binned,
+    "left out": LeftOut,
+}
+
+
+class Codes(NamedTuple):
+    """A table as small integers, a row for a row, with the columns of each kind in the schema's order."""
+
+    flags: NDArray[np.uint8]
+    categories: NDArray[np.int16]
+    bins: NDArray[np.int16]  # -1 where the cell is missing.
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How each column is coded, as learned from the training rows alone."""
+
+    columns: tuple[Column, ...]
+
+    @classmethod
+    def learn(cls, frame: pd.DataFrame, types: Mapping[str, str] | None = None) -> Schema:
+        """Type every column. `types` maps a name to "boolean", "category", "number", "date" or "drop"."""
+        stated = _stated_types(frame, types or {})
+        n_columns = frame.shape[1] - list(stated.values()).count("drop")
+        if n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"The table has {n_columns:,} feature columns, and the limit is {MAX_COLUMNS:,}. "
+                "Leave some out, or give one-hot columns as one category column each."
+            )
+        schema = cls(tuple(_learn_column(frame, name, stated.get(name)) for name in frame.columns))
+        left_out = [column for column in schema.columns if isinstance(column, LeftOut)]
+        if len(left_out) == len(schema.columns):
+            raise ValueError(
+                f"The table has no usable feature column in its {len(frame):,} training rows: "
+                f"{_with_reasons(left_out) or 'none is left beside the sensitive columns, label and id'}. "
+                "Add columns that vary between rows, or state a column's type with --type COL=TYPE."
+            )
+        if unexpected := [column for column in left_out if column.reason in ("id", "free text")]:
+            warnings.warn(
+                f"Left out because their values rarely repeat: {_with_reasons(unexpected)}. To use one, state "
+                "its type with --type COL=TYPE (types= in Python); the type 'drop' silences this warning.",
+                TableWarning,
+                stacklevel=2,
+            )
+        return schema
+
+    def encode(self, frame: pd.DataFrame) -> Codes:
+        """Code the rows. Columns are found by name, and those that the schema does not use are ignored."""
+        used = [column for column in self.columns if not isinstance(column, LeftOut)]
+        flags, categories, bins = [], [], []
+        for column, name in zip(used, find_columns(frame, [column.name for column in used]), strict=True):
+            codes = column.encode(Cells.read(frame[name], name)).astype(np.int16)
+            if isinstance(column, Flag):
+                flags.append(codes)
+            elif isinstance(column, Category):
+                categories.append(codes)
+            else:
+                bins.append(codes)
+                if column.has_missing:
+                    flags.append((codes < 0).astype(np.int16))
+        rows = len(frame)
+        return Codes(
+            _stack(flags, rows, np.uint8), _stack(categories, rows, np.int16), _stack(bins, rows, np.int16)
+        )
+
+    @property
+    def n_flags(self) -> int:
+        return sum(isinstance(c, Flag) or (isinstance(c, Binned) and c.has_missing) for c in self.columns)
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return tuple(column.size for column in self.columns if isinstance(column, Category))
+
+    @property
+    def bin_shares(self) -> tuple[tuple[float, ...], ...]:
+        """For each number or date column, each bin's share of the training rows that have a value."""
+        return tuple(column.shares for column in self.columns if isinstance(column, Binned))
+
+    def describe(self) -> pd.DataFrame:
+        """Each column's type and treatment. It holds no cell's value, so it can be passed on."""
+        rows = [(column.name, *column.describe()) for column in self.columns]
+        return pd.DataFrame(rows, columns=["column", "type", "treatment"])
+
+    def to_json(self) -> dict[str, Any]:
+        kinds = {stored: kind for kind, stored in _STORED_AS.items()}
+        return {"columns": [{"kind": kinds[type(c)], **_recast(asdict(c), list)} for c in self.columns]}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Schema:
+        entries = [_recast(entry, tuple) for entry in stored["columns"]]
+        return cls(tuple(_STORED_AS[entry.pop("kind")](**entry) for entry in entries))
+
+
+def _stated_types(frame: pd.DataFrame, types: Mapping[str, str]) -> dict[str, str]:
+    for name, kind in types.items():
+        if kind not in TYPES:
+            raise ValueError(
+                f"Column {name!r} cannot have the type {kind!r}. Choose from {listed(TYPES, 7)}."
+            )
+    return dict(zip(find_columns(frame, list(types)), types.values(), strict=True))
+
+
+def _learn_column(frame: pd.DataFrame, name: str, kind: str | None) -> Column:
+    if kind == "drop":
+        return LeftOut(name, "drop")
+    cells = Cells.read(frame[name], name)
+    return infer_column(cells) if kind is None else column_of_type(cells, kind)
+
+
+def _with_reasons(columns: list[LeftOut]) -> str:
+    shown = ", ".join(f"{column.name!r} ({column.reason})" for column in columns[:20])
+    return shown if len(columns) <= 20 else f"{shown} and {len(columns) - 20:,} more"
+
+
+def _stack(columns: list[NDArray[np.int16]], rows: int, dtype: type[Scalar]) -> NDArray[Scalar]:
+    return np.array(columns, dtype=dtype).reshape(len(columns), rows).T.copy()
+
+
+def _recast(fields: Mapping[str, Any], sequence: type) -> dict[str, Any]:
+    return {
+        name: sequence(value) if isinstance(value, list | tuple) else value for name, value in fields.items()
+    }

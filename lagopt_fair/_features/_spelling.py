@@ -1,0 +1,94 @@
+"""What one cell means, however it is spelled."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+MISSING_ANYWHERE = frozenset({"", "?", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+# Among words these can be real values: "None" for a test not taken, "NA" for Namibia.
+MISSING_AMONG_NUMBERS = frozenset(
+    {"na", "n.a", "none", "nil", "nat", "missing", "unknown", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+TRUTH = dict.fromkeys(("0", "false", "no", "f", "n"), False) | dict.fromkeys(
+    ("1", "true", "yes", "t", "y"), True
+)
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_DECIMAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})?|inf|infinity)")
+_CURRENCY = re.compile(r"^([-+(]?) ?[$€£¥₹] ?| ?[$€£¥₹](?=\)?$)")
+_GROUPED = re.compile(r"[-+]?[0-9]{1,3}([ '][0-9]{3})+(\.[0-9]+)?")
+_PUNCTUATION = str.maketrans(
+    {
+        "\N{MINUS SIGN}": "-",
+        "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+        "\N{LEFT SINGLE QUOTATION MARK}": "'",
+        "\N{LEFT DOUBLE QUOTATION MARK}": '"',
+        "\N{RIGHT DOUBLE QUOTATION MARK}": '"',
+    }
+)
+
+
+def fold(text: str) -> str:
+    """The text without its differences of case, spacing and Unicode form."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_PUNCTUATION)
+    return " ".join(text.casefold().split())
+
+
+def key_of(text: str) -> str:
+    """One spelling for all of " Male", "male" and "MALE.", and one for 1, 1.0 and "01"."""
+    key = fold(text).rstrip(".")
+    if _INTEGER.fullmatch(key):
+        return str(int(key))  # Not through a float, which would merge long codes.
+    if _DECIMAL.fullmatch(key):
+        return number_key(float(key))
+    return key
+
+
+def number_key(number: float) -> str:
+    return str(int(number)) if number % 1 == 0 and abs(number) < 1e20 else repr(number)
+
+
+def number_of(key: str) -> float:
+    """The number that a key spells without ambiguity, such as "$5", "12%" or "(3)"; else NaN."""
+    if _DECIMAL.fullmatch(key):
+        return float(key)
+    text = _CURRENCY.sub(r"\1", key)
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    if text.endswith("%"):
+        text = text[:-1].rstrip() + "e-2"
+    if _GROUPED.fullmatch(text):
+        text = text.replace(" ", "").replace("'", "")
+    return float(text) if _DECIMAL.fullmatch(text) else math.nan
+
+
+def key_order(key: str) -> tuple[float, str]:
+    """Sorts numbers by value, then words by alphabet."""
+    return (float(key) if _DECIMAL.fullmatch(key) else math.inf, key)
+
+
+def is_boolean(keys: Sequence[str]) -> bool:
+    """Whether the keys are a yes and a no, or one of the two."""
+    return all(key in TRUTH for key in keys) and len({TRUTH[key] for key in keys}) == len(keys)
+
+
+def positions(keys: Iterable[str], known: Sequence[str]) -> NDArray[np.int64]:
+    """Each key's place among the known ones, or -1. Yes, true and 1 stand for each other."""
+    place = {key: index for index, key in enumerate(known)}
+    if is_boolean(known):
+        place |= {word: place[key] for key in known for word in TRUTH if TRUTH[word] == TRUTH[key]}
+    return np.array([place.get(key, -1) for key in keys], dtype=np.int64)
+
+
+def listed(values: Sequence[object], most: int = 5) -> str:
+    """A few values, quoted, for a message."""
+    shown = ", ".join(repr(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"

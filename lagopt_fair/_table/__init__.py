@@ -1,0 +1,7 @@
+"""Table files in and out."""
+
+from lagopt_fair._table._options import ReadOptions
+from lagopt_fair._table._read import read_table
+from lagopt_fair._table._write import write_table
+
+__all__ = ["ReadOptions", "read_table", "write_table"]

@@ -1,0 +1,136 @@
+"""Finding the table among a file's rows: titles above it, its header, its body."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, pairwise
+from pathlib import Path
+
+import pandas as pd
+
+Row = tuple[int, list[str]]  # The line number and the cells.
+
+TEXT = pd.StringDtype("pyarrow")
+_SAMPLE_ROWS = 200
+_CELLS_PER_CHUNK = 500_000  # Python strings are large, so only this many exist at once.
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+def text_table(rows: Iterator[Row], names: Sequence[str] | None, path: Path) -> pd.DataFrame:
+    """The body under its column names, every cell as stripped text, indexed by line number."""
+    rows = (row for row in rows if "".join(row[1]).strip())
+    sample = list(islice(rows, _SAMPLE_ROWS))
+    if not sample:
+        raise ValueError(f"{path} has no rows. Check that it is the right file, and any --skip-rows.")
+    header, body = _split_named(sample, names, path) if names else _split_headed(sample, path)
+    if not body:
+        raise ValueError(f"{path} has a header but no rows under it. Export the table again with its rows.")
+    width = max(len(header), _commonest([len(cells) for _, cells in body]))
+    header += [""] * (width - len(header))
+    table = _read_body(chain(body, rows), header, path)
+    table = _name_columns(table, header, path)
+    _refuse_total_row(table, path)
+    return table
+
+
+def _split_named(sample: list[Row], names: Sequence[str], path: Path) -> tuple[list[str], list[Row]]:
+    header = [name.strip() for name in names]
+    width = max(_filled_width(cells) for _, cells in sample)
+    if width > len(header) or _commonest([len(cells) for _, cells in sample]) < len(header):
+        raise ValueError(
+            f"--names gives {len(header)} names, but {path} has {width} columns. "
+            "Give one name for each column, and check the --separator."
+        )
+    start = next(index for index, (_, cells) in enumerate(sample) if len(cells) >= min(2, len(header)))
+    if [cell.strip().casefold() for cell in sample[start][1]] == [name.casefold() for name in header]:
+        start += 1
+    return header, sample[start:]
+
+
+def _split_headed(sample: list[Row], path: Path) -> tuple[list[str], list[Row]]:
+    width = _commonest([_filled_width(cells) for _, cells in sample])
+    start = next((index for index, (_, cells) in enumerate(sample) if not _is_title(cells, width)), 0)
+    line, cells = sample[start]
+    header = [cell.strip().lstrip("\ufeff") for cell in cells[: _filled_width(cells)]]
+    body = sample[start + 1 :]
+    if _looks_like_data(header, body):
+        raise ValueError(
+            f"{path} seems to have no header: line {line} ({', '.join(header[:4])}, ...) looks like a row of "
+            "data. Name the columns with --names. If that line is the header, add --skip-rows "
+            f"{line} to replace it."
+        )
+    return header, body
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    filled = sum(bool(cell.strip()) for cell in cells)
+    return filled < width / 2 or (_filled_width(cells) == 1 and width > 1)
+
+
+def _looks_like_data(header: list[str], body: list[Row]) -> bool:
+    numbers = [float(cell.replace(",", ".")) for cell in header if _NUMBER.fullmatch(cell)]
+    if len(numbers) > 1 and all(high - low == 1 for low, high in pairwise(numbers)):
+        numbers = []  # Columns named 0, 1, 2 or 2019, 2020.
+    recurring = sum(
+        any(index < len(cells) and cells[index].strip() == name for _, cells in body)
+        for index, name in enumerate(header)
+        if name and not _NUMBER.fullmatch(name)
+    )
+    repeated = any([cell.strip() for cell in cells[: len(header)]] == header for _, cells in body)
+    return len(numbers) + recurring >= len(header) / 2 and not (repeated and not numbers and len(header) > 4)
+
+
+def _read_body(rows: Iterator[Row], header: list[str], path: Path) -> pd.DataFrame:
+    width, chunks = len(header), []
+    needed = _filled_width(header)
+    while chunk := list(islice(rows, _CELLS_PER_CHUNK // width + 1)):
+        for line, cells in chunk:
+            if len(cells) == width:
+                continue
+            if len(cells) < needed or _filled_width(cells) > width:
+                raise ValueError(
+                    f"Line {line:,} of {path} has {len(cells)} cells where the table has {needed} columns. "
+                    "Correct or delete that line, and quote any cell that holds the separator. If the "
+                    "table was misread, give --separator, or --skip-rows for the lines above the header."
+                )
+            cells[:] = (cells + [""] * width)[:width]
+        lines, cell_rows = zip(*chunk, strict=True)
+        chunks.append(pd.DataFrame(list(cell_rows), index=list(lines), dtype=object).astype(TEXT))
+    table = pd.concat(chunks)
+    return pd.DataFrame({index: table[index].str.strip() for index in range(width)})
+
+
+def _name_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:
+    kept = [index for index, name in enumerate(header) if name or (table[index] != "").any()]
+    names = [header[index] for index in kept]
+    if not names[0] and "index" not in names:
+        names[0] = "index"  # pandas and R write their row labels under an empty name.
+    if "" in names:
+        raise ValueError(
+            f"Column {kept[names.index('')] + 1} of {path} has values but no name in the header "
+            f"({', '.join(header[:4])}, ...). Name it. If that line is not the header, pass over it with "
+            "--skip-rows; if the cells are split wrongly, give --separator."
+        )
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"{path} has more than one column named {repeated[0]!r}. Rename one. If the first line is not "
+            "the header, pass over it with --skip-rows, or give --names for a file with no header."
+        )
+    return table[kept].set_axis(names, axis="columns")
+
+
+def _refuse_total_row(table: pd.DataFrame, path: Path) -> None:
+    name, cell = next((name, cell) for name, cell in table.iloc[-1].items() if cell)
+    if cell.casefold().rstrip(":") in _TOTALS and (table[name] == cell).sum() == 1:
+        raise ValueError(f"Line {table.index[-1]:,} of {path} is a {cell!r} row, not a record. Delete it.")
+
+
+def _filled_width(cells: list[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
+
+
+def _commonest(widths: list[int]) -> int:
+    counts = Counter(widths)
+    return max(counts, key=lambda width: (counts[width], width))

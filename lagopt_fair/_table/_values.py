@@ -1,0 +1,66 @@
+"""From a column of text to missing values and numbers, as the options say to read them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# No leading zeros, and no more digits than a float holds: anything else may be a code, and stays text.
+_WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,14})"
+_NUMBER = rf"(?:{_WHOLE}|[-+]?\.[0-9]+|{_WHOLE}\.[0-9]*)(?:[eE][-+]?[0-9]{{1,2}})?"
+_SIGNS = "[-+()%$€£¥₹ \N{NO-BREAK SPACE}\N{MINUS SIGN}]*"
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+
+
+def mark_missing(column: pd.Series[Any], markers: Sequence[str]) -> pd.Series[Any]:
+    """The column with the markers as missing, whatever their case, and -999 whether or not it is -999.0."""
+    if not markers:
+        return column
+    numbers = [float(marker) for marker in markers if re.fullmatch(_NUMBER, marker.strip())]
+    if column.dtype.kind in "iuf":
+        return column.mask(column.isin(numbers))
+    if pd.api.types.infer_dtype(column) not in ("string", "categorical"):
+        return column
+    spellings = "|".join(re.escape(marker.strip()) + r"(?:[.,]0+)?" for marker in markers)
+    text = column.astype("string[python]").str.strip()
+    return column.mask(text.str.fullmatch(spellings, case=False).fillna(False).astype(bool))
+
+
+def with_decimal_point(column: pd.Series[Any], decimal: str) -> pd.Series[Any]:
+    """The column with its numbers rewritten to have a decimal point and no thousands marks."""
+    marks = f"[{'.' if decimal == ',' else ','}{_SPACES}]"
+    whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{2,3}})*{marks}[0-9]{{3}})"
+    pattern = rf"{_SIGNS}{whole}(?:[{decimal}][0-9]+)?(?:[eE][-+]?[0-9]+)?{_SIGNS}"
+    rewritten = column.str.replace(marks, "", regex=True).str.replace(decimal, ".", regex=False)
+    return column.mask(_matches(column, pattern), rewritten)
+
+
+def refuse_ambiguous_points(column: pd.Series[Any]) -> None:
+    """Files with semicolons mostly come from places where 1.234 is a thousand and more."""
+    pointed = column[_matches(column, r"[-+]?[0-9.]*\.[0-9]+")]
+    if len(pointed) and _matches(pointed, r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+").all():
+        raise ValueError(
+            f"Column {column.name!r} holds {pointed.iloc[0]!r} on line {pointed.index[0]:,}, where the point "
+            "could mark decimals or thousands. Say which mark is the decimal one: --decimal '.' or --decimal ','."
+        )
+
+
+def as_numbers_if_plain(column: pd.Series[Any]) -> pd.Series[Any]:
+    present = column.dropna()
+    if (
+        not len(present)
+        or not _matches(present.iloc[:20], _NUMBER).all()
+        or not _matches(present, _NUMBER).all()
+    ):
+        return column
+    numbers = column.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
+    is_whole = len(present) == len(column) and _matches(present, _WHOLE).all()
+    return pd.Series(numbers.astype(np.int64) if is_whole else numbers, index=column.index)
+
+
+def _matches(column: pd.Series[Any], pattern: str) -> pd.Series[bool]:
+    return column.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)

@@ -1,0 +1,45 @@
+"""Writing a table file whole or not at all."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from lagopt_fair._table._formulas import escape_formulas
+from lagopt_fair._table._layout import TEXT
+from lagopt_fair._table._read import PARQUET_SUFFIXES
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write the frame, without its index, as CSV, TSV (either may end in .gz) or Parquet."""
+    path = Path(path)
+    separator = _SEPARATORS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    if separator is None and path.suffix.lower() not in PARQUET_SUFFIXES:
+        raise ValueError(
+            f"The format to write is not clear from the name {path}. End it in .csv or .parquet."
+        )
+    try:
+        # A folder, so that the file keeps its name inside a gzip header and gets the usual permissions.
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+            partial = Path(folder, path.name)
+            if separator is None:
+                frame.to_parquet(partial, index=False)
+            else:
+                _for_spreadsheets(frame).to_csv(partial, sep=separator, index=False, lineterminator="\n")
+            partial.replace(path)
+    except OSError as error:
+        raise ValueError(
+            f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is writable."
+        ) from error
+
+
+def _for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
+    names = escape_formulas(pd.Series([str(name) for name in frame.columns], dtype=TEXT))
+    columns = [
+        column if column.dtype.kind in "biufM" else escape_formulas(column.astype(TEXT))
+        for _, column in frame.reset_index(drop=True).items()
+    ]
+    return pd.concat(columns, axis="columns").set_axis(names.tolist(), axis="columns")
