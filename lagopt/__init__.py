@@ -1,0 +1,43 @@
+"""State a limit, and get a model that keeps it."""
+
+from ._descent_ascent import AdaptivePI, AugmentedLagrangian, DescentAscent, DualAscent, PIControl
+from ._multiplier import Multiplier
+from ._problem import Problem
+from ._protocols import Adversary, Audited, Constraint, Estimate, Measurement, Objective, Sense
+from ._randomness import RandomStream
+from ._registry import PluginWarning, component, components, register
+from ._run import Run
+from ._solution import ConstraintResult, Solution, Status
+from ._terms import ConstraintTerm, ObjectiveTerm, at_least, at_most, equal_to, weighted_sum
+
+__all__ = [
+    "AdaptivePI",
+    "Adversary",
+    "Audited",
+    "AugmentedLagrangian",
+    "Constraint",
+    "ConstraintResult",
+    "ConstraintTerm",
+    "DescentAscent",
+    "DualAscent",
+    "Estimate",
+    "Measurement",
+    "Multiplier",
+    "Objective",
+    "ObjectiveTerm",
+    "PIControl",
+    "PluginWarning",
+    "Problem",
+    "RandomStream",
+    "Run",
+    "Sense",
+    "Solution",
+    "Status",
+    "at_least",
+    "at_most",
+    "component",
+    "components",
+    "equal_to",
+    "register",
+    "weighted_sum",
+]

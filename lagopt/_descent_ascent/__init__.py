@@ -1,0 +1,6 @@
+"""Gradient descent-ascent on minibatches."""
+
+from .rules import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
+from .search import DescentAscent
+
+__all__ = ["AdaptivePI", "AugmentedLagrangian", "DescentAscent", "DualAscent", "PIControl"]

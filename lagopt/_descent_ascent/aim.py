@@ -1,0 +1,59 @@
+"""The limit that training is held to, so that the stated one holds where it is judged."""
+
+import torch
+from torch import Tensor
+
+from .._layout import Layout
+
+_SMOOTHING = 0.3
+_LEAST_MARGIN = 1e-3
+_AUDIT_MARGIN = 0.4
+
+
+class Aim:
+    """How far inside each limit training must stay, in units of violation.
+
+    Three things add up: how much worse the validation data is than the training batches, how much worse an
+    audit is than the validation data, and a margin for the wobble that remains.
+    """
+
+    def __init__(self, layout: Layout, audited: Tensor) -> None:
+        self._layout = layout
+        self._audited = audited
+        zeros = torch.zeros_like(layout.limit)
+        self.validation_gap, self.audit_gap, self.inset = zeros.clone(), zeros.clone(), zeros.clone()
+        self.wobble = zeros.clone()
+        self.margin = _LEAST_MARGIN * layout.limit.abs()
+        self._room = -layout.violation(layout.declared("ideal", -layout.sign * torch.inf))
+        self.reserve = torch.full_like(zeros, 0.15)
+
+    def after_check(self, trained: Tensor, validated: Tensor) -> None:
+        """Take in the mean violation on the latest training batches, and that on the validation data."""
+        surprise = (validated - trained - self.validation_gap).nan_to_num(0.0, 0.0, 0.0)
+        self.validation_gap += _SMOOTHING * surprise
+        self.wobble.lerp_(surprise.abs(), _SMOOTHING)
+        self._update()
+
+    def after_audit(self, validated: Tensor, judged: Tensor, half_width: Tensor) -> None:
+        self.audit_gap.copy_((judged - validated).nan_to_num(0.0, 0.0, 0.0))
+        torch.maximum(self.margin, _AUDIT_MARGIN * half_width.nan_to_num(0.0, 0.0, 0.0), out=self.margin)
+        self._update()
+
+    def after_miss(self, excess: Tensor) -> None:
+        """A round ended outside some limits: leave those more room."""
+        missed = excess > 0
+        wider = torch.maximum(1.5 * self.margin, 0.5 * excess.nan_to_num(0.0, 0.0, 0.0))
+        torch.where(missed, wider, self.margin, out=self.margin)
+        torch.where(missed, 0.4 * self.reserve, self.reserve, out=self.reserve)
+        self._update()
+
+    def memory(self) -> list[Tensor]:
+        return [self.validation_gap, self.audit_gap, self.inset, self.wobble, self.margin, self.reserve]
+
+    def _update(self) -> None:
+        gap = self.validation_gap + self.audit_gap
+        # Easy validation rows are luck, and no reason to train past the limit. An audit's interval allows
+        # for luck, so there the whole gap counts.
+        inset = torch.where(self._audited, gap, gap.relu()) + torch.maximum(self.margin, 0.5 * self.wobble)
+        inset = torch.minimum(inset, (1 - self.reserve) * self._room)
+        torch.where(self._layout.equality, gap, inset, out=self.inset)

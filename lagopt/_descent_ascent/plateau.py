@@ -1,0 +1,31 @@
+"""Whether more steps of the full size would still help."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_FEWEST_CHECKS = 6
+_SETTLED_SHARE = 0.3
+
+
+def has_levelled_off(
+    objectives: Sequence[float], violations: Sequence[Tensor], multipliers: Sequence[Tensor], tolerance: float
+) -> bool:
+    """True if the last third of the checks gained little, and left the multipliers about where they were.
+
+    All checks are priced at the latest multipliers, so that trading objective for feasibility is no loss.
+    """
+    if len(objectives) < _FEWEST_CHECKS:
+        return False
+    split = 2 * len(objectives) // 3
+    prices = torch.stack(list(multipliers)).double().cpu()
+    latest, earlier = prices[split:].mean(0), prices[split // 2 : split].mean(0)
+    if (latest - earlier).abs().sum() > _SETTLED_SHARE * torch.maximum(latest.abs(), earlier.abs()).sum():
+        return False
+    merits = (
+        torch.tensor(objectives, dtype=torch.float64) + torch.stack(list(violations)).double().cpu() @ latest
+    )
+    gain = float(merits[:split].min() - merits[split:].min())
+    # The smaller yardstick: neither a bad start nor a constant in the objective may end the search early.
+    return gain <= tolerance * min(abs(objectives[-1]), abs(float(merits[0] - merits.min())))

@@ -1,0 +1,98 @@
+"""Who holds which parameters: the model with its terms on one side, the adversaries on the other."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._protocols import Adversary, Composite, OwnsAdversaries, Prepared
+from .._solver import Statement
+
+
+class _Variables(nn.Module):
+    """Plain variables as a model that ignores its batch."""
+
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.value = nn.Parameter(start.clone())
+
+    def forward(self, _: object) -> Tensor:
+        return self.value
+
+
+def model_of(statement: Statement) -> nn.Module:
+    if statement.variables is not None:
+        return _Variables(statement.variables)
+    assert statement.model is not None
+    return statement.model.to(statement.device)
+
+
+class Players:
+    """Every tensor that training moves, found once from the model and the terms."""
+
+    def __init__(self, statement: Statement, model: nn.Module, first_output: object) -> None:
+        self.model = model
+        self._statement = statement
+        terms = _distinct(_with_parts([statement.objective, *statement.constraints.values()]))
+        for term in terms:
+            if isinstance(term, Prepared):
+                term.prepare(first_output)
+        self.adversaries: list[Adversary[Any]] = _distinct(
+            adversary
+            for term in terms
+            if isinstance(term, OwnsAdversaries)
+            for adversary in term.adversaries()
+        )
+        owners = [model, *terms, *self.adversaries]
+        self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
+        self._modules.to(statement.device)
+
+        self.opposed = _distinct(p for each in self.adversaries for p in each.parameters() if p.requires_grad)
+        opposed = set(map(id, self.opposed))
+        self.trained: list[Tensor] = [
+            p for p in self._modules.parameters() if p.requires_grad and id(p) not in opposed
+        ]
+        if not self.trained:
+            raise ValueError(
+                "The model has no parameter that requires a gradient, so nothing can be trained."
+            )
+        for adversary in self.adversaries:
+            if adversary.steps < 1:
+                raise ValueError(f"An adversary must take at least 1 step, not {adversary.steps}.")
+
+    def train(self, training: bool) -> None:
+        self._modules.train(training)
+
+    @torch.no_grad()
+    def keep_in_bounds(self) -> None:
+        if isinstance(self.model, _Variables):
+            self.model.value.clamp_(self._statement.lower, self._statement.upper)
+
+    def variables(self) -> Tensor:
+        if isinstance(self.model, _Variables):
+            return self.model.value.detach().clone()
+        return torch.cat([p.detach().reshape(-1) for p in list(self.model.parameters()) or self.trained])
+
+    def snapshot(self) -> list[Tensor]:
+        return [tensor.detach().clone() for tensor in self._tensors()]
+
+    @torch.no_grad()
+    def restore(self, snapshot: list[Tensor]) -> None:
+        for tensor, saved in zip(self._tensors(), snapshot, strict=True):
+            tensor.copy_(saved)
+            tensor.grad = None
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.trained, *self.opposed, *self._modules.buffers()]
+
+
+def _with_parts(terms: Iterable[object]) -> Iterator[object]:
+    for term in terms:
+        yield term
+        if isinstance(term, Composite):
+            yield from _with_parts(term.parts())
+
+
+def _distinct(items: Iterable[Any]) -> list[Any]:
+    return list({id(item): item for item in items}.values())

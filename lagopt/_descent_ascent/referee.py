@@ -1,0 +1,101 @@
+"""Judging iterates on the validation data, and keeping the best."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._layout import Layout
+from .._protocols import Audited, Estimate
+from .._randomness import RandomStream
+from .._solver import Statement
+from .batches import Outputs
+from .players import Players
+from .readings import read_all
+
+_EQUALITY_TOLERANCE = 1e-3
+
+
+class Check(NamedTuple):
+    """An iterate's standing. Until it is `judged`, `values` lacks the audits and proves nothing."""
+
+    step: int
+    objective: float
+    values: Tensor
+    multipliers: Tensor
+    judged: bool
+    estimates: dict[str, tuple[Any, Any, Any]]
+
+
+class Referee:
+    def __init__(self, statement: Statement, layout: Layout, players: Players, fixed: Tensor) -> None:
+        self._statement, self._layout, self._players, self._fixed = statement, layout, players, fixed
+        data = [None] if statement.data is None else statement.data
+        held_out = data if statement.validation is None else statement.validation
+        self._training = Outputs(players.model, data, statement.device)
+        self._validation = Outputs(players.model, held_out, statement.device)
+        self._seed = int(torch.randint(2**62, ()))
+        self._auditors = {name: c for name, c in statement.constraints.items() if isinstance(c, Audited)}
+        self.audited = layout.spread([float(name in self._auditors) for name in layout.slices]).bool()
+        self.scale = torch.where(layout.limit == 0, 1.0, layout.limit.abs())
+        self.tolerance = layout.declared("tolerance", layout.equality * _EQUALITY_TOLERANCE * self.scale)
+        self.best: Check | None = None
+        self.best_weights: list[Tensor] = []
+
+    def check(self, step: int, multipliers: Tensor) -> Check:
+        self._players.train(False)
+        # The same draws at every check, so that two checks differ by the model alone.
+        with RandomStream(self._seed, self._statement.device):
+            objective, values = read_all(self._statement, self._layout, self._validation)
+        self._players.train(True)
+        return Check(step, objective, values, multipliers.clone(), not self._auditors, {})
+
+    def judge(self, check: Check) -> tuple[Check, Tensor]:
+        """Audit the present iterate. Also returns how far each verdict lies from its estimate."""
+        values, half_width = check.values.clone(), torch.zeros_like(check.values)
+        estimates = {}
+        self._players.train(False)
+        for name, auditor in self._auditors.items():
+            with RandomStream(self._seed + 1, self._statement.device):
+                estimates[name] = auditor.audit(self._validation, self._training)
+            where = self._layout.slices[name]
+            middle, low, high = (
+                torch.as_tensor(part, dtype=values.dtype, device=values.device).reshape(-1)
+                for part in estimates[name]
+            )
+            limit, sign = self._layout.limit[where], self._layout.sign[where]
+            high_is_worse = torch.where(self._layout.equality[where], high - limit > limit - low, sign > 0)
+            values[where] = torch.where(high_is_worse, high, low)
+            half_width[where] = (values[where] - middle).abs()
+        self._players.train(True)
+        plain = {name: (found.value, found.low, found.high) for name, found in estimates.items()}
+        return check._replace(values=values, judged=True, estimates=plain), half_width
+
+    def offer(self, check: Check) -> None:
+        """Keep the present iterate if it is the best judged so far."""
+        if check.judged and (self.best is None or self.rank(check) <= self.rank(self.best)):
+            self.best, self.best_weights = check, self._players.snapshot()
+
+    def beyond(self, values: Tensor) -> Tensor:
+        """How far each entry is past its limit and tolerance."""
+        return (self._layout.excess(values) - self.tolerance).relu()
+
+    def rank(self, check: Check) -> tuple[float, float]:
+        """Lower is better: first by violation, then by objective.
+
+        A constraint with a fixed multiplier is a penalty, and counts as one. Otherwise an untrained model
+        that happens to keep the limit would beat the penalised optimum that the user asked for.
+        """
+        layout = self._layout
+        broken = float((self.beyond(check.values) / self.scale)[~self._fixed].sum())
+        violation = layout.violation(check.values)
+        # An equality is met within a band. Pricing the band keeps the best iterate off its cheap edge.
+        price = torch.where(
+            self._fixed, check.multipliers * violation, 2 * (check.multipliers * violation).abs()
+        )
+        penalised = check.objective + float(price[(self._fixed | layout.equality) & ~layout.off].sum())
+        return (broken, penalised) if math.isfinite(penalised) else (math.inf, math.inf)
+
+    def estimates(self, check: Check) -> dict[str, Estimate]:
+        return {name: Estimate(*parts) for name, parts in check.estimates.items()}

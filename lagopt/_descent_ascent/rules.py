@@ -1,0 +1,198 @@
+"""How the multipliers answer a violation. Each rule drives Cooper's multipliers and formulations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from cooper import ConstraintState, ConstraintType, formulations
+from cooper.multipliers import DenseMultiplier
+from cooper.optim import nuPI, nuPIInitType
+from cooper.penalty_coefficients import DensePenaltyCoefficient
+from torch import Tensor
+from torch.optim import Optimizer
+
+from .._layout import Layout
+
+_LAGRANGIAN = formulations.Lagrangian(ConstraintType.INEQUALITY)
+
+
+class Ascent:
+    """A rule at work. This base climbs the plain Lagrangian with a torch optimiser.
+
+    All constraints share one Cooper multiplier, whose range we project onto ourselves: Cooper has no cap,
+    and orders several multipliers by a set, so that saved optimiser state can reload onto the wrong one.
+    """
+
+    def __init__(
+        self, start: Tensor, floor: Tensor, cap: Tensor, optimizer: Callable[..., Optimizer]
+    ) -> None:
+        self.multiplier = DenseMultiplier(init=start.clone(), device=start.device, dtype=start.dtype)
+        self.floor, self.cap = floor, cap
+        self.position: Tensor = self._position()
+        self.optimizer = optimizer([self.position])
+
+    @property
+    def values(self) -> Tensor:
+        return self.multiplier.weight.detach()
+
+    def penalty(self, violation: Tensor) -> Tensor:
+        """What the constraints add to the objective."""
+        added = _LAGRANGIAN.compute_contribution_to_primal_lagrangian(
+            ConstraintState(violation), self.multiplier
+        )
+        assert added is not None
+        return added.lagrangian_contribution
+
+    def ascend(self, violation: Tensor, seen: Tensor, pace: float) -> None:
+        """One step. `violation` is 0 where not `seen`; `pace` falls from 1 as the model's steps shrink."""
+        self._climb(violation, seen)
+        self.settle()
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        """Bring `position` into range, and the multipliers into line with it."""
+        self.position.clamp_(self.floor, self.cap)
+
+    def memory(self) -> list[Tensor]:
+        """The tensors that later steps depend on, apart from the optimiser's."""
+        return [self.position]
+
+    def _position(self) -> Tensor:
+        return self.multiplier.weight
+
+    @torch.no_grad()
+    def _climb(self, direction: Tensor, seen: Tensor) -> None:
+        before = self.position.clone()
+        self.position.grad = direction
+        self.optimizer.step()
+        torch.where(seen, self.position, before, out=self.position)
+
+
+class Rule(Protocol):
+    def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent: ...
+
+
+@dataclass(frozen=True)
+class DualAscent:
+    """Plain ascent, as in Song et al. (2019): `multiplier += lr * violation` with the default optimiser."""
+
+    lr: float = 1e-2
+    optimizer: Callable[..., Optimizer] = torch.optim.SGD
+
+    def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent:
+        return Ascent(start, floor, cap, lambda weights: self.optimizer(weights, lr=self.lr, maximize=True))
+
+
+@dataclass(frozen=True)
+class PIControl:
+    """Cooper's nuPI: `multiplier += integral * violation + proportional * (its smoothed change)`."""
+
+    integral: float = 1e-2
+    proportional: float = 0.5
+    smoothing: float = 0.9
+
+    def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent:
+        return Ascent(start, floor, cap, self.make_optimizer)
+
+    def make_optimizer(self, weights: list[Tensor]) -> Optimizer:
+        gains: dict[str, Any] = {"Ki": self.integral, "Kp": self.proportional, "ema_nu": self.smoothing}
+        # With its default start, nuPI takes a wrong second step on dense multipliers.
+        return nuPI(weights, lr=1.0, init_type=nuPIInitType.ZEROS, maximize=True, **gains)
+
+
+@dataclass(frozen=True)
+class AugmentedLagrangian:
+    """Dual ascent with `penalty / 2 * violation ** 2` added to the objective, which damps oscillation.
+
+    On minibatches the square also penalises the batches' noise, so limits are kept with room to spare.
+    """
+
+    penalty: float = 1.0
+    lr: float = 1e-2
+
+    def __post_init__(self) -> None:
+        if not self.penalty > 0:
+            raise ValueError(f"The penalty must be above 0, not {self.penalty}. DualAscent has none.")
+
+    def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent:
+        return _Augmented(start, floor, cap, self, layout)
+
+
+class _Augmented(Ascent):
+    def __init__(
+        self, start: Tensor, floor: Tensor, cap: Tensor, rule: AugmentedLagrangian, layout: Layout
+    ) -> None:
+        super().__init__(start, floor, cap, lambda weights: torch.optim.SGD(weights, rule.lr, maximize=True))
+        self._coefficient = DensePenaltyCoefficient(torch.full_like(start, rule.penalty))
+        self._fixed = floor == cap
+        self._kinds = [
+            (formulations.AugmentedLagrangian(ConstraintType.EQUALITY), layout.equality & ~self._fixed),
+            (formulations.AugmentedLagrangian(ConstraintType.INEQUALITY), ~layout.equality & ~self._fixed),
+        ]
+
+    def penalty(self, violation: Tensor) -> Tensor:
+        total = super().penalty(violation * self._fixed)
+        for formulation, where in self._kinds:
+            added = formulation.compute_contribution_to_primal_lagrangian(
+                ConstraintState(violation * where), self.multiplier, self._coefficient
+            )
+            assert added is not None
+            total = total + added.lagrangian_contribution
+        return total
+
+
+@dataclass(frozen=True)
+class AdaptivePI:
+    """The default: PI control that is free of the constraint's units, so that it needs no tuning.
+
+        error = violation / (its recent mean size)
+        position += integral * error + proportional * (change of the smoothed error)
+        multiplier = knee * sinh(position)
+
+    The multiplier moves by factors, so 1e-3 and 1e3 are equally near, yet it passes through 0. The error is
+    about 1 in size on either side of a limit, so a multiplier comes down as fast as it went up.
+    """
+
+    integral: float = 0.03
+    proportional: float = 0.5
+    smoothing: float = 0.9
+
+    def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent:
+        return _Adaptive(start, floor, cap, self, layout)
+
+
+class _Adaptive(Ascent):
+    KNEE = 1e-3  # below this share of the default start, the multiplier moves by steps and not by factors
+    FORGETTING = 0.02
+    LARGEST_ERROR = 4.0
+
+    def __init__(self, start: Tensor, floor: Tensor, cap: Tensor, rule: AdaptivePI, layout: Layout) -> None:
+        self._knee = self.KNEE / layout.limit.abs().clamp(min=1.0)
+        control = PIControl(rule.integral, rule.proportional, rule.smoothing)
+        super().__init__(start, floor, cap, control.make_optimizer)
+        self._lowest, self._highest = (floor / self._knee).asinh(), (cap / self._knee).asinh()
+        self._size = torch.zeros_like(start)
+        # Without a least size, ever smaller violations would keep moving the multiplier at full speed.
+        self._least_size = (0.01 * layout.limit.abs()).clamp(min=torch.finfo(start.dtype).tiny ** 0.5)
+
+    def ascend(self, violation: Tensor, seen: Tensor, pace: float) -> None:
+        size = violation.abs()
+        self._size.copy_(torch.where(self._size > 0, self._size, size))
+        # Dividing by the size before this batch keeps the mean error at 0 when the mean violation is.
+        error = (violation / (self._size + self._least_size)).clamp_(-self.LARGEST_ERROR, self.LARGEST_ERROR)
+        self._size.lerp_(torch.where(seen, size, self._size), self.FORGETTING)
+        self.optimizer.param_groups[0]["lr"] = pace
+        super().ascend(error, seen, pace)
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        self.position.clamp_(self._lowest, self._highest)
+        inside = torch.where(self.position > self._lowest, self._knee * self.position.sinh(), self.floor)
+        torch.where(self.position < self._highest, inside, self.cap, out=self.multiplier.weight)
+
+    def memory(self) -> list[Tensor]:
+        return [self.position, self._size]
+
+    def _position(self) -> Tensor:
+        return (self.values / self._knee).asinh()

@@ -1,0 +1,37 @@
+"""What a user can set on the descent-ascent solver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from .rules import AdaptivePI, Rule
+
+Order = Literal["alternating", "simultaneous", "extragradient"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    lr: float = 1e-2
+    steps: int = 20_000
+    rule: Rule = field(default_factory=AdaptivePI)
+    order: Order = "alternating"
+    primal_steps: int = 1
+    optimizer: Optimizer | Callable[[list[Tensor]], Optimizer] | None = None
+    scheduler: LRScheduler | Callable[[Optimizer], LRScheduler] | None = None
+    adversary_optimizer: Callable[[list[Tensor]], Optimizer] | None = None
+    check_every: int = 100
+    tolerance: float | None = 2e-3
+    repairs: int = 4
+
+    def __post_init__(self) -> None:
+        for name in ("lr", "steps", "primal_steps", "check_every"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
+        if self.order not in get_args(Order):
+            raise ValueError(f"order must be one of {', '.join(get_args(Order))}, not {self.order!r}.")
+        if isinstance(self.scheduler, LRScheduler) and self.scheduler.optimizer is not self.optimizer:
+            raise ValueError("Give the scheduler's own optimiser as optimizer=, or make it in a function.")

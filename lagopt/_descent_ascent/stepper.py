@@ -1,0 +1,135 @@
+"""One step of the game: the multipliers go up, the model goes down, the adversaries answer."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from .._layout import Layout
+from .._multiplier import Multiplier
+from .._solver import Statement
+from .players import Players
+from .readings import Reading, read_batch
+from .settings import Settings
+
+# An adversary that slowed down with the model would stop finding what the model still hides.
+_LEAST_ADVERSARY_PACE = 0.2
+
+
+class Stepper:
+    def __init__(self, settings: Settings, statement: Statement, layout: Layout, players: Players) -> None:
+        self._settings, self._statement, self._layout, self._players = settings, statement, layout, players
+        self.ascent = settings.rule.start(*_multiplier_ranges(statement, layout), layout)
+        given = settings.optimizer
+        if given is None:
+            self.optimizer = _adam(players.trained, settings.lr)
+        else:
+            self.optimizer = given if isinstance(given, Optimizer) else given(players.trained)
+        scheduler = settings.scheduler
+        self.scheduler = scheduler if isinstance(scheduler, LRScheduler | None) else scheduler(self.optimizer)
+        self.adversary_optimizer = None
+        if players.opposed:
+            make = settings.adversary_optimizer
+            self.adversary_optimizer = make(players.opposed) if make else _adam(players.opposed, settings.lr)
+
+    def step(self, batch: object, inset: Tensor, pace: float, moves_multipliers: bool) -> Reading:
+        """Train on one batch, `inset` inside the limits, at the share `pace` of the full step size."""
+        self._set_pace(pace)
+        if self._settings.order == "extragradient":
+            self._look_ahead(batch, inset, pace, moves_multipliers)
+        output = self._players.model(batch)
+        reading = read_batch(self._statement, self._layout, output)
+        self._move(reading, inset, pace, moves_multipliers)
+        self._answer(output)
+        if self.scheduler is not None and not isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step()
+        return reading
+
+    def after_check(self, objective: float) -> None:
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(objective)
+
+    def _move(self, reading: Reading, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
+        violation = torch.where(reading.seen, self._layout.violation(reading.values) + inset, 0.0)
+        if moves_multipliers and self._settings.order == "alternating":
+            self.ascent.ascend(violation, reading.seen, pace)
+
+        # The true violation with the surrogate's gradient, which is what a quadratic penalty must square.
+        slope = torch.where(reading.seen, reading.surrogates - reading.surrogates.detach(), 0.0)
+        lagrangian = reading.objective + self.ascent.penalty(violation + self._layout.sign * slope)
+        _backward(lagrangian, self._players.trained)
+        self._return_from_look_ahead()
+        self.optimizer.step()
+        self._players.keep_in_bounds()
+
+        if moves_multipliers and self._settings.order != "alternating":
+            self.ascent.ascend(violation, reading.seen, pace)
+
+    def _answer(self, output: object) -> None:
+        """The adversaries learn from a batch only after it was measured, so they cannot know it by heart."""
+        if self.adversary_optimizer is None:
+            return
+        adversaries = self._players.adversaries
+        for turn in range(max(adversary.steps for adversary in adversaries)):
+            first, *rest = (adversary.loss(output) for adversary in adversaries if adversary.steps > turn)
+            _backward(sum(rest, first), self._players.opposed)
+            self.adversary_optimizer.step()
+
+    _origin: list[Tensor] | None = None
+
+    def _look_ahead(self, batch: object, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
+        """Extragradient: take a trial step, so that the real one uses the gradients found there."""
+        origin = [tensor.detach().clone() for tensor in (*self._players.trained, self.ascent.position)]
+        reading = read_batch(self._statement, self._layout, self._players.model(batch))
+        self._move(reading, inset, pace, moves_multipliers)
+        self._origin = origin
+
+    @torch.no_grad()
+    def _return_from_look_ahead(self) -> None:
+        if self._origin is not None:
+            for tensor, saved in zip(
+                (*self._players.trained, self.ascent.position), self._origin, strict=True
+            ):
+                tensor.copy_(saved)
+            self._origin = None
+
+    def _set_pace(self, pace: float) -> None:
+        if self.scheduler is None:
+            _scale_rates(self.optimizer, pace)
+        if self.adversary_optimizer is not None:
+            _scale_rates(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
+
+
+def _backward(loss: Tensor, parameters: list[Tensor]) -> None:
+    """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""
+    for parameter in parameters:
+        parameter.grad = None
+    loss.backward(inputs=parameters)
+
+
+def _adam(parameters: Iterable[Tensor], lr: float) -> Optimizer:
+    # The short memory lets the step size follow a multiplier that grows by factors.
+    return torch.optim.Adam(parameters, lr, betas=(0.9, 0.99), fused=True)
+
+
+def _scale_rates(optimizer: Optimizer, pace: float) -> None:
+    group: dict[str, Any]
+    for group in optimizer.param_groups:
+        group["lr"] = group.setdefault("initial_lr", group["lr"]) * pace
+
+
+def _multiplier_ranges(statement: Statement, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
+    """Every multiplier's start, floor and cap."""
+    settings = [statement.multipliers.get(name, Multiplier()) for name in layout.slices]
+    cap = layout.spread([each.cap for each in settings])
+    floor = layout.spread([torch.nan if each.floor is None else each.floor for each in settings])
+    floor = torch.where(floor.isnan(), torch.where(layout.equality, -cap, 0.0), floor)
+    start = layout.spread([torch.nan if each.start is None else each.start for each in settings])
+    if names := layout.named(~layout.equality & ((floor < 0) | (start < 0) | (cap < 0))):
+        raise ValueError(f"The multiplier of an inequality cannot be negative, as set for {names}.")
+    usual = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
+    start = torch.where(start.isnan(), usual.clamp(floor, cap), start)
+    return start.masked_fill(layout.off, 0), floor.masked_fill(layout.off, 0), cap.masked_fill(layout.off, 0)

@@ -1,0 +1,157 @@
+"""All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._protocols import Constraint, Estimate, Measurement, Sense
+from ._solution import ConstraintResult
+
+
+def measure(name: str, constraint: Constraint[Any], output: object) -> Measurement:
+    """Call a constraint, and give its answer one form."""
+    measured = constraint(output)
+    if not isinstance(measured, Measurement):
+        measured = Measurement(measured)
+    if not isinstance(measured.value, Tensor):
+        raise ValueError(
+            f"Constraint '{name}' returned a {type(measured.value).__name__}, not a tensor. "
+            "Compute it with torch operations, and do not call .item() or .numpy() on it."
+        )
+    return measured
+
+
+def checked_objective(value: object) -> Tensor:
+    """The objective's value as a 0-dimensional tensor."""
+    if not isinstance(value, Tensor):
+        raise ValueError(
+            f"The objective returned a {type(value).__name__}, not a tensor. "
+            "Compute it with torch operations, and do not call .item() or .numpy() on it."
+        )
+    if value.numel() != 1:
+        raise ValueError(
+            f"The objective has shape {tuple(value.shape)}, but must be one number. Take its sum or mean."
+        )
+    return value.reshape(()) if value.dim() else value
+
+
+class Layout:
+    """Where each constraint lies in the flat vector, and what it must keep to.
+
+    A violation is `sign * (value - limit)`: at most 0 when an inequality holds, and 0 when an equality does.
+    Entries with an infinite limit are `off`; their `limit` here is 0, so that arithmetic stays finite.
+    """
+
+    def __init__(
+        self, constraints: Mapping[str, Constraint[Any]], first: Sequence[Measurement], like: Tensor
+    ) -> None:
+        self.constraints = constraints
+        self.shapes = {name: found.value.shape for name, found in zip(constraints, first, strict=True)}
+        self._like = like.detach().new_zeros(0)
+        self.slices: dict[str, slice] = {}
+        self.size = 0
+        for name, found in zip(constraints, first, strict=True):
+            _check_shapes(name, constraints[name], found)
+            self.slices[name] = slice(self.size, self.size + found.value.numel())
+            self.size += found.value.numel()
+
+        terms = constraints.values()
+        self.sign = self.spread([-1.0 if term.sense is Sense.AT_LEAST else 1.0 for term in terms])
+        self.equality = self.spread([float(term.sense is Sense.EQUAL) for term in terms]).bool()
+        limit = self.spread([term.limit for term in terms])
+        self.off = limit.isinf()
+        self.limit = limit.masked_fill(self.off, 0.0)
+
+    def spread(self, settings: Sequence[float | Tensor]) -> Tensor:
+        """The flat vector of one number or tensor for each constraint."""
+        like = self._like
+        return self.flatten(
+            [
+                torch.as_tensor(setting, dtype=like.dtype, device=like.device).detach().expand(shape)
+                for setting, shape in zip(settings, self.shapes.values(), strict=True)
+            ]
+        )
+
+    def declared(self, attribute: str, default: Tensor) -> Tensor:
+        """The flat vector of an optional attribute, with `default` where a constraint does not set it."""
+        given = [getattr(constraint, attribute, None) for constraint in self.constraints.values()]
+        flat = self.spread([torch.nan if setting is None else setting for setting in given])
+        return torch.where(flat.isnan(), default, flat)
+
+    def flatten(self, values: Sequence[Tensor]) -> Tensor:
+        """Join one value for each constraint, keeping their gradients."""
+        for (name, shape), value in zip(self.shapes.items(), values, strict=True):
+            if value.shape != shape:
+                raise ValueError(
+                    f"Constraint '{name}' had shape {tuple(shape)} and now has {tuple(value.shape)}. "
+                    "Each entry has its own multiplier, so the shape may not depend on the batch."
+                )
+        if not values:
+            return self._like
+        return torch.cat([value.reshape(-1) for value in values]).to(self._like.dtype)
+
+    def violation(self, values: Tensor) -> Tensor:
+        return self.sign * (values - self.limit)
+
+    def excess(self, values: Tensor) -> Tensor:
+        """How far each entry is outside its limit: 0 where it holds, and infinite where it is not finite."""
+        violation = self.violation(values)
+        excess = torch.where(self.equality, violation.abs(), violation.relu())
+        return excess.masked_fill(~values.isfinite(), torch.inf).masked_fill(self.off, 0.0)
+
+    def named(self, marked: Tensor) -> str:
+        """The constraints that have a marked entry, quoted for a message."""
+        return ", ".join(f"'{name}'" for name, where in self.slices.items() if marked[where].any())
+
+    def history_row(self, values: Tensor, multipliers: Tensor) -> dict[str, float]:
+        violation = self.violation(values)
+        badness = torch.where(self.equality, violation.abs(), violation).masked_fill(self.off, -torch.inf)
+        row = {}
+        for name, where in self.slices.items():
+            row[name] = float(values[where][badness[where].argmax()])
+            row[f"{name}_multiplier"] = float(multipliers[where][multipliers[where].abs().argmax()])
+        return row
+
+    def results(
+        self, values: Tensor, multipliers: Tensor, tolerance: Tensor, estimates: Mapping[str, Estimate]
+    ) -> dict[str, ConstraintResult]:
+        """The one place where "met" is decided."""
+        holds = self.excess(values) <= tolerance
+        return {
+            name: ConstraintResult(
+                name=name,
+                value=self._shaped(name, values),
+                sense=constraint.sense,
+                limit=constraint.limit,
+                multiplier=self._shaped(name, multipliers),
+                met=bool(holds[self.slices[name]].all()),
+                tolerance=self._shaped(name, tolerance),
+                estimate=estimates.get(name),
+            )
+            for name, constraint in self.constraints.items()
+        }
+
+    def _shaped(self, name: str, flat: Tensor) -> float | Tensor:
+        part = flat[self.slices[name]].detach().reshape(self.shapes[name])
+        return part.clone() if part.dim() else float(part)
+
+
+def _check_shapes(name: str, constraint: Constraint[Any], found: Measurement) -> None:
+    shape, limit_shape = tuple(found.value.shape), tuple(torch.as_tensor(constraint.limit).shape)
+    if found.value.numel() == 0:
+        raise ValueError(f"Constraint '{name}' returned an empty tensor. Leave it out, or give it entries.")
+    fits = len(limit_shape) <= len(shape) and all(
+        size in (1, wanted) for size, wanted in zip(reversed(limit_shape), reversed(shape), strict=False)
+    )
+    if not fits:
+        raise ValueError(
+            f"Constraint '{name}' has a value of shape {shape} and a limit of shape {limit_shape}. "
+            "Give one limit, or one for each entry."
+        )
+    if found.surrogate is not None and tuple(found.surrogate.shape) != shape:
+        raise ValueError(
+            f"Constraint '{name}' has a value of shape {shape} and a surrogate of shape "
+            f"{tuple(found.surrogate.shape)}. They must be the same."
+        )

@@ -1,0 +1,29 @@
+"""The settings of one constraint's Lagrange multiplier."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """Where a multiplier starts, and the range that it is learned in.
+
+    Attributes:
+        start: By default 0 for an equality, and `1 / max(1, |limit|)` for an inequality.
+        floor: By default `-cap` for an equality, and 0 for an inequality.
+        cap: A multiplier that stays here while its limit is broken marks the problem as infeasible.
+    """
+
+    start: float | None = None
+    floor: float | None = None
+    cap: float = 1e8
+
+    def __post_init__(self) -> None:
+        given = [value for value in (self.floor, self.start, self.cap) if value is not None]
+        if not all(map(math.isfinite, given)) or given != sorted(given):
+            raise ValueError(f"A multiplier needs finite numbers with floor <= start <= cap, not {self}.")
+
+    @classmethod
+    def fixed(cls, value: float) -> "Multiplier":
+        """A multiplier that is not learned: the constraint becomes a penalty of this weight."""
+        return cls(start=value, floor=value, cap=value)

@@ -1,0 +1,193 @@
+"""Stating a problem, and the checks that need no evaluation."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
+
+import torch
+from torch import Tensor, nn
+
+from ._descent_ascent import DescentAscent
+from ._multiplier import Multiplier
+from ._names import nearest
+from ._protocols import Constraint, Objective, Sense
+from ._run import Options, Run
+from ._solution import Solution
+from ._solver import Solver, Statement
+
+Output = TypeVar("Output")
+Output_co = TypeVar("Output_co", covariant=True)
+Bound = float | Tensor | None
+
+
+class Model(Protocol[Output_co]):
+    """A torch module. Where its `forward` is annotated, mypy checks the terms against what it returns."""
+
+    @property
+    def forward(self) -> Callable[[Any], Output_co]: ...
+
+
+class Problem(Generic[Output]):
+    """Minimise an objective under constraints, over `variables` or over the parameters of a `model`.
+
+    Args:
+        objective: A function of the variables, or of what `model(batch)` returned.
+        constraints: Functions of the same argument, with limits: see `at_most`, `at_least` and `equal_to`.
+        variables: The start. It is not changed in place.
+        bounds: `(lower, upper)` for the variables: numbers, tensors (which may hold inf) or None.
+        model: A torch module, trained in place.
+        data: Batches for the model: a list, a DataLoader, or anything else that can be passed over again.
+        validation: Batches on which the limits are judged. Left out, they are judged on `data`.
+
+    >>> from lagopt import at_most
+    >>> budget = at_most(torch.sum, 1.0, name="budget")
+    >>> start = torch.zeros(2, dtype=torch.float64)
+    >>> solution = Problem(lambda x: ((x - 1) ** 2).sum(), [budget], variables=start).solve()
+    >>> solution.feasible, round(solution.constraints["budget"].multiplier, 2)
+    (True, 1.0)
+    """
+
+    @overload
+    def __init__(
+        self: "Problem[Tensor]",
+        objective: Objective[Tensor],
+        constraints: Sequence[Constraint[Tensor]] = (),
+        *,
+        variables: Tensor,
+        bounds: tuple[Bound, Bound] | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        objective: Objective[Output],
+        constraints: Sequence[Constraint[Output]] = (),
+        *,
+        model: Model[Output],
+        data: Iterable[Any],
+        validation: Iterable[Any] | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        objective: Objective[Any],
+        constraints: Sequence[Constraint[Any]] = (),
+        *,
+        variables: Tensor | None = None,
+        bounds: tuple[Bound, Bound] | None = None,
+        model: Model[Any] | None = None,
+        data: Iterable[Any] | None = None,
+        validation: Iterable[Any] | None = None,
+    ) -> None:
+        if not callable(objective):
+            raise ValueError(f"The objective must be a function, not a {type(objective).__name__}.")
+        if (variables is None) == (model is None):
+            raise ValueError("Give either variables=, or model= with data=.")
+        if variables is not None and (data is not None or validation is not None):
+            raise ValueError("data= and validation= go with model=, not with variables=.")
+        if model is not None and (data is None or bounds is not None):
+            raise ValueError("A model needs data=, and takes no bounds=: state those as constraints.")
+        if not isinstance(model, nn.Module | None):
+            raise ValueError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+        self.objective: Objective[Output] = objective
+        self.constraints: dict[str, Constraint[Output]] = _by_name(constraints)
+        self.variables = variables
+        self.bounds = None if variables is None else _box(variables, bounds or (None, None))
+        self.model: nn.Module | None = model
+        self.data = data
+        self.validation = validation
+
+    def solve(self, solver: Solver | None = None, **options: Unpack[Options]) -> Solution:
+        """Run to the end. An unsolved problem is returned, not raised: see `Solution.status`."""
+        return self.start(solver, **options).solve()
+
+    def start(self, solver: Solver | None = None, **options: Unpack[Options]) -> Run:
+        """Begin a run, for a caller who drives it one step at a time."""
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"There is no option '{name}'. {nearest(name, Options.__annotations__)}")
+        statement = self._statement(
+            options.get("multipliers") or {}, options.get("device"), options.get("max_steps")
+        )
+        return Run(solver or DescentAscent(), statement, options)
+
+    def _statement(
+        self,
+        multipliers: Mapping[str, float | Multiplier],
+        device: str | torch.device | None,
+        max_steps: int | None,
+    ) -> Statement:
+        for name in multipliers.keys() - self.constraints.keys():
+            raise ValueError(
+                f"There is no constraint '{name}' to set a multiplier for. {nearest(name, self.constraints)}"
+            )
+        settings = {
+            name: setting if isinstance(setting, Multiplier) else Multiplier.fixed(setting)
+            for name, setting in multipliers.items()
+        }
+        if max_steps is not None and max_steps < 1:
+            raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
+        held = self.variables if self.model is None else next(self.model.parameters(), None)
+        device = torch.device(device or ("cpu" if held is None else held.device))
+        statement = Statement(self.objective, self.constraints, settings, max_steps, device)
+        if self.variables is None or self.bounds is None:
+            return dataclasses.replace(
+                statement, model=self.model, data=self.data, validation=self.validation
+            )
+        lower, upper = (bound.to(device) for bound in self.bounds)
+        start = self.variables.detach().to(device).clamp(lower, upper)
+        return dataclasses.replace(statement, variables=start, lower=lower, upper=upper)
+
+
+def _by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any]]:
+    named: dict[str, Constraint[Any]] = {}
+    for position, constraint in enumerate(constraints):
+        if not all(hasattr(constraint, part) for part in ("name", "sense", "limit", "__call__")):
+            raise ValueError(
+                f"Constraint {position} is a {type(constraint).__name__} with no name, sense or limit. "
+                "Wrap a function in at_most, at_least or equal_to."
+            )
+        name = constraint.name or f"constraint_{position}"
+        if name in named:
+            raise ValueError(f"Two constraints are named '{name}'. Give each its own name.")
+        if name in ("step", "objective"):
+            raise ValueError(f"'{name}' is a column of the history. Give the constraint another name.")
+        _check_limit(name, constraint)
+        named[name] = constraint
+    return named
+
+
+def _check_limit(name: str, constraint: Constraint[Any]) -> None:
+    if not isinstance(constraint.sense, Sense):
+        raise ValueError(f"The sense of '{name}' must be a lagopt.Sense, not {constraint.sense!r}.")
+    limit = torch.as_tensor(constraint.limit, dtype=torch.float64)
+    if limit.isnan().any():
+        raise ValueError(f"The limit of '{name}' is NaN. Give a number, or infinity to switch it off.")
+    unreachable = {Sense.AT_MOST: limit.isneginf(), Sense.AT_LEAST: limit.isposinf()}.get(constraint.sense)
+    if unreachable is not None and unreachable.any():
+        raise ValueError(f"No value can meet the limit of '{name}'. To switch it off, change its sign.")
+    tolerance = getattr(constraint, "tolerance", None)
+    if tolerance is not None and not 0 <= tolerance < torch.inf:
+        raise ValueError(f"The tolerance of '{name}' must be finite and not negative, not {tolerance}.")
+
+
+def _box(variables: Tensor, bounds: tuple[Bound, Bound]) -> tuple[Tensor, Tensor]:
+    if not isinstance(variables, Tensor) or not variables.is_floating_point():
+        raise ValueError("variables must be a floating-point tensor, such as torch.zeros(2, dtype=float).")
+    if variables.numel() == 0 or not variables.isfinite().all():
+        raise ValueError("variables must hold a finite starting point.")
+    if len(bounds) != 2:
+        raise ValueError("bounds must be one (lower, upper) pair; each may be a tensor like the variables.")
+    sides = []
+    for bound, absent in zip(bounds, (-torch.inf, torch.inf), strict=True):
+        side = torch.as_tensor(absent if bound is None else bound, dtype=variables.dtype)
+        try:
+            sides.append(side.detach().to(variables.device).expand_as(variables))
+        except RuntimeError:
+            raise ValueError(
+                f"A bound of shape {tuple(side.shape)} does not fit variables of shape "
+                f"{tuple(variables.shape)}."
+            ) from None
+    lower, upper = sides
+    if not ((lower <= upper) & (lower < torch.inf) & (upper > -torch.inf)).all():
+        raise ValueError("Every lower bound must be at most its upper bound, and leave a finite value.")
+    return lower, upper

@@ -1,0 +1,40 @@
+"""A random stream of a run's own."""
+
+from types import TracebackType
+
+import torch
+from torch import Tensor
+
+
+class RandomStream:
+    """Inside `with stream:` torch draws from this stream; outside, its generators are as they were.
+
+    Dropout and a DataLoader's shuffle take no generator, so standing in for the global one is the only way
+    that a seed can reach them.
+    """
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._devices = list(dict.fromkeys([torch.device("cpu"), device]))
+        self.states = [torch.Generator(each).manual_seed(seed).get_state() for each in self._devices]
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        self.states = [_exchange(*pair) for pair in zip(self._devices, self.states, strict=True)]
+
+
+def _exchange(device: torch.device, state: Tensor) -> Tensor:
+    if device.type == "cpu":
+        previous = torch.get_rng_state()
+        torch.set_rng_state(state)
+    else:
+        backend = torch.get_device_module(device)
+        previous = backend.get_rng_state(device)
+        backend.set_rng_state(state, device)
+    return previous

@@ -1,0 +1,74 @@
+"""What a solver is: it says how to start, step and stop, and `Run` does the rest."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ._multiplier import Multiplier
+from ._protocols import Constraint, Objective
+from ._solution import ConstraintResult, Status
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A checked problem, with the choices made for this solve. It has either `variables` or `model`.
+
+    `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
+    shape, and hold infinities where there is no bound.
+    """
+
+    objective: Objective[Any]
+    constraints: Mapping[str, Constraint[Any]]
+    multipliers: Mapping[str, Multiplier]
+    max_steps: int | None
+    device: torch.device
+    variables: Tensor | None = None
+    lower: Tensor | None = None
+    upper: Tensor | None = None
+    model: nn.Module | None = None
+    data: Iterable[Any] | None = None
+    validation: Iterable[Any] | None = None
+
+
+class Ending(NamedTuple):
+    status: Status
+    detail: str = ""
+
+
+class Outcome(NamedTuple):
+    variables: Tensor
+    objective: float
+    constraints: dict[str, ConstraintResult]
+
+
+class Search(Protocol):
+    """One solver's work on one problem."""
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """Rows with "step", "objective" and `Layout.history_row`. Only ever appended to."""
+
+    @property
+    def planned_steps(self) -> int | None:
+        """For the progress bar."""
+
+    def step(self, batch: object | None) -> Ending | None:
+        """Take one step, on `batch` if given, and say so if it was the last."""
+
+    def outcome(self) -> Outcome:
+        """The best iterate so far. Called once, at the end, which may come in the middle of a step."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that later steps depend on, as tensors and plain Python values."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Solver(Protocol):
+    """A method and its settings."""
+
+    def start(self, statement: Statement) -> Search:
+        """Evaluate the terms once, raising ValueError for a mistake in them."""
