@@ -36,8 +36,10 @@ class Attribute:
                 float(cells.numbers[np.searchsorted(cells.counts.cumsum(), cells.n_present / 2)])
             )
             raise ValueError(
-                f"The sensitive column {name!r} is continuous: it holds {len(cells):,} different numbers. Say "
-                f'where to cut it into groups, such as cuts={{"{name}": [{median}]}} or --cut {name}={median}. '
+                f"The sensitive column {name!r} is continuous: it holds {len(cells):,} different numbers. "
+                "Say "
+                f'where to cut it into groups, such as cuts={{"{name}": [{median}]}} or --cut '
+                f"{name}={median}. "
                 f"If the numbers are codes, name the column {name + '_code'!r}."
             )
         return cls(

@@ -56,6 +56,8 @@ class Cells:
 
     @classmethod
     def _from_text(cls, name: str, places: NDArray[np.int64], texts: list[str]) -> Cells:
+        merged, distinct = pd.factorize(np.array(texts, dtype=object))  # " Male" and "Male" are equal by now.
+        places, texts = np.append(merged, -1)[places], distinct.tolist()
         keys = [key_of(text) for text in texts]
         ordered = sorted(set(keys) - MISSING_ANYWHERE, key=key_order)
         rank = {key: index for index, key in enumerate(ordered)}
@@ -102,7 +104,7 @@ class Cells:
     def is_numeric(self) -> bool:
         return len(self) > 0 and not np.isnan(self.numbers).any()
 
-    def shown(self, index: int) -> str:
+    def shown(self, index: int | np.integer[Any]) -> str:
         """A distinct value as people should see it."""
         key = self.keys[index]
         return key if self.spellings is None or np.isfinite(key_order(key)[0]) else str(self.spellings[index])

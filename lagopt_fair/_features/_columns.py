@@ -129,8 +129,9 @@ def _warn_if_mostly_new(name: str, is_new: NDArray[np.bool_]) -> None:
     """A few new values are ordinary. A majority means that the column was recoded."""
     if is_new.sum() >= 20 and is_new.mean() > 0.5:
         warnings.warn(
-            f"In column {name!r}, {is_new.sum():,} of {len(is_new):,} rows hold values that the training rows "
-            "did not, so the encoder cannot use them. Check that the column is coded as it was in training.",
+            f"In column {name!r}, {is_new.sum():,} of {len(is_new):,} rows hold values that the training "
+            "rows did not, so the encoder cannot use them. Check that the column is coded as it was in "
+            "training.",
             TableWarning,
             stacklevel=4,
         )

@@ -48,9 +48,9 @@ def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64],
         example = cells.shown(strays[0])
         order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
         raise ValueError(
-            f"Column {cells.name!r} should hold dates{order}, but {cells.counts[strays].sum():,} of its cells "
-            f"do not, such as {example!r}. Write them as YYYY-MM-DD, or use --missing {example!r} if that "
-            f"means a missing value. If they are not dates, fit with --type {cells.name}=category."
+            f"Column {cells.name!r} should hold dates{order}, but {cells.counts[strays].sum():,} of its "
+            f"cells do not, such as {example!r}. Write them as YYYY-MM-DD, or use --missing {example!r} if "
+            f"that means a missing value. If they are not dates, fit with --type {cells.name}=category."
         )
     return seconds, day_first
 
@@ -63,8 +63,8 @@ def _day_comes_first(cells: Cells, as_day_first: NDArray[np.float64]) -> bool | 
     differing = np.flatnonzero((as_day_first != as_month_first) & ~np.isnan(as_day_first + as_month_first))
     if len(differing):
         raise ValueError(
-            f"Column {cells.name!r} holds dates such as {cells.shown(differing[0])!r}, and none shows whether "
-            f"the day or the month comes first. Write them as YYYY-MM-DD, or fit with "
+            f"Column {cells.name!r} holds dates such as {cells.shown(differing[0])!r}, and none shows "
+            "whether the day or the month comes first. Write them as YYYY-MM-DD, or fit with "
             f"--type {cells.name}=date-dmy or --type {cells.name}=date-mdy."
         )
     return None

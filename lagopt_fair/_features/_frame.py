@@ -31,8 +31,8 @@ def as_frame(X: object) -> pd.DataFrame:
     names = pd.Index([str(name) for name in frame.columns])
     if names.has_duplicates:
         raise ValueError(
-            f"The table has more than one column named {listed(names[names.duplicated()].unique().tolist())}. "
-            "Give each column a name of its own."
+            "The table has more than one column named "
+            f"{listed(names[names.duplicated()].unique().tolist())}. Give each column a name of its own."
         )
     frame = frame.copy(deep=False)
     frame.columns = names

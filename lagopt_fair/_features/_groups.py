@@ -125,8 +125,8 @@ class Groups:
     def _check_number(self) -> None:
         if len(self) < 2:
             raise ValueError(
-                f"There is only one group ({listed(self.names)}), and fairness compares two or more. Add rows "
-                "of another group, move the cut if there is one, or choose another sensitive column."
+                f"There is only one group ({listed(self.names)}), and fairness compares two or more. Add "
+                "rows of another group, move the cut if there is one, or choose another sensitive column."
             )
         if len(self) > MAX_GROUPS:
             raise ValueError(
@@ -141,8 +141,8 @@ class Groups:
         if small:
             raise ValueError(
                 f"A group needs at least {MIN_GROUP_ROWS} rows, and these have fewer: {listed(small)}. Merge "
-                "each into another group by changing its value in the table, drop its rows, or use fewer "
-                "sensitive columns."
+                "each into another group (change its value in the table, or cut numbers with --cut "
+                "COL=EDGE), drop its rows, or use fewer sensitive columns."
             )
 
 
@@ -163,8 +163,8 @@ def _cuts_by_column(frame: pd.DataFrame, cuts: Mapping[str, Sequence[float]]) ->
 def _refuse_missing(attribute: Attribute, levels: NDArray[np.int64]) -> None:
     if count := int((levels == attribute.missing_level).sum()):
         raise ValueError(
-            f"The sensitive column {attribute.name!r} is missing in {count:,} of {len(levels):,} rows. Fill in "
-            "or remove those rows, or fit with keep_missing=True (--keep-missing) to keep them as a group."
+            f"The sensitive column {attribute.name!r} is missing in {count:,} of {len(levels):,} rows. Fill "
+            "in or remove those rows, or fit with keep_missing=True (--keep-missing) to keep them as a group."
         )
 
 

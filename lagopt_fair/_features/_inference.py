@@ -13,7 +13,7 @@ from lagopt_fair._features._spelling import listed
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
 
 _CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
-_ID_WORDS = frozenset({"id", "nbr", "no", "nr", "number", "key", "index", "ssn", "phone"})
+_ID_WORDS = frozenset({"id", "nbr", "no", "nr", "number", "key", "ssn", "phone"})
 _ENOUGH_ROWS = 20  # Among fewer, measurements too are all different.
 
 

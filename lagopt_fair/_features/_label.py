@@ -27,8 +27,8 @@ class Label:
         cells = _read(values)
         if len(cells) > MAX_CLASSES:
             raise ValueError(
-                f"The label {cells.name!r} has {len(cells):,} different values, and the limit is {MAX_CLASSES} "
-                "classes. If it is continuous, cut it into classes first."
+                f"The label {cells.name!r} has {len(cells):,} different values, and the limit is "
+                f"{MAX_CLASSES} classes. If it is continuous, cut it into classes first."
             )
         classes = tuple(cells.shown(index).rstrip(".") for index in range(len(cells)))
         if len(classes) < 2:

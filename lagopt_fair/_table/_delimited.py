@@ -34,7 +34,7 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         with opener(path, "rt", encoding=encoding, newline="") as file:
             for line in file:
                 if "\0" in line:
-                    raise ValueError(f"{path} holds NUL characters, so it is not {encoding} text. {advice}")
+                    raise ValueError(f"{path} holds NUL characters, which text does not. {advice}")
                 yield line
     except UnicodeError as error:
         raise ValueError(f"{path} is not {encoding.removesuffix('-sig')} text. {advice}") from error

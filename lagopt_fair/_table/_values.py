@@ -45,7 +45,8 @@ def refuse_ambiguous_points(column: pd.Series[Any]) -> None:
     if len(pointed) and _matches(pointed, r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+").all():
         raise ValueError(
             f"Column {column.name!r} holds {pointed.iloc[0]!r} on line {pointed.index[0]:,}, where the point "
-            "could mark decimals or thousands. Say which mark is the decimal one: --decimal '.' or --decimal ','."
+            "could mark decimals or thousands. Say which mark is the decimal one: --decimal '.' or --decimal "
+            "','."
         )
 
 

@@ -11,6 +11,8 @@ import pandas as pd
 from lagopt_fair._table._layout import Row
 from lagopt_fair._table._options import ReadOptions
 
+_TABLE_ROWS = 10  # A shorter sheet beside a longer one is a cover or a note.
+
 
 def workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
     try:
@@ -21,7 +23,8 @@ def workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
             )
     except (BadZipFile, KeyError, ParseError, ValueError) as error:
         raise ValueError(
-            f"{path} is not a readable xlsx workbook ({error}). Save it again as xlsx, with no password, or as CSV."
+            f"{path} is not a readable xlsx workbook ({error}). Save it again as xlsx, with no password, or "
+            "as CSV."
         ) from error
     sheet = _choose_sheet({str(name): sheet for name, sheet in sheets.items()}, options.sheet, path)
     for line, cells in enumerate(sheet.to_numpy().tolist(), start=1):
@@ -32,6 +35,8 @@ def workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
 def _choose_sheet(sheets: dict[str, pd.DataFrame], wanted: str | None, path: Path) -> pd.DataFrame:
     if wanted is None:
         names = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)[:1]
+        tables = [name for name in names if len(sheets[name]) >= _TABLE_ROWS and sheets[name].shape[1] > 1]
+        names = tables if len(tables) == 1 else names
     else:
         names = [name for name in sheets if name.strip().casefold() == wanted.strip().casefold()]
     if len(names) != 1:

@@ -28,12 +28,20 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
             if separator is None:
                 frame.to_parquet(partial, index=False)
             else:
-                _for_spreadsheets(frame).to_csv(partial, sep=separator, index=False, lineterminator="\n")
+                _write_text(_for_spreadsheets(frame), partial, separator)
             partial.replace(path)
     except OSError as error:
         raise ValueError(
-            f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is writable."
+            f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is "
+            "writable."
         ) from error
+
+
+def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
+    # Python 3.11 quotes a carriage return in a cell only if the line end has one too.
+    texts = [pd.Series(frame.columns), *(column for _, column in frame.items() if column.dtype == TEXT)]
+    has_return = any(text.str.contains("\r", regex=False).any() for text in texts)
+    frame.to_csv(path, sep=separator, index=False, lineterminator="\r\n" if has_return else "\n")
 
 
 def _for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,167 @@
+import gzip
+from importlib.resources import files
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lagopt_fair._features import Schema
+from lagopt_fair._table import ReadOptions, read_table
+from lagopt_fair.datasets import load_adult, load_german
+
+CLEAN = "id,city,pay\n007,Zürich,1200.5\n008,None,30\n009,NA,-4\n"
+EXPECTED = {"id": ["007", "008", "009"], "city": ["Zürich", "None", "NA"], "pay": [1200.5, 30, -4]}
+BODY = CLEAN.partition("\n")[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, ReadOptions(**options), text_columns=["ID"])
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN, {}),
+        (CLEAN.replace(",", ";"), {}),
+        (CLEAN.replace(",", "\t"), {}),
+        (CLEAN.replace(",", "|"), {}),
+        (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace(",", "  "), {"name": "table.txt"}),
+        (CLEAN.replace(",", "~"), {"separator": "~"}),
+        (CLEAN.replace(",", "\t"), {"separator": "tab"}),
+        ("sep=;\n" + CLEAN.replace(",", ";"), {}),
+        (CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        (CLEAN.replace("\n", "\n\n,,\n  \n"), {}),
+        (CLEAN.replace("Zürich", ' "Zürich"'), {}),
+        ("Staff list\n\n" + CLEAN, {}),
+        ("Staff list,,\n" + CLEAN, {}),
+        ("made,by,me\n" + CLEAN, {"skip_rows": 1}),
+        (BODY, {"names": ["id", "city", "pay"]}),
+        (CLEAN, {"names": ["id", "city", "pay"]}),
+        (CLEAN.encode("utf-8-sig"), {}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {"name": "TABLE.CSV.GZ"}),
+        (CLEAN.replace(",", ";").replace("1200.5", "1.200,5"), {"decimal": ","}),
+        (CLEAN.replace("1200.5", '"1,200.5"'), {"decimal": "."}),
+    ],
+)
+def test_ordinary_forms_read_alike(read, content, options):
+    assert read(content, **options).to_dict("list") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "no rows"),
+        ("id,city\n", {}, "header but no rows"),
+        ("1,Oslo,5\n3,Oslo,9\n4,Bern,7\n", {}, "no header.*--names"),
+        (BODY, {"names": ["id", "city"]}, "--names gives 2 names.*3 columns"),
+        (CLEAN + "010,Bern\n", {}, "Line 5 .* 2 cells.* 3 columns"),
+        (CLEAN + "010,Bern,1,5\n", {}, "Line 5 .* 4 cells.* 3 columns"),
+        (CLEAN + '010,Bern,"5\n011,Bern,6\n', {}, "Line 5 .*quotation mark"),
+        (CLEAN + "Total,,1226.5\n", {}, "Line 5 .*'Total' row"),
+        ("a,b\ncm,kg\n" + "170,60\n" * 12, {}, r"Line 2 .*\(cm, kg.*units"),
+        ("made by,me\n" + CLEAN, {}, "Column 3 .*no name.*--skip-rows"),
+        ("a,b,a\n1,2,3\n", {}, "more than one column named 'a'"),
+        ("a;b\nx;1.234\ny;56\n", {}, "'1.234' on line 2.*--decimal"),
+        (CLEAN.encode("cp1252"), {}, "not utf-8 text.*--encoding"),
+        (CLEAN.encode("utf-16"), {}, "--encoding"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {"name": "t.csv.gz"}, "not a whole gzip"),
+        (CLEAN, {"name": "t.parquet"}, "not a readable Parquet"),
+        (CLEAN, {"name": "t.xlsx"}, "not a readable xlsx"),
+        (CLEAN, {"name": "t.xls"}, "Save it as CSV"),
+        (CLEAN, {"encoding": "klingon"}, "--encoding is 'klingon'"),
+        (CLEAN, {"separator": "::"}, "--separator is '::'"),
+        (CLEAN, {"decimal": ";"}, "--decimal is ';'"),
+        (CLEAN, {"skip_rows": -1}, "--skip-rows is -1"),
+    ],
+)
+def test_what_cannot_be_read_says_why(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, **options)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(ValueError, match=r"absent\.csv cannot be read: No such file"):
+        read_table(tmp_path / "absent.csv")
+
+
+def test_headers_that_are_numbers_or_blank(read):
+    assert read("0,1,2\n5,3,8\n").columns.tolist() == ["0", "1", "2"]
+    assert read("town,2019,2020\nOslo,3,8\n").columns.tolist() == ["town", "2019", "2020"]
+    assert read(",a\n0,x\n1,y\n").columns.tolist() == ["index", "a"]
+
+
+def test_missing_markers(read, tmp_path):
+    options = ReadOptions(missing=["-999", "refused"])
+    table = read("a,b\n-999.0,Refused\n?,x\n5,\n", missing=options.missing)
+    assert table.isna().to_dict("list") == {"a": [True, True, False], "b": [True, False, True]}
+    pd.DataFrame({"a": [-999, 5], "b": ["x", "Refused"]}).to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", options)
+    assert table.isna().to_dict("list") == {"a": [True, False], "b": [False, True]}
+
+
+def test_long_codes_stay_exact(read):
+    assert read("card,n\n12345678901234567891,1\n")["card"].tolist() == ["12345678901234567891"]
+
+
+def test_every_format_gives_the_same_codes(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "count": rng.poisson(3, 90),
+            "amount": np.where(rng.random(90) < 0.1, np.nan, rng.normal(size=90).round(6)),
+            "flag": rng.random(90) < 0.5,
+            "never": False,
+            "kind": rng.choice(np.array(["None", "NA", "=x", None]), 90),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 9_000, 90), "h"),
+        }
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.replace({"kind": {"=x": "'=x"}}).to_excel(tmp_path / "t.xlsx", index=False)
+    for name in ("t.csv", "t.parquet", "t.xlsx"):
+        table = read_table(tmp_path / name)
+        assert Schema.learn(table) == Schema.learn(frame)
+        for got, expected in zip(
+            Schema.learn(table).encode(table), Schema.learn(frame).encode(frame), strict=True
+        ):
+            np.testing.assert_array_equal(got, expected)
+
+
+def test_a_named_parquet_index_is_a_column(tmp_path):
+    pd.DataFrame(EXPECTED).set_index("id").to_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet").to_dict("list") == EXPECTED
+
+
+def test_choosing_a_sheet(tmp_path):
+    path = tmp_path / "t.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"About": ["Staff"]}).to_excel(book, sheet_name="Cover", index=False)
+        pd.DataFrame({"a": range(12), "b": 1.234}).to_excel(book, sheet_name="Old", index=False, startrow=2)
+    assert read_table(path, ReadOptions(decimal=",")).iloc[-1].to_dict() == {"a": 11, "b": 1.234}
+    with pd.ExcelWriter(path, mode="a") as book:
+        pd.DataFrame({"c": range(12), "d": 2}).to_excel(book, sheet_name="New", index=False)
+    assert read_table(path, ReadOptions(sheet="new")).columns.tolist() == ["c", "d"]
+    with pytest.raises(ValueError, match=r"several sheets.*--sheet: 'Cover', 'Old', 'New'"):
+        read_table(path)
+    with pytest.raises(ValueError, match="no sheet 'Newer'"):
+        read_table(path, ReadOptions(sheet="Newer"))
+
+
+@pytest.mark.parametrize("name", ["adult.test.gz", "german.data.gz"])
+def test_published_files_need_only_their_column_names(name):
+    loaded = load_german() if name.startswith("german") else load_adult()[1]
+    path = files("lagopt_fair.datasets") / name
+    with pytest.raises(ValueError, match="--names"):
+        read_table(path)
+    table = read_table(path, ReadOptions(names=list(loaded)))
+    assert Schema.learn(table.iloc[:, :-1]) == Schema.learn(loaded.iloc[:, :-1])
