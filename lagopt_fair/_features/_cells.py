@@ -26,7 +26,7 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 class Cells:
     name: str
     places: NDArray[np.int64]  # Per row; -1 where the cell is missing.
-    values: NDArray[Any]  # Distinct and in order: numbers, or the keys of text.
+    values: NDArray[Any]  # Distinct and in order: numbers, times in UTC, or the keys of text.
     spellings: NDArray[Any] | None = None  # The commonest spelling of each key.
 
     @classmethod
@@ -40,6 +40,9 @@ class Cells:
                 f"Column {name!r} holds lists or other nested values, and a cell must be one string, "
                 f"number or date. Split it into plain columns, or leave it out with --drop {name}."
             ) from error
+        if isinstance(distinct, pd.DatetimeIndex):
+            distinct = distinct.tz_convert(None) if distinct.tz else distinct
+            return cls._from_numbers(name, places, distinct.to_numpy().astype("datetime64[us]"))
         values = np.asarray(distinct)
         if values.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: split column {name!r} into two real ones.")
@@ -77,6 +80,10 @@ class Cells:
     def is_text(self) -> bool:
         return self.spellings is not None
 
+    @property
+    def is_datetime(self) -> bool:
+        return self.values.dtype.kind == "M"
+
     @cached_property
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.places[self.places >= 0], minlength=len(self))
@@ -91,12 +98,14 @@ class Cells:
 
     @cached_property
     def keys(self) -> list[str]:
+        if self.is_datetime:
+            return [_text_of(moment) for moment in self.values.tolist()]
         return list(self.values) if self.is_text else [number_key(value) for value in self.values.tolist()]
 
     @cached_property
     def numbers(self) -> NDArray[np.float64]:
         """Each distinct value as a number; NaN for one that is none."""
-        if self.is_text:
+        if self.is_text or self.is_datetime:
             return np.array([number_of(key) for key in self.keys], dtype=np.float64)
         return self.values.astype(np.float64)
 

@@ -2,13 +2,16 @@
 
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lagopt_fair._features._cells import Cells
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[\d:.]+(z|[-+][\d:]+)?)?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
@@ -29,7 +32,7 @@ _FORMS = tuple(
 
 def looks_like_dates(cells: Cells) -> bool:
     if not cells.is_text or not len(cells):
-        return False
+        return cells.is_datetime and len(cells) > 0
     sample = cells.keys[:: max(1, len(cells) // 200)]
     dates = sum(not math.isnan(_seconds(key, True)) or not math.isnan(_seconds(key, False)) for key in sample)
     return dates > len(sample) / 2
@@ -37,6 +40,8 @@ def looks_like_dates(cells: Cells) -> bool:
 
 def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64], bool | None]:
     """The distinct values in seconds, and whether the day comes first, if the cells or the caller say."""
+    if cells.is_datetime:
+        return cells.values.astype(np.int64) / 1e6, day_first
     as_day_first = np.array([_seconds(key, True) for key in cells.keys], dtype=np.float64)
     if day_first is None and any(_has_two_readings(key) for key in cells.keys):
         day_first = _day_comes_first(cells, as_day_first)
@@ -71,7 +76,7 @@ def _day_comes_first(cells: Cells, as_day_first: NDArray[np.float64]) -> bool | 
 
 
 def _has_two_readings(key: str) -> bool:
-    return "first" in _parts(key)
+    return not key[:4].isdigit() and "first" in _parts(key)
 
 
 def _parts(key: str) -> dict[str, str]:
@@ -82,9 +87,17 @@ def _parts(key: str) -> dict[str, str]:
 
 
 def _seconds(key: str, day_first: bool) -> float:
+    try:
+        moment = datetime.fromisoformat(key.upper() if _ISO.fullmatch(key) else _as_iso(key, day_first))
+    except ValueError:
+        return math.nan
+    return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
+
+
+def _as_iso(key: str, day_first: bool) -> str:
     parts = _parts(key)
     if not parts:
-        return math.nan
+        return ""
     if "first" in parts:
         first, second = parts["first"], parts["second"]
         parts["day"], parts["month"] = (first, second) if day_first else (second, first)
@@ -95,10 +108,4 @@ def _seconds(key: str, day_first: bool) -> float:
     hour, _, rest = (parts["time"] or "0:00").partition(":")
     zone = parts["zone"] if parts["zone"].startswith(("+", "-")) else "Z"
     hours = int(hour) % 12 + 12 * (parts["half"] == "pm") if parts["half"] else int(hour)
-    try:
-        moment = datetime.fromisoformat(
-            f"{year:04}-{month:02}-{int(parts['day']):02}T{hours:02}:{rest}{zone}"
-        )
-    except ValueError:
-        return math.nan
-    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) / timedelta(seconds=1)
+    return f"{year:04}-{month:02}-{int(parts['day']):02}T{hours:02}:{rest}{zone}"

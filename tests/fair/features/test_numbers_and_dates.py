@@ -124,3 +124,14 @@ def test_an_impossible_date_is_named():
 
 def test_durations_are_numbers():
     assert bins_of(pd.to_timedelta(["2D", "3h", None, "10D"])).tolist() == [1, 0, -1, 2]
+
+
+def test_times_with_a_zone_are_the_same_typed_or_written():
+    moments = pd.Series(pd.date_range("2021-10-31", periods=4, freq="47min123ms", tz="Europe/Oslo"))
+    assert Schema.learn(table(moments)) == Schema.learn(table(moments.astype(str)))
+    assert Schema.learn(table(moments)) == Schema.learn(table(moments.dt.tz_convert(None)))
+
+
+def test_dates_as_categories_are_the_same_typed_or_written():
+    types = {"x": "category"}
+    assert Schema.learn(table(DATES), types) == Schema.learn(table(DATES.strftime("%Y-%m-%d")), types)
