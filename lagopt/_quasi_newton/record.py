@@ -1,0 +1,107 @@
+"""The best iterate so far, and the history."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._solution import Status
+from .._solver import Ending, Outcome
+from .merit import Ranges
+from .point import Point
+from .scales import norm
+from .terms import Terms
+
+
+class Kept(NamedTuple):
+    """An iterate with all that is reported of it, so that ending needs no evaluation.
+
+    `cost` is the objective with the fixed penalties, and `excess` leaves those and what is met out.
+    """
+
+    x: Tensor
+    objective: float
+    values: Tensor
+    multipliers: Tensor
+    tolerance: Tensor
+    cost: float
+    excess: Tensor
+
+    @property
+    def feasible(self) -> bool:
+        return not self.excess.any()
+
+
+class Record:
+    """Holds what a search would return if it ended now, and says what that amounts to."""
+
+    def __init__(self, terms: Terms, ranges: Ranges) -> None:
+        self._terms = terms
+        self._ranges = ranges
+        self._declared = terms.layout.declared("tolerance", torch.full_like(ranges.start, torch.nan))
+        self.best = self.judged(terms.start, ranges.start, torch.zeros_like(ranges.start))
+        self._pinned = False
+        self.history: list[dict[str, float]] = []
+        self.log(0, self.best)
+
+    def judged(self, point: Point, multipliers: Tensor, default: Tensor) -> Kept:
+        fixed = self._ranges.fixed
+        tolerance = torch.where(self._declared.isnan(), default, self._declared)
+        excess = self._terms.layout.excess(point.values)
+        excess = excess.masked_fill(fixed | (excess <= tolerance), 0.0)
+        cost = point.objective + float(self._ranges.weights @ point.violation)
+        return Kept(point.x, point.objective, point.values, multipliers, tolerance, cost, excess)
+
+    def offer(self, new: Kept, rows: Tensor) -> None:
+        """Keep `new` if it violates less, in units of `rows`, or as little and costs no more."""
+        ranks = [
+            (not each.feasible, float((each.excess / rows).norm()), each.cost) for each in (new, self.best)
+        ]
+        if not self._pinned and ranks[0] <= ranks[1]:
+            self.best = new
+
+    def pin(self, kept: Kept) -> None:
+        """Return this iterate, though another may have used the tolerance to cost a little less."""
+        self.best, self._pinned = kept, True
+
+    def at_solution(self) -> Ending:
+        """The ending when the best iterate meets the KKT conditions for the multipliers' ranges."""
+        if not self.best.feasible:
+            names = self._terms.layout.named(self.best.excess > 0)
+            return Ending(Status.INFEASIBLE, f"Broken with the multiplier at its cap: {names}.")
+        return self._unless_penalised(Ending(Status.CONVERGED))
+
+    def given_up(self, rows: Tensor, reason: str = "") -> Ending:
+        """The ending when nothing is left to try."""
+        if self.best.feasible:
+            return self._unless_penalised(Ending(Status.STALLED, reason))
+        # At a minimum of the squared violations, just the entries in conflict are left outside their limits.
+        terms, excess = self._terms, self.best.excess / rows
+        names = terms.layout.named(excess > terms.precision.acceptable * norm(excess))
+        bounded = ((self.best.x <= terms.lower) | (self.best.x >= terms.upper)).any()
+        return Ending(
+            Status.INFEASIBLE, f"Not met together{' within the bounds' if bounded else ''}: {names}."
+        )
+
+    def log(self, step: int, kept: Kept) -> None:
+        row = self._terms.layout.history_row(kept.values, kept.multipliers)
+        self.history.append({"step": step, "objective": kept.objective, **row})
+
+    def outcome(self) -> Outcome:
+        best = self.best
+        results = self._terms.layout.results(best.values, best.multipliers, best.tolerance, {})
+        return Outcome(self._terms.shaped(best.x), best.objective, results)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best._asdict(), "pinned": self._pinned, "history": list(self.history)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best, self._pinned = Kept(**state["best"]), state["pinned"]
+        self.history = list(state["history"])
+
+    def _unless_penalised(self, ending: Ending) -> Ending:
+        layout = self._terms.layout
+        broken = layout.excess(self.best.values) > self.best.tolerance
+        if broken.any():
+            return Ending(Status.NOT_MET, f"Broken under a fixed multiplier: {layout.named(broken)}.")
+        return ending

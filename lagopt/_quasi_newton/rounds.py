@@ -1,0 +1,141 @@
+"""The outer iteration: after each round, move the multipliers and the penalty, or end."""
+
+import math
+
+from torch import Tensor
+
+from .._solution import Status
+from .._solver import Ending
+from .course import Course
+from .descent import Pause
+from .optimality import stationary_multipliers
+from .point import Point
+from .record import Kept, Record
+from .repair import begin_repair
+from .scales import norm
+
+_FAR = 1e18
+_STIFFEST = 1e12
+_POLISHES = 3
+
+
+class Rounds:
+    """The method of multipliers. When a round has minimised the merit,
+
+        multipliers <- clamp(multipliers + penalty * violation, floor, cap)
+
+    and the penalty grows tenfold unless that change, over the penalty, fell well below the last one.
+    """
+
+    def __init__(self, course: Course, record: Record) -> None:
+        self._course = course
+        self._record = record
+        self._terms = course.terms
+        self._descent = course.descent
+
+    def after_step(self, kept: Kept, tolerance: Tensor, pause: Pause | None) -> Ending | None:
+        """`tolerance` is the default one, which sets the accuracy even where a looser one is declared."""
+        tally, stuck = self._course.tally, pause is Pause.STUCK
+        if self._ran_away(kept) and not tally.polishes:
+            return self._retreat()
+        if pause is None:
+            return None
+        if self._diverged(kept):
+            return self._after_divergence(kept)
+
+        settled = self._complementary(kept, tolerance)
+        multipliers = self._certified(kept, stuck) if settled else None
+        if multipliers is not None:
+            self._record.pin(kept._replace(multipliers=multipliers))
+        if multipliers is not None or tally.polishes:
+            tally.polishes += 1
+            if tally.polishes > _POLISHES or not self._rough(self._record.best, tolerance):
+                return self._record.at_solution()
+            tally.stiffness *= 10 if self._terms.dense else 1
+        elif stuck and self._descent.broken is not None and (kept.feasible or tally.blocked >= 3):
+            return self._against(self._descent.broken, kept)
+        elif stuck and self._descent.broken is not None:
+            tally.blocked += 1
+            return self._retreat()
+        elif settled and stuck:
+            # A penalty that is no longer needed only magnifies rounding.
+            tally.stalls, tally.stiffness = tally.stalls + 1, max(1.0, tally.stiffness / 10)
+            if tally.stalls > 6:
+                return self._record.given_up(self._descent.scales.rows)
+        elif not settled and pause is not Pause.REVIEW:
+            self._stiffen(kept)
+            if tally.stagnant >= 6:
+                return begin_repair(self._course, self._record, self._descent.here.point)
+        tally.multipliers = kept.multipliers
+        self._course.carry_on(tolerance, afresh=stuck and (settled or tally.stagnant > 0))
+        return None
+
+    def _complementary(self, kept: Kept, tolerance: Tensor) -> bool:
+        """Whether each entry is at its limit, or has its multiplier at the end of its range."""
+        merit = self._descent.merit
+        shifted = self._descent.here.point.violation + merit.margin
+        movable = (kept.multipliers < merit.cap).where(shifted > 0, kept.multipliers > merit.floor)
+        return not (movable & ((shifted.abs() > tolerance + merit.margin) | (kept.excess > 0))).any()
+
+    def _certified(self, kept: Kept, stuck: bool) -> Tensor | None:
+        ranges, precision = self._course.ranges, self._terms.precision
+        candidates = [kept.multipliers]
+        # Where no limit has a price, the estimate is all rounding and cancels nothing.
+        if kept.feasible and ((ranges.floor <= 0) & (ranges.cap >= 0) | ranges.fixed).all():
+            candidates.append(ranges.weights)
+        allowed = max(precision.optimality, precision.acceptable if stuck else 0.0)
+        return stationary_multipliers(self._terms, self._descent.here.point, candidates, allowed)
+
+    def _rough(self, kept: Kept, tolerance: Tensor) -> bool:
+        """Whether a solution leans on its tolerance, and a few more steps might spare it that."""
+        layout = self._terms.layout
+        excess = layout.excess(kept.values) * (kept.multipliers.abs() < self._course.ranges.cap)
+        equalities = (1e-4 if self._terms.dense else 1.0) * tolerance * layout.equality
+        return bool((excess * ~self._course.ranges.fixed > equalities).any())
+
+    def _stiffen(self, kept: Kept) -> None:
+        tally, merit, rows = self._course.tally, self._descent.merit, self._descent.scales.rows
+        residual = (kept.multipliers - merit.centre) / merit.penalty
+        now = norm(residual / rows)
+        before = math.inf if tally.residual is None else norm(tally.residual / rows)
+        tally.residual = residual
+        tally.stagnant = tally.stagnant + 1 if now >= 0.9 * before else 0
+        if now >= (0.1 if self._terms.dense else 0.25) * before:
+            tally.stiffness = min(_STIFFEST, 10 * tally.stiffness)
+
+    def _ran_away(self, kept: Kept) -> bool:
+        """Whether the objective falls faster outside the limits than this penalty rises."""
+        rows, merit = self._descent.scales.rows, self._descent.merit
+        excess = kept.excess * (kept.multipliers.abs() < merit.cap)
+        return norm(excess / rows) > 2 * norm(self._course.tally.anchor_excess / rows) + math.sqrt(
+            len(kept.x)
+        )
+
+    def _retreat(self) -> Ending | None:
+        tally = self._course.tally
+        anchor = self._terms.at(tally.anchor)
+        if tally.stiffness >= _STIFFEST:
+            return begin_repair(self._course, self._record, anchor)
+        tally.stiffness *= 10
+        self._course.restart(anchor)
+        return None
+
+    def _diverged(self, kept: Kept) -> bool:
+        terms = self._terms
+        far = _FAR * max(1.0, norm(terms.start.x))
+        return bool((((kept.x > far) & terms.upper.isinf()) | ((kept.x < -far) & terms.lower.isinf())).any())
+
+    def _after_divergence(self, kept: Kept) -> Ending | None:
+        point, rows = self._descent.here.point, self._descent.scales.rows
+        if not self._record.best.feasible or norm(kept.excess / rows) > 1e-2:
+            return begin_repair(self._course, self._record, self._terms.start)
+        pace = norm(point.gradient(1.0, self._course.ranges.weights) * kept.x)
+        if pace < 1e-6 * abs(self._terms.start.objective - kept.objective):
+            return self._record.given_up(rows, "The objective levels off as the variables grow without end.")
+        return Ending(Status.UNBOUNDED, f"The objective passed {kept.objective:.3g} as the variables grew.")
+
+    def _against(self, broken: Point, kept: Kept) -> Ending:
+        if broken.objective == -math.inf and kept.feasible:
+            return Ending(Status.UNBOUNDED, f"The objective passed {kept.objective:.3g} on its way to -inf.")
+        self._record.pin(kept)
+        return Ending(Status.NOT_FINITE, f"{self._terms.culprit(broken)} is not finite one step further on.")

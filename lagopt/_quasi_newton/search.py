@@ -1,0 +1,105 @@
+"""The solver, and its step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._solution import Status
+from .._solver import Ending, Outcome, Search, Statement
+from .course import Course
+from .merit import Ranges
+from .record import Record
+from .repair import after_repair_step
+from .rounds import Rounds
+from .scales import tolerance_at
+from .terms import Terms
+
+
+@dataclass(frozen=True)
+class QuasiNewton:
+    """Solves a smooth, deterministic problem over `variables` to a local optimum, with its shadow prices.
+
+    It needs first derivatives only, and evaluates the terms only within the bounds. Unless `max_steps` is
+    given, it takes at most 3,000 steps on a small problem and 50,000 cheaper ones on a large one.
+
+    Attributes:
+        optimality: The relative error in the Lagrangian's gradient at which to stop: by default 1e-8 in
+            float64 and 1e-5 in float32. It has no part in deciding whether a limit is met.
+    """
+
+    optimality: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.optimality is not None and not 0 < self.optimality < 1:
+            raise ValueError(f"optimality must be between 0 and 1, not {self.optimality}.")
+
+    def start(self, statement: Statement) -> Search:
+        return _Search(statement, self.optimality)
+
+
+class _Search:
+    planned_steps = None
+
+    def __init__(self, statement: Statement, optimality: float | None) -> None:
+        self._terms = terms = Terms(statement, optimality)
+        self._device = statement.device
+        self._budget = statement.max_steps or (3_000 if terms.dense else 50_000)
+        self._steps = 0
+        ranges = Ranges.of(terms.layout, statement.multipliers)
+        self._record = Record(terms, ranges)
+        self._course = Course(terms, ranges) if terms.start.broken_term() is None else None
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        return self._record.history
+
+    def step(self, batch: object | None) -> Ending | None:
+        if batch is not None:
+            raise ValueError("QuasiNewton takes no batches. Call step() with no argument.")
+        terms, course, record = self._terms, self._course, self._record
+        if course is None:
+            return Ending(Status.NOT_FINITE, f"{terms.culprit(terms.start)} is not finite at the start.")
+
+        descent = course.descent
+        pause = descent.step()
+        point = descent.here.point
+        # A large problem's tolerance costs evaluations, so within a round its limits are judged without one.
+        tolerance = tolerance_at(terms, point) if pause or terms.dense else torch.zeros_like(point.values)
+        multipliers = course.tally.multipliers if course.repairing else descent.proposal.multipliers
+        kept = record.judged(point, multipliers, tolerance)
+        record.offer(kept, descent.scales.rows)
+        if course.repairing:
+            ending = after_repair_step(course, record, kept, pause)
+        else:
+            ending = Rounds(course, record).after_step(kept, tolerance, pause)
+
+        self._steps += 1
+        if ending is None and self._steps >= self._budget:
+            ending = Ending(Status.OUT_OF_STEPS)
+        # Ever more rarely: 100 rows for the first 100 steps, and 230 for each tenfold increase.
+        if ending is not None or self._steps >= 1.01 * record.history[-1]["step"]:
+            record.log(self._steps, kept if ending is None else record.best)
+        return ending
+
+    def outcome(self) -> Outcome:
+        return self._record.outcome()
+
+    def state_dict(self) -> dict[str, Any]:
+        course = None if self._course is None else self._course.state_dict()
+        return {"steps": self._steps, "record": self._record.state_dict(), "course": course}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = _moved(state, self._device)
+        self._steps = state["steps"]
+        self._record.load_state_dict(state["record"])
+        if self._course is not None:
+            with torch.enable_grad():
+                self._course.load_state_dict(state["course"])
+
+
+def _moved(state: Any, device: torch.device) -> Any:
+    if isinstance(state, dict):
+        return {key: _moved(value, device) for key, value in state.items()}
+    return state.to(device) if isinstance(state, Tensor) else state
