@@ -9,7 +9,7 @@ from torch import Tensor
 from .descent import Descent
 from .merit import Merit, Ranges
 from .point import Point
-from .scales import Scales, measured_scales, tolerance_at
+from .scales import Scales, measured_scales, norm, tolerance_at
 from .terms import Terms
 
 
@@ -25,8 +25,8 @@ class Tally:
         residual: How far each entry was from complementarity after the last solved round.
         stagnant: Rounds in a row that did not lower it.
         stalls: Rounds that got stuck within the limits, short of a stationary point.
-        blocked: Rounds that got stuck against a term that is not finite.
         polishes: Rounds since a solution was first found.
+        escapes: Stationary points that were left because they are no minimum.
         repairs: Searches for a feasible point alone.
         nudges: Fresh starts for those.
     """
@@ -38,8 +38,8 @@ class Tally:
     residual: Tensor | None = None
     stagnant: int = 0
     stalls: int = 0
-    blocked: int = 0
     polishes: int = 0
+    escapes: int = 0
     repairs: int = 0
     nudges: int = 0
 
@@ -63,8 +63,9 @@ class Course:
         """Minimise the augmented Lagrangian from where the descent is, and has this `tolerance`."""
         descent, point = self.descent, self.descent.here.point
         scales = measured_scales(self.terms, point, descent.last, descent.scales)
-        # Curvature learned where the objective had quite another size would take long to unlearn.
+        # Curvature learned where the objective or the variables had quite another size would take long to unlearn.
         outdated = not 1e-4 < scales.objective / descent.scales.objective < 1e4
+        outdated |= norm((scales.unit / descent.scales.unit).log10()) > 2
         self._optimise(point, scales, tolerance, afresh or outdated)
 
     def restart(self, point: Point) -> None:
@@ -100,4 +101,5 @@ class Course:
         """Inequalities are aimed this far inside their limits, so that they hold with no tolerance."""
         layout = self.terms.layout
         rounding = 2 * self.terms.precision.eps * (layout.limit.abs() + scales.rows)
-        return (0.1 * tolerance + rounding).masked_fill(layout.equality | self.ranges.fixed, 0.0)
+        share = 0.001 if self.terms.dense else 0.1
+        return (share * tolerance + rounding).masked_fill(layout.equality | self.ranges.fixed, 0.0)

@@ -78,7 +78,7 @@ class Descent:
         self._progress = _Progress(slope, self.proposal.fall, slope, self.here.value)
 
     def step(self) -> Pause | None:
-        merit, here, noise = self.merit, self.here, self._noise()
+        merit, here, noise = self.merit, self.here, self.noise()
         search = LineSearch(self._terms, merit, here, noise)
         size = self.scales.unit.maximum(here.point.x.abs())
         reach = self._stride * size
@@ -144,7 +144,7 @@ class Descent:
     def _slope(self) -> float:
         return norm(projected(self._terms, self.here.point.x, self.here.gradient) * self.scales.unit)
 
-    def _noise(self) -> float:
+    def noise(self) -> float:
         """How much rounding there may be in the merit's value."""
         point, merit = self.here.point, self.merit
         sizes = self.scales.rows + point.values.abs().masked_fill(self._terms.layout.off, 0.0)

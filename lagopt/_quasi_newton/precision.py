@@ -16,6 +16,7 @@ class Precision(NamedTuple):
         optimality: The relative error in stationarity at which the search stops.
         acceptable: The same, once no step improves the point.
         probe: The relative distance over which slopes and curvature are sampled.
+        deepest: An objective this far below 0 is about to overflow, and counts as unbounded.
     """
 
     eps: float
@@ -25,9 +26,10 @@ class Precision(NamedTuple):
     optimality: float
     acceptable: float
     probe: float
+    deepest: float
 
 
 PRECISIONS = {
-    torch.float64: Precision(2.0**-52, 1e-8, 1e-2, 1e9, 1e-8, 1e-5, 1e-4),
-    torch.float32: Precision(2.0**-23, 1e-5, 1e-1, 1e3, 1e-5, 1e-3, 1e-2),
+    torch.float64: Precision(2.0**-52, 1e-9, 1e-2, 1e9, 1e-8, 1e-5, 1e-4, 1e150),
+    torch.float32: Precision(2.0**-23, 1e-5, 1e-1, 1e3, 1e-5, 1e-3, 1e-2, 1e30),
 }

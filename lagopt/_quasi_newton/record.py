@@ -79,9 +79,7 @@ class Record:
         terms, excess = self._terms, self.best.excess / rows
         names = terms.layout.named(excess > terms.precision.acceptable * norm(excess))
         bounded = ((self.best.x <= terms.lower) | (self.best.x >= terms.upper)).any()
-        return Ending(
-            Status.INFEASIBLE, f"Not met together{' within the bounds' if bounded else ''}: {names}."
-        )
+        return Ending(Status.INFEASIBLE, f"In conflict{', given the bounds' if bounded else ''}: {names}.")
 
     def log(self, step: int, kept: Kept) -> None:
         row = self._terms.layout.history_row(kept.values, kept.multipliers)

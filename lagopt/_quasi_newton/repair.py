@@ -1,5 +1,6 @@
 """What to do when the multipliers do not bring the limits within reach: look for any feasible point."""
 
+from .._solution import Status
 from .._solver import Ending
 from .course import Course
 from .descent import Pause
@@ -26,6 +27,8 @@ def after_repair_step(course: Course, record: Record, kept: Kept, pause: Pause |
         if pause is Pause.REVIEW:
             course.repair(descent.here.point, afresh=False)
         return None
+    if descent.broken is not None and (again := terms.at(kept.x)).broken_term() is not None:
+        return Ending(Status.NOT_FINITE, f"{terms.culprit(again)} is no longer finite where it was.")
     if record.best.feasible:
         tally.multipliers, tally.stiffness = course.ranges.start, 10.0 * 100**tally.repairs
         tally.residual, tally.stagnant = None, 0

@@ -8,7 +8,7 @@ from .._solution import Status
 from .._solver import Ending
 from .course import Course
 from .descent import Pause
-from .optimality import stationary_multipliers
+from .optimality import stationary_multipliers, way_down
 from .point import Point
 from .record import Kept, Record
 from .repair import begin_repair
@@ -17,6 +17,7 @@ from .scales import norm
 _FAR = 1e18
 _STIFFEST = 1e12
 _POLISHES = 3
+_ESCAPES = 2
 
 
 class Rounds:
@@ -37,33 +38,30 @@ class Rounds:
         """`tolerance` is the default one, which sets the accuracy even where a looser one is declared."""
         tally, stuck = self._course.tally, pause is Pause.STUCK
         if self._ran_away(kept) and not tally.polishes:
-            return self._retreat()
-        if pause is None:
-            return None
+            return self._retreat(kept, 10)
         if self._diverged(kept):
             return self._after_divergence(kept)
+        if pause is None:
+            return None
 
         settled = self._complementary(kept, tolerance)
         multipliers = self._certified(kept, stuck) if settled else None
-        if multipliers is not None:
-            self._record.pin(kept._replace(multipliers=multipliers))
+        if multipliers is not None and self._escaped(multipliers):
+            return None
         if multipliers is not None or tally.polishes:
-            tally.polishes += 1
-            if tally.polishes > _POLISHES or not self._rough(self._record.best, tolerance):
+            if self._polished(kept, multipliers, tolerance):
                 return self._record.at_solution()
-            tally.stiffness *= 10 if self._terms.dense else 1
-        elif stuck and self._descent.broken is not None and (kept.feasible or tally.blocked >= 3):
-            return self._against(self._descent.broken, kept)
         elif stuck and self._descent.broken is not None:
-            tally.blocked += 1
-            return self._retreat()
+            # Outside the limits, a stiffer penalty may keep the search away from where the term fails.
+            hopeless = kept.feasible or tally.stiffness >= 1e8
+            return self._against(self._descent.broken, kept) if hopeless else self._retreat(kept, 100)
         elif settled and stuck:
             # A penalty that is no longer needed only magnifies rounding.
             tally.stalls, tally.stiffness = tally.stalls + 1, max(1.0, tally.stiffness / 10)
             if tally.stalls > 6:
                 return self._record.given_up(self._descent.scales.rows)
         elif not settled and pause is not Pause.REVIEW:
-            self._stiffen(kept)
+            self._stiffen(kept, stuck)
             if tally.stagnant >= 6:
                 return begin_repair(self._course, self._record, self._descent.here.point)
         tally.multipliers = kept.multipliers
@@ -86,20 +84,39 @@ class Rounds:
         allowed = max(precision.optimality, precision.acceptable if stuck else 0.0)
         return stationary_multipliers(self._terms, self._descent.here.point, candidates, allowed)
 
-    def _rough(self, kept: Kept, tolerance: Tensor) -> bool:
-        """Whether a solution leans on its tolerance, and a few more steps might spare it that."""
-        layout = self._terms.layout
-        excess = layout.excess(kept.values) * (kept.multipliers.abs() < self._course.ranges.cap)
-        equalities = (1e-4 if self._terms.dense else 1.0) * tolerance * layout.equality
-        return bool((excess * ~self._course.ranges.fixed > equalities).any())
+    def _escaped(self, multipliers: Tensor) -> bool:
+        tally = self._course.tally
+        if tally.polishes or tally.escapes >= _ESCAPES:
+            return False
+        lower = way_down(self._terms, self._descent, multipliers, tally.escapes)
+        if lower is not None:
+            tally.escapes, tally.multipliers, tally.residual = tally.escapes + 1, multipliers, None
+            self._course.restart(lower)
+        return lower is not None
 
-    def _stiffen(self, kept: Kept) -> None:
+    def _polished(self, kept: Kept, multipliers: Tensor | None, tolerance: Tensor) -> bool:
+        """Keep a solution, and say whether to end: a few more rounds may spare it its tolerance."""
+        tally, layout, merit = self._course.tally, self._terms.layout, self._descent.merit
+        priced = (merit.floor < kept.multipliers) & (kept.multipliers < merit.cap)
+        close = (1e-4 if self._terms.dense else 1.0) * tolerance * layout.equality
+
+        def rough(each: Kept) -> float:
+            return norm((layout.excess(each.values) - close).relu() * priced / self._descent.scales.rows)
+
+        if multipliers is not None and (not tally.polishes or rough(kept) < rough(self._record.best) / 2):
+            self._record.pin(kept._replace(multipliers=multipliers))
+        tally.polishes += 1
+        if self._terms.dense:
+            tally.stiffness = min(_STIFFEST, 10 * tally.stiffness)
+        return tally.polishes > _POLISHES or not rough(self._record.best)
+
+    def _stiffen(self, kept: Kept, stuck: bool) -> None:
         tally, merit, rows = self._course.tally, self._descent.merit, self._descent.scales.rows
         residual = (kept.multipliers - merit.centre) / merit.penalty
         now = norm(residual / rows)
         before = math.inf if tally.residual is None else norm(tally.residual / rows)
         tally.residual = residual
-        tally.stagnant = tally.stagnant + 1 if now >= 0.9 * before else 0
+        tally.stagnant = tally.stagnant + 1 if stuck or now >= 0.9 * before else 0
         if now >= (0.1 if self._terms.dense else 0.25) * before:
             tally.stiffness = min(_STIFFEST, 10 * tally.stiffness)
 
@@ -111,23 +128,27 @@ class Rounds:
             len(kept.x)
         )
 
-    def _retreat(self) -> Ending | None:
+    def _retreat(self, kept: Kept, factor: float) -> Ending | None:
         tally = self._course.tally
         anchor = self._terms.at(tally.anchor)
+        if anchor.broken_term() is not None:
+            return self._against(anchor, kept)
         if tally.stiffness >= _STIFFEST:
             return begin_repair(self._course, self._record, anchor)
-        tally.stiffness *= 10
+        tally.stiffness *= factor
         self._course.restart(anchor)
         return None
 
     def _diverged(self, kept: Kept) -> bool:
         terms = self._terms
         far = _FAR * max(1.0, norm(terms.start.x))
-        return bool((((kept.x > far) & terms.upper.isinf()) | ((kept.x < -far) & terms.lower.isinf())).any())
+        beyond = ((kept.x > far) & terms.upper.isinf()) | ((kept.x < -far) & terms.lower.isinf())
+        return bool(beyond.any()) or kept.cost < min(-terms.precision.deepest, 10 * terms.start.objective)
 
     def _after_divergence(self, kept: Kept) -> Ending | None:
         point, rows = self._descent.here.point, self._descent.scales.rows
-        if not self._record.best.feasible or norm(kept.excess / rows) > 1e-2:
+        best = self._record.best
+        if not best.feasible or kept.cost > best.cost or norm(kept.excess / rows) > 1e-2:
             return begin_repair(self._course, self._record, self._terms.start)
         pace = norm(point.gradient(1.0, self._course.ranges.weights) * kept.x)
         if pace < 1e-6 * abs(self._terms.start.objective - kept.objective):

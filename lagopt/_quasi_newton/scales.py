@@ -55,8 +55,10 @@ def measured_scales(terms: Terms, point: Point, last: Point | None, old: Scales 
         if not rows.all():
             rows = torch.where(rows > 0, rows, _sampled_norms(terms, point, unit, 0.1))
         return Scales(unit, objective or abs(point.objective) or 1.0, torch.where(rows > 0, rows, 1.0))
-    if not 0 < objective < torch.inf or objective / 3 < old.objective < 30 * objective:
+    if not 0 < objective < torch.inf or objective / 3 < old.objective < 100 * objective:
         objective = old.objective
+    elif objective < old.objective:
+        objective *= 10  # The last step shows the curvature in one direction only.
     kept = (rows == 0) | ((rows < 3 * old.rows) & (old.rows < 3 * rows))
     return Scales(unit, objective, torch.where(kept, old.rows, rows))
 
