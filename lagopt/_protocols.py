@@ -37,11 +37,15 @@ class Measurement(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """An audit's finding with its interval. The end that is worse for the limit decides."""
+    """An audit's finding with its interval. The end that is worse for the limit decides.
+
+    `notes` are further figures for people to read, by name.
+    """
 
     value: float | Tensor
     low: float | Tensor
     high: float | Tensor
+    notes: dict[str, float] | None = None
 
 
 class Objective(Protocol[Output_contra]):
@@ -102,7 +106,8 @@ class Audited(Protocol[Output_contra]):
     """A constraint with a slower, stricter measure, which alone decides whether it is met.
 
     The solver calls it a few times a run, and trains to a limit corrected for what it found. Both arguments
-    run the frozen model on each pass, and give its outputs a batch at a time.
+    run the frozen model on each pass, and give its outputs a batch at a time. An attribute `headroom`, if
+    there is one, says how much worse than the plain value the first audit is expected to be.
     """
 
     def audit(self, validation: Iterable[Output_contra], training: Iterable[Output_contra]) -> Estimate: ...

@@ -21,17 +21,20 @@ class Aim:
         self._layout = layout
         self._audited = audited
         zeros = torch.zeros_like(layout.limit)
-        self.validation_gap, self.audit_gap, self.inset = zeros.clone(), zeros.clone(), zeros.clone()
-        self.wobble = zeros.clone()
+        self.validation_gap, self.inset = zeros.clone(), zeros.clone()
+        self.audit_gap = layout.declared("headroom", zeros)
+        self.wobble, self.pace = zeros.clone(), zeros.new_ones(())
         self.margin = _LEAST_MARGIN * layout.limit.abs()
         self._room = -layout.violation(layout.declared("ideal", -layout.sign * torch.inf))
         self.reserve = torch.full_like(zeros, 0.15)
 
-    def after_check(self, trained: Tensor, validated: Tensor) -> None:
-        """Take in the mean violation on the latest training batches, and that on the validation data."""
+    def after_check(self, trained: Tensor, validated: Tensor, pace: float) -> None:
+        """Take in the mean violation since the last check, on the training and on the validation data."""
         surprise = (validated - trained - self.validation_gap).nan_to_num(0.0, 0.0, 0.0)
         self.validation_gap += _SMOOTHING * surprise
-        self.wobble.lerp_(surprise.abs(), _SMOOTHING)
+        # The wobble shrinks with the steps, so what was seen at a higher pace counts for less now.
+        self.wobble.mul_((pace / self.pace).clamp(max=1.0)).lerp_(surprise.abs(), _SMOOTHING)
+        self.pace.fill_(pace)
         self._update()
 
     def after_audit(self, validated: Tensor, judged: Tensor, half_width: Tensor) -> None:
@@ -48,7 +51,15 @@ class Aim:
         self._update()
 
     def memory(self) -> list[Tensor]:
-        return [self.validation_gap, self.audit_gap, self.inset, self.wobble, self.margin, self.reserve]
+        return [
+            self.validation_gap,
+            self.audit_gap,
+            self.inset,
+            self.wobble,
+            self.margin,
+            self.reserve,
+            self.pace,
+        ]
 
     def _update(self) -> None:
         gap = self.validation_gap + self.audit_gap

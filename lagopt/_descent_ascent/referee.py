@@ -25,7 +25,7 @@ class Check(NamedTuple):
     values: Tensor
     multipliers: Tensor
     judged: bool
-    estimates: dict[str, tuple[Any, Any, Any]]
+    estimates: dict[str, tuple[Any, ...]]
 
 
 class Referee:
@@ -62,14 +62,14 @@ class Referee:
             where = self._layout.slices[name]
             middle, low, high = (
                 torch.as_tensor(part, dtype=values.dtype, device=values.device).reshape(-1)
-                for part in estimates[name]
+                for part in estimates[name][:3]
             )
             limit, sign = self._layout.limit[where], self._layout.sign[where]
             high_is_worse = torch.where(self._layout.equality[where], high - limit > limit - low, sign > 0)
             values[where] = torch.where(high_is_worse, high, low)
             half_width[where] = (values[where] - middle).abs()
         self._players.train(True)
-        plain = {name: (found.value, found.low, found.high) for name, found in estimates.items()}
+        plain = {name: tuple(found) for name, found in estimates.items()}
         return check._replace(values=values, judged=True, estimates=plain), half_width
 
     def offer(self, check: Check) -> None:

@@ -154,9 +154,9 @@ class AdaptivePI:
     about 1 in size on either side of a limit, so a multiplier comes down as fast as it went up.
     """
 
-    integral: float = 0.03
+    integral: float = 0.01
     proportional: float = 0.5
-    smoothing: float = 0.9
+    smoothing: float = 0.3
 
     def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent:
         return _Adaptive(start, floor, cap, self, layout)
@@ -169,6 +169,7 @@ class _Adaptive(Ascent):
 
     def __init__(self, start: Tensor, floor: Tensor, cap: Tensor, rule: AdaptivePI, layout: Layout) -> None:
         self._knee = self.KNEE / layout.limit.abs().clamp(min=1.0)
+        self._integral = rule.integral
         control = PIControl(rule.integral, rule.proportional, rule.smoothing)
         super().__init__(start, floor, cap, control.make_optimizer)
         self._lowest, self._highest = (floor / self._knee).asinh(), (cap / self._knee).asinh()
@@ -182,7 +183,8 @@ class _Adaptive(Ascent):
         # Dividing by the size before this batch keeps the mean error at 0 when the mean violation is.
         error = (violation / (self._size + self._least_size)).clamp_(-self.LARGEST_ERROR, self.LARGEST_ERROR)
         self._size.lerp_(torch.where(seen, size, self._size), self.FORGETTING)
-        self.optimizer.param_groups[0]["lr"] = pace
+        # Only the integral slows down with the model. The proportional part is the damping, and must stay.
+        self.optimizer.param_groups[0]["Ki"].fill_(self._integral * pace)
         super().ascend(error, seen, pace)
 
     @torch.no_grad()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 _WARM_UP = 30
 _LAST_PACE = 0.02
 _REPAIR_PACE = 0.25
+_OVERTIME = 150
+_OVERTIME_CHECK = 25
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Schedule:
     def pace(self) -> float:
         """The share of the full step size to take now."""
         top = _REPAIR_PACE if self.repairs else 1.0
-        left = min(1.0, (self.end - self.step) / (self.end - self.cooling_from))
+        left = min(1.0, max(0, self.end - self.step) / (self.end - self.cooling_from))
         return min((self.step + 1) / _WARM_UP, _LAST_PACE + (top - _LAST_PACE) * left)
 
     @property
@@ -42,13 +44,15 @@ class Schedule:
         return self.step >= self.end
 
     @property
-    def calibration_due(self) -> bool:
-        """Late enough for an audit to resemble the last one, and early enough to act on it."""
-        return not self.repairs and self.step == (self.cooling_from + self.end) // 2
+    def check_due(self) -> bool:
+        if self.round_over:
+            return (self.step - self.end) % _OVERTIME_CHECK == 0
+        return self.step % self.check_every == 0
 
     @property
-    def check_due(self) -> bool:
-        return self.step % self.check_every == 0 or self.round_over or self.calibration_due
+    def may_play_overtime(self) -> bool:
+        """A round that ends just outside a limit goes on a little, which is cheaper than a repair."""
+        return self.step < self.end + _OVERTIME
 
     def cool_down(self) -> None:
         self.levelled_off = True

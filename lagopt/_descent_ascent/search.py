@@ -101,10 +101,13 @@ class _Search:
             return Ending(Status.NOT_FINITE, f"Not finite by step {schedule.step}: {culprit}.")
         self._last_good = self._players.snapshot()
         self._stepper.after_check(check.objective)
-        self._aim.after_check(layout.violation(trained.values), layout.violation(check.values))
-        judged = self._record(check, audit=schedule.calibration_due or schedule.round_over)
-        if schedule.round_over:
-            return self._end_round(judged, trained.values)
+        validated = (check.values + self._checks[-1].values) / 2
+        self._aim.after_check(layout.violation(trained.values), layout.violation(validated), schedule.pace)
+        expected = check.values + layout.sign * self._aim.audit_gap
+        looks_met = not (self._referee.beyond(expected) * self._learned).any()
+        if schedule.round_over and (looks_met or not schedule.may_play_overtime):
+            return self._end_round(self._record(check, audit=True), trained.values)
+        self._record(check)
         if schedule.holding and self._has_levelled_off():
             schedule.cool_down()
         return None
