@@ -1,7 +1,8 @@
 """Table files in and out."""
 
+from lagopt_fair._table._atomic import replacing
 from lagopt_fair._table._options import ReadOptions
 from lagopt_fair._table._read import read_table
 from lagopt_fair._table._write import write_table
 
-__all__ = ["ReadOptions", "read_table", "write_table"]
+__all__ = ["ReadOptions", "read_table", "replacing", "write_table"]

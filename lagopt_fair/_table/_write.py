@@ -1,11 +1,11 @@
 """Writing a table file whole or not at all."""
 
 import os
-import tempfile
 from pathlib import Path
 
 import pandas as pd
 
+from lagopt_fair._table._atomic import replacing
 from lagopt_fair._table._formulas import escape_formulas
 from lagopt_fair._table._layout import TEXT
 from lagopt_fair._table._read import PARQUET_SUFFIXES
@@ -21,20 +21,11 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         raise ValueError(
             f"The format to write is not clear from the name {path}. End it in .csv or .parquet."
         )
-    try:
-        # A folder, so that the file keeps its name inside a gzip header and gets the usual permissions.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            partial = Path(folder, path.name)
-            if separator is None:
-                frame.to_parquet(partial, index=False)
-            else:
-                _write_text(_for_spreadsheets(frame), partial, separator)
-            partial.replace(path)
-    except OSError as error:
-        raise ValueError(
-            f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is "
-            "writable."
-        ) from error
+    with replacing(path) as partial:
+        if separator is None:
+            frame.to_parquet(partial, index=False)
+        else:
+            _write_text(_for_spreadsheets(frame), partial, separator)
 
 
 def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:

@@ -1,0 +1,201 @@
+"""`FairEncoder`: the scikit-learn face of the plugin."""
+
+import secrets
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, ClassVar, Literal, Self, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from lagopt import DescentAscent, Multiplier
+
+from ._features import as_frame
+from ._fit import inputs
+from ._fit.fitting import Fitted, fit
+from ._fit.terms import Limits, Objectives
+from ._fit.verdict import LimitNotMetError, LimitWarning
+from ._model.encoder import Encoded
+from ._model.networks import Network
+from ._release import storage
+from ._release.sampling import sample
+
+_EMPTY_RATE = 0.02
+
+
+class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Turn a table into a representation z that stays useful, and tells little of the sensitive columns.
+
+    Args:
+        sensitive: The sensitive columns of X. Several mean their intersections. Or pass
+            `sensitive_features` to each method, as in fairlearn.
+        limits: Registered names with their limits, or a list of constraints. "leakage:sex" narrows a limit
+            to one column. By default `{"rate": 10, "leakage": 0.1}`.
+        objective: A registered name, names with weights, or an objective.
+        n_components: The dimension of z. By default 10, or fewer under a gap limit.
+        confidence: With which a limit is judged. All gap limits hold together with it.
+        id_column: Tells persons apart. A person's rows stay on one side of every split, and a row's noise
+            follows its id and not its position.
+        types: Column types that replace the guessed ones.
+        cuts: Edges at which a sensitive column of numbers is cut, such as `{"age": [25]}`.
+        keep_missing: Whether rows with no sensitive value are a group, and not an error.
+        positive: The label's positive class. By default 1, true or yes, or else the rarest.
+        needs_sensitive: If false, the encoder does not see u, so `transform` does not ask for it.
+        network: The encoder's network, or a function `(n_inputs, n_outputs)` that makes it.
+        multipliers: By limit, a number that fixes its multiplier, or a `lagopt.Multiplier`.
+        solver: Replaces the tuned `lagopt.DescentAscent`.
+        on_unmet: Whether a limit that is not met raises `LimitNotMetError` or only warns.
+        progress: Whether to show a progress bar. By default only on a terminal.
+        random_state: Fixes the encoder and, together with the table, the key of the noise.
+
+    Attributes:
+        verdict_: A `Verdict` for each limit.
+        history_: The objective, values and multipliers over the steps.
+        columns_: How each column was typed and treated.
+        n_components_: The dimension of z.
+    """
+
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__transform: ClassVar = {"sensitive_features": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True}
+
+    def __init__(
+        self,
+        sensitive: str | Sequence[str] | None = None,
+        limits: Limits | None = None,
+        *,
+        objective: Objectives = "reconstruction",
+        n_components: int | None = None,
+        confidence: float = 0.95,
+        id_column: str | None = None,
+        types: Mapping[str, str] | None = None,
+        cuts: Mapping[str, Sequence[float]] | None = None,
+        keep_missing: bool = False,
+        positive: object = None,
+        needs_sensitive: bool = True,
+        network: Network | None = None,
+        multipliers: Mapping[str, float | Multiplier] | None = None,
+        solver: DescentAscent | None = None,
+        batch_size: int = 256,
+        device: str | torch.device = "cpu",
+        on_unmet: Literal["raise", "warn"] = "raise",
+        progress: bool | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.sensitive = sensitive
+        self.limits = limits
+        self.objective = objective
+        self.n_components = n_components
+        self.confidence = confidence
+        self.id_column = id_column
+        self.types = types
+        self.cuts = cuts
+        self.keep_missing = keep_missing
+        self.positive = positive
+        self.needs_sensitive = needs_sensitive
+        self.network = network
+        self.multipliers = multipliers
+        self.solver = solver
+        self.batch_size = batch_size
+        self.device = device
+        self.on_unmet = on_unmet
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
+        """Train, and judge every limit. `y` is used only where a term needs it.
+
+        Raises:
+            LimitNotMetError: Unless `on_unmet="warn"`. The encoder is then left unfitted.
+            ValueError: For bad input, before any training.
+        """
+        if self.on_unmet not in ("raise", "warn"):
+            raise ValueError(f"on_unmet must be 'raise' or 'warn', not {self.on_unmet!r}.")
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)
+        fitted = fit(self, as_frame(X), y, sensitive_features, self._seed())
+        if not all(each.met for each in fitted.verdict.values()):
+            if self.on_unmet == "raise":
+                raise LimitNotMetError(fitted.verdict)
+            warnings.warn(str(LimitNotMetError(fitted.verdict)), LimitWarning, stacklevel=2)
+        elif fitted.rate < _EMPTY_RATE:
+            message = "The limits are met, but z is almost pure noise and carries nothing. Loosen a limit."
+            warnings.warn(message, LimitWarning, stacklevel=2)
+        return self._holding(fitted)
+
+    def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
+        """One sample of z a row, which stays the same while the row's id (else position) and content do."""
+        outputs = self._encode(X, None, sensitive_features, with_groups=self.needs_sensitive)
+        return np.concatenate([output.z.cpu().numpy() for output in outputs])
+
+    def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> NDArray[np.float32]:
+        return self.fit(X, y, sensitive_features=sensitive_features).transform(
+            X, sensitive_features=sensitive_features
+        )
+
+    @torch.no_grad()
+    def score(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> float:
+        """Minus the objective, in nats a row: by default -L_r."""
+        outputs = list(self._encode(X, y, sensitive_features, with_groups=True))
+        objective = self.fitted_.objective
+        if objective is None:
+            raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
+        total = sum(float(objective(output)) * len(output.z) for output in outputs)
+        return -total / sum(len(output.z) for output in outputs)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        check_is_fitted(self)
+        return np.array([f"z{index}" for index in range(self.n_components_)], dtype=object)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted encoder. The file holds the key of the noise: keep it as private as the table."""
+        check_is_fitted(self)
+        storage.save(path, self.fitted_, self.get_params(deep=False))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], **params: Any) -> Self:
+        """Open a saved encoder. The file holds no code, so pass your own `network` or `objective` again."""
+        fitted, params = storage.load(path, params)
+        return cls(**params)._holding(fitted)
+
+    def _seed(self) -> int:
+        if self.random_state is None:
+            return secrets.randbelow(2**31)
+        generator = check_random_state(self.random_state)
+        return (
+            int(generator.randint(2**31))
+            if generator is self.random_state
+            else int(cast(int, self.random_state))
+        )
+
+    def _holding(self, fitted: Fitted) -> Self:
+        self.fitted_ = fitted
+        self.verdict_ = fitted.verdict
+        self.history_ = fitted.history
+        self.columns_ = fitted.task.schema.describe()
+        self.n_components_ = fitted.encoder.n_components
+        self.n_features_in_ = len(fitted.input_columns)
+        self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
+        return self
+
+    def _encode(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterable[Encoded]:
+        check_is_fitted(self)
+        frame, fitted = as_frame(X), self.fitted_
+        task = fitted.task
+        group = np.zeros(len(frame), dtype=np.int64)
+        if with_groups or fitted.encoder.n_groups:
+            if sensitive_features is None and not set(task.groups.columns) <= set(fitted.input_columns):
+                raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
+            group = task.groups.encode(
+                inputs.sensitive_columns(frame, task.groups.columns, sensitive_features)
+            )
+        classes = None
+        if y is not None and task.label is not None:
+            classes = task.label.encode(inputs.label_column(frame, y))
+        ids = inputs.id_column(frame, fitted.id_column)
+        return sample(fitted.encoder, fitted.key, task.coded(frame, group, classes), ids)

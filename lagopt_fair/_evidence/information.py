@@ -1,0 +1,98 @@
+"""The audit: how much of the groups fresh probes recover, on rows that they did not learn from."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from lagopt import Estimate
+
+from .._model.encoder import kl_from_prior
+from .intervals import mean_with_interval
+from .probes import Net, Probe, Trees
+from .sample import Sample
+
+TRAINING_ROWS = "training rows"
+
+_MOST_ROWS = 100_000
+_DRAWS = 3
+
+
+@torch.no_grad()
+def audit_information(held_out: Sample, trained_on: Sample | None, confidence: float) -> Estimate:
+    """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
+
+    Probes learn from the encoder's training rows, which are many. An encoder can hide the groups on those
+    rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
+    """
+    if len(held_out.person.unique()) < 4:
+        return Estimate(math.nan, 0.0, math.inf)
+    held_out = held_out.at_most(_MOST_ROWS)
+    log_prior = _log_prior(held_out if trained_on is None else Sample.joined([held_out, trained_on]))
+    scores: dict[str, Tensor] = {}
+    start, on_training = None, None
+    if trained_on is not None and len(trained_on.person.unique()) >= 4:
+        fitting, stopping = _split_off_stopping(trained_on.at_most(_MOST_ROWS))
+        start = Net(fitting, stopping, log_prior)
+        probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
+        scores |= _gains(probes, held_out, log_prior)
+        on_training = _best(_gains(probes, stopping, log_prior), stopping, confidence)
+    scores |= _cross_fitted_gains(held_out, log_prior, start)
+
+    value, low, high, notes = _best(scores, held_out, confidence)
+    if held_out.std.all():
+        # The rate is a true upper bound, and the only way to vouch for a z that is all noise.
+        rates = kl_from_prior(held_out.mean.double(), held_out.std.double().log())
+        ceiling = float(mean_with_interval(rates, held_out.person, confidence).high)
+        value, low, high = min(value, ceiling), min(low, ceiling), min(high, ceiling)
+    if on_training is not None:
+        # The training rows are released too: what they leak beyond doubt counts against the limit.
+        notes, high = {**(notes or {}), TRAINING_ROWS: float(on_training.value)}, max(high, on_training.low)
+    return Estimate(value, low, high, notes)
+
+
+def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> dict[str, Tensor]:
+    # With no other rows to learn from, more folds give each probe more of these.
+    count = 2 if start else 4
+    folds = rows.folds(count)
+    scores: dict[str, Tensor] = {}
+    for fold in range(count):
+        fitting, stopping = _split_off_stopping(rows[folds != fold])
+        probes: dict[str, Probe] = {
+            "trees": Trees(fitting, stopping, log_prior),
+            "network": Net(fitting, stopping, log_prior, start),
+        }
+        for name, gains in _gains(probes, rows[folds == fold], log_prior).items():
+            scores.setdefault(f"{name}, cross-fitted", rows.mean.new_zeros(len(rows)))[folds == fold] = gains
+    return scores
+
+
+def _gains(probes: Mapping[str, Probe], rows: Sample, log_prior: Tensor) -> dict[str, Tensor]:
+    """For each probe and for their mean, each row's log p(u | z, stratum) - log p(u | stratum)."""
+    draws = _DRAWS if rows.std.any() else 1
+    z, stratum = torch.cat([rows.draw() for _ in range(draws)]), rows.stratum.repeat(draws)
+    guesses = {name: probe.logits(z, stratum).log_softmax(1) for name, probe in probes.items()}
+    guesses["both"] = torch.stack(list(guesses.values())).logsumexp(0) - math.log(len(probes))
+    group = rows.group.repeat(draws)[:, None]
+    return {
+        name: (guess - log_prior[stratum]).gather(1, group).reshape(draws, -1).mean(0)
+        for name, guess in guesses.items()
+    }
+
+
+def _best(scores: Mapping[str, Tensor], rows: Sample, confidence: float) -> Estimate:
+    found = {name: mean_with_interval(gains, rows.person, confidence) for name, gains in scores.items()}
+    value, low, high = (max(0.0, *(float(each[part]) for each in found.values())) for part in range(3))  # type: ignore[arg-type]
+    return Estimate(value, low, high, {name: float(each.value) for name, each in found.items()})
+
+
+def _split_off_stopping(rows: Sample) -> tuple[Sample, Sample]:
+    stops = rows.folds(7) == 0
+    return rows[~stops], rows[stops]
+
+
+def _log_prior(rows: Sample) -> Tensor:
+    counts = rows.mean.new_full((int(rows.stratum.max()) + 1, int(rows.group.max()) + 1), 1e-3)
+    counts.index_put_((rows.stratum, rows.group), counts.new_ones(()), accumulate=True)
+    return (counts / counts.sum(1, keepdim=True)).log()

@@ -1,0 +1,22 @@
+"""A mean over rows, with its sampling error."""
+
+import math
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+from lagopt import Estimate
+
+
+def mean_with_interval(scores: Tensor, person: Tensor, confidence: float) -> Estimate:
+    """Each end holds with the one-sided `confidence`. A person's rows count as one observation."""
+    scores = scores.double()
+    persons, person_of_row = person.unique(return_inverse=True)
+    count, mean = len(persons), float(scores.mean())
+    if count < 2:
+        return Estimate(mean, -math.inf, math.inf)
+    residuals = torch.bincount(person_of_row, weights=scores - mean)
+    error = math.sqrt(float(residuals.square().sum()) * count / (count - 1)) / len(scores)
+    half_width = float(stats.t.ppf(confidence, count - 1)) * error
+    return Estimate(mean, mean - half_width, mean + half_width)

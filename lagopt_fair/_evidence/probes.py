@@ -1,0 +1,108 @@
+"""Fresh classifiers of two families that try to tell the group from z."""
+
+import copy
+import math
+from typing import Protocol
+
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+from torch import Tensor
+from torch.nn import functional
+
+from .._model.networks import Detector, one_hot
+from .sample import Sample
+
+
+class Probe(Protocol):
+    def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
+        """Rows by groups."""
+
+
+class Trees:
+    """Gradient-boosted trees, stopped when the rows of `stopping` no longer gain."""
+
+    ROWS = 20_000
+
+    def __init__(self, fitting: Sample, stopping: Sample, log_prior: Tensor) -> None:
+        self._log_prior = log_prior
+        self._known = fitting.group.unique()
+        stopping = stopping[torch.isin(stopping.group, self._known)]
+        self._model = None
+        if len(self._known) < 2 or not len(stopping):
+            return
+        # Few rows go further with several draws of their noise, which an outsider does not have.
+        draws = min(4, math.ceil(self.ROWS / len(fitting))) if fitting.std.any() else 1
+        self._model = HistGradientBoostingClassifier(
+            learning_rate=0.15,
+            max_iter=300,
+            min_samples_leaf=min(40, max(2, len(fitting) // 20)) * draws,
+            l2_regularization=5.0,
+            max_bins=127,
+            early_stopping=True,
+            n_iter_no_change=6,
+            tol=2e-5,
+            random_state=int(torch.randint(2**31, ())),
+        ).fit(
+            torch.cat([self._inputs(fitting.draw(), fitting.stratum) for _ in range(draws)]).numpy(),
+            fitting.group.repeat(draws).cpu().numpy(),
+            X_val=self._inputs(stopping.draw(), stopping.stratum).numpy(),
+            y_val=stopping.group.cpu().numpy(),
+        )
+
+    def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
+        logits = self._log_prior[stratum]
+        if self._model is not None:
+            shares = torch.from_numpy(self._model.predict_proba(self._inputs(z, stratum).numpy()))
+            logits[:, self._known] = shares.clamp(min=1e-6).log().to(logits)
+        return logits
+
+    def _inputs(self, z: Tensor, stratum: Tensor) -> Tensor:
+        return (z if len(self._log_prior) == 1 else torch.cat([z, stratum[:, None]], dim=1)).cpu()
+
+
+class Net:
+    """A network on standardised z, trained on new noise at every step and kept at its best on `stopping`.
+
+    Given `start`, it goes on from that network for a shorter while.
+    """
+
+    BATCH = 256
+
+    def __init__(
+        self, fitting: Sample, stopping: Sample, log_prior: Tensor, start: "Net | None" = None
+    ) -> None:
+        self._log_prior = log_prior
+        if start is None:
+            z = fitting.draw()
+            self._centre: Tensor = z.mean(0)
+            self._spread: Tensor = z.std(0, correction=0).clamp(min=1e-12)
+            n_strata, n_groups = log_prior.shape
+            self._network: torch.nn.Module = Detector(z.shape[1] + n_strata, n_groups, 128).to(z.device)
+        else:
+            self._centre, self._spread = start._centre, start._spread
+            self._network = copy.deepcopy(start._network)
+        if len(stopping):
+            steps = min(max(300, 10 * len(fitting) // self.BATCH), 3000)
+            with torch.enable_grad():
+                self._train(fitting, stopping, *((steps, 7e-3) if start is None else (steps // 6, 2e-3)))
+
+    def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
+        inputs = torch.cat([(z - self._centre) / self._spread, one_hot(stratum, len(self._log_prior))], dim=1)
+        logits: Tensor = self._network(inputs) + self._log_prior[stratum]
+        return logits
+
+    def _train(self, fitting: Sample, stopping: Sample, steps: int, lr: float) -> None:
+        optimizer = torch.optim.Adam(self._network.parameters(), lr, betas=(0.9, 0.99), fused=True)
+        stopping_z, best_loss, best = stopping.draw(), math.inf, self._network.state_dict()
+        for step in range(steps + 1):
+            if (steps - step) % (steps // 10) == 0:
+                with torch.no_grad():
+                    logits = self.logits(stopping_z, stopping.stratum)
+                if (loss := float(functional.cross_entropy(logits, stopping.group))) < best_loss:
+                    best_loss, best = loss, copy.deepcopy(self._network.state_dict())
+            optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
+            batch = fitting[torch.randint(len(fitting), (self.BATCH,), device=fitting.group.device)]
+            optimizer.zero_grad()
+            functional.cross_entropy(self.logits(batch.draw(), batch.stratum), batch.group).backward()
+            optimizer.step()
+        self._network.load_state_dict(best)

@@ -1,0 +1,192 @@
+"""One fit, from the table to the verdict."""
+
+from __future__ import annotations
+
+import copy
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from lagopt import Constraint, Objective, ObjectiveTerm, RandomStream, weighted_sum
+
+from .._features import Groups, Label, Schema
+from .._model.encoder import Encoded, Encoder, kl_from_prior
+from .._model.task import Rows, Task, count_rows
+from .._release.sampling import derive_key
+from .._terms.gaps import ParityGap
+from .._terms.leakage import Leakage
+from .._terms.measured import Rate
+from .._terms.objectives import LabelLoss
+from . import certification, inputs
+from .split import Split, split_rows
+from .terms import constraints_of, weighted_objectives
+from .training import Trainer, default_solver
+from .verdict import Verdict
+
+if TYPE_CHECKING:
+    from .._estimator import FairEncoder
+
+MOST_COMPONENTS = 1_024
+
+
+@dataclass
+class Fitted:
+    """The frozen result of a fit: all that `transform`, the report and the stored file need.
+
+    Attributes:
+        rate: C1 on the held-out rows, whether or not it was limited.
+        group_rows: For "training", "held out" and "sealed", the rows of each group.
+        training_rows: The positions of the rows that were trained on. They are not stored.
+    """
+
+    task: Task
+    encoder: Encoder
+    objective: ObjectiveTerm[Encoded] | None
+    key: bytes
+    input_columns: list[str]
+    id_column: str | None
+    verdict: dict[str, Verdict]
+    history: pd.DataFrame
+    rate: float
+    group_rows: dict[str, list[int]]
+    seed: int
+    training_rows: NDArray[Any] | None = None
+
+
+def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: Any, seed: int) -> Fitted:
+    _check_sizes(params)
+    device = _usable(params.device)
+    with RandomStream(seed, device):
+        objectives = weighted_objectives(params.objective)
+        limits = constraints_of(params.limits, params.confidence)
+        gaps = [limit for limit in limits if isinstance(limit, ParityGap)]
+        terms = [*(term for _, term in objectives), *limits]
+        rows, split = _code(params, frame, y, sensitive_features, terms, seed)
+        training, held_out, sealed = (rows[torch.from_numpy(part)].to(device) for part in split)
+        n_components = params.n_components or _usual_components(objectives, gaps, rows.task)
+        network = copy.deepcopy(params.network)
+        encoder = Encoder(rows.task, int(n_components), network, sees_group=params.needs_sensitive).to(device)
+
+    objective = weighted_sum(*objectives)
+    trainer = Trainer(
+        encoder,
+        objective,
+        [*limits, *_unstated_rate(limits, n_components)],
+        training,
+        held_out,
+        params.batch_size,
+        params.solver or default_solver(len(training), params.batch_size),
+        params.multipliers or {},
+        seed,
+        params.progress,
+    )
+    certified: dict[str, Verdict] = {}
+    if gaps:
+        certification.plan(gaps, trainer, sealed)
+        certified = certification.train_and_certify(gaps, trainer, sealed)
+    else:
+        trainer.train()
+
+    stated = list(trainer.problem.constraints.items())[: len(limits)]
+    trained = trainer.solutions[-1].constraints
+    verdict = {
+        name: Verdict.of(trainer.results[name], limit, trained[name].multiplier) for name, limit in stated
+    }
+    with torch.no_grad():
+        rates = torch.cat([kl_from_prior(*encoder.law(batch)) for batch in held_out.batches(1024)])
+    parts = {"training": training, "held out": held_out, "sealed": sealed}
+    return Fitted(
+        task=rows.task,
+        encoder=encoder,
+        objective=objective,
+        key=secrets.token_bytes(32) if params.random_state is None else derive_key(seed, encoder, rows),
+        input_columns=list(frame.columns),
+        id_column=params.id_column,
+        verdict=verdict | certified,
+        history=trainer.history,
+        rate=float(rates.mean()),
+        group_rows={
+            name: part.group.bincount(minlength=len(rows.task.groups)).tolist()
+            for name, part in parts.items()
+        },
+        seed=seed,
+        training_rows=split.training,
+    )
+
+
+def _code(
+    params: FairEncoder,
+    frame: pd.DataFrame,
+    y: Any,
+    sensitive_features: Any,
+    terms: Sequence[object],
+    seed: int,
+) -> tuple[Rows, Split]:
+    """Code all rows, by what is learned from the training rows alone."""
+    sensitive = inputs.sensitive_columns(frame, params.sensitive, sensitive_features)
+    groups = Groups.learn(sensitive, params.cuts, params.keep_missing)
+    group = groups.encode(sensitive)
+    labels = None if y is None else inputs.label_column(frame, y)
+    label = classes = None
+    if labels is not None:
+        try:
+            label = Label.learn(labels, params.positive)
+            classes = label.encode(labels)
+        except ValueError:
+            # A Pipeline passes its target to every step, a continuous one too.
+            if params.positive is not None or any(getattr(term, "needs_label", False) for term in terms):
+                raise
+    person, _ = pd.factorize(inputs.id_column(frame, params.id_column))
+    split = split_rows(group, person, any(isinstance(term, ParityGap) for term in terms), seed)
+    features = inputs.feature_columns(frame, sensitive, params.id_column, labels)
+    schema = Schema.learn(features.iloc[split.training], params.types)
+    counts = count_rows(
+        groups, label, group[split.training], None if classes is None else classes[split.training]
+    )
+    return Task(schema, groups, label, counts).coded(features, group, classes, person), split
+
+
+def _usual_components(
+    objectives: Sequence[tuple[float, Objective[Encoded]]], gaps: Sequence[ParityGap], task: Task
+) -> int:
+    """Every dimension costs the certificate, so a gap limit gets no more than the objective can use."""
+    if not any(math.isfinite(gap.limit) for gap in gaps):
+        return 10
+    if all(isinstance(term, LabelLoss) for _, term in objectives):
+        return min(len(task.needed_label("label").classes) - 1, 6)
+    return 6
+
+
+def _unstated_rate(limits: Sequence[Constraint[Encoded]], n_components: int) -> list[Rate]:
+    """With no rate limit the noise vanishes, and z hides the groups in detail too fine for any adversary."""
+    if any(isinstance(limit, Rate) for limit in limits):
+        return []
+    if not any(isinstance(limit, Leakage) and math.isfinite(limit.limit) for limit in limits):
+        return []
+    rate = Rate(min(max(3.0, n_components), 30.0), name="default_rate")
+    rate.tolerance = rate.limit
+    return [rate]
+
+
+def _check_sizes(params: FairEncoder) -> None:
+    n_components = 1 if params.n_components is None else params.n_components
+    if not (isinstance(n_components, Integral) and 1 <= n_components <= MOST_COMPONENTS):
+        raise ValueError(
+            f"n_components must be a whole number from 1 to {MOST_COMPONENTS:,}, not {n_components!r}."
+        )
+    if not (isinstance(params.batch_size, Integral) and params.batch_size >= 2):
+        raise ValueError(f"batch_size must be a whole number of 2 or more, not {params.batch_size!r}.")
+
+
+def _usable(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"The device {device!r} cannot be used here: {error}") from error

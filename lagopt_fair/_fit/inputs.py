@@ -1,0 +1,69 @@
+"""Sorting what the caller passed into features, sensitive columns, label and ids."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._features import TableWarning, as_frame, find_columns, normalise_ids
+
+
+def sensitive_columns(frame: pd.DataFrame, names: str | Sequence[str] | None, given: Any) -> pd.DataFrame:
+    """The columns `names` of the table, or else `given`: fairlearn's `sensitive_features`."""
+    names = [names] if isinstance(names, str) else [str(name) for name in names or ()]
+    if given is None:
+        if not names:
+            raise ValueError("Name the sensitive columns with sensitive=[...], or pass sensitive_features=.")
+        return frame[list(dict.fromkeys(find_columns(frame, names)))]
+    if np.ndim(given) == 1:
+        given = {str(getattr(given, "name", None) or "sensitive"): _as_series(given)}
+    columns = as_frame(given)
+    _check_length("sensitive_features", len(columns), len(frame))
+    if not names or set(names) <= set(columns.columns):
+        return columns[names or list(columns.columns)]
+    if len(names) != columns.shape[1]:
+        raise ValueError(f"sensitive_features has {columns.shape[1]} columns, but must give {names}.")
+    return columns.set_axis(names, axis=1)
+
+
+def label_column(frame: pd.DataFrame, y: Any) -> "pd.Series[Any]":
+    if np.ndim(y) == 2 and np.shape(y)[1] == 1:
+        y = as_frame(y).iloc[:, 0]
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must be one column of labels, not of shape {np.shape(y)}.")
+    _check_length("y", len(y), len(frame))
+    return _as_series(y)
+
+
+def id_column(frame: pd.DataFrame, name: str | None) -> NDArray[Any]:
+    """Each row's id as text, or else its position."""
+    if name is None:
+        return np.arange(len(frame))
+    return normalise_ids(frame[find_columns(frame, [name])[0]])
+
+
+def feature_columns(
+    frame: pd.DataFrame, sensitive: pd.DataFrame, id_name: str | None, y: "pd.Series[Any] | None"
+) -> pd.DataFrame:
+    left_out = [*sensitive.columns, *find_columns(frame, [id_name] if id_name else [])]
+    if y is not None and y.name in frame.columns and frame[str(y.name)].reset_index(drop=True).equals(y):
+        if y.name not in left_out:
+            warnings.warn(
+                f"X holds the label '{y.name}', which is left out of z.", TableWarning, stacklevel=4
+            )
+        left_out.append(str(y.name))
+    return frame.drop(columns=left_out, errors="ignore")
+
+
+def _as_series(values: Any) -> "pd.Series[Any]":
+    if isinstance(values, pd.Series):
+        return values.reset_index(drop=True)
+    return pd.Series(values.to_pandas() if hasattr(values, "to_pandas") else values)
+
+
+def _check_length(argument: str, length: int, rows: int) -> None:
+    if length != rows:
+        raise ValueError(f"{argument} has {length:,} rows and X has {rows:,}. They must match row for row.")

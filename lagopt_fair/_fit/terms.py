@@ -1,0 +1,67 @@
+"""From the names and numbers that a user states to an objective and constraints."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import lagopt
+from lagopt import Constraint, Objective
+
+from .._model.encoder import Encoded
+from .._terms.base import Limit
+from .._terms.guesser import GroupLimit
+
+Objectives = str | Mapping[str, float] | Objective[Encoded]
+Limits = Mapping[str, float] | Sequence[Constraint[Encoded]]
+
+PAPERS_LIMITS = {"rate": 10.0, "leakage": 0.1}
+
+
+def weighted_objectives(stated: Objectives) -> list[tuple[float, Objective[Encoded]]]:
+    if callable(stated):
+        return [(1.0, copy.deepcopy(stated))]
+    weights = {stated: 1.0} if isinstance(stated, str) else stated
+    if not isinstance(weights, Mapping) or not any(weights.values()):
+        raise ValueError(f"objective must be a name, or names with weights above 0, not {stated!r}.")
+    terms = []
+    for name, weight in weights.items():
+        make = lagopt.component(name)
+        if hasattr(make, "sense"):
+            raise ValueError(f"'{name}' is a limit, not an objective. Put it in limits, or use --limit.")
+        if not 0 <= _number(name, weight) < math.inf:
+            raise ValueError(f"The weight of the objective '{name}' must be 0 or more, not {weight}.")
+        terms.append((float(weight), make()))
+    return terms
+
+
+def constraints_of(stated: Limits | None, confidence: float) -> list[Constraint[Encoded]]:
+    """A key is a registered name; "leakage:sex" or "leakage:sex+race" narrows it to some columns."""
+    if stated is None or isinstance(stated, Mapping):
+        limits = PAPERS_LIMITS if stated is None else stated
+        return [_constraint(key, _number(key, limit), confidence) for key, limit in limits.items()]
+    if not isinstance(stated, list | tuple):
+        raise ValueError(f"limits must be a dict such as {PAPERS_LIMITS}, or a list of constraints.")
+    return copy.deepcopy(list(stated))
+
+
+def _constraint(key: str, limit: float, confidence: float) -> Constraint[Encoded]:
+    name, _, columns = key.partition(":")
+    make = lagopt.component(name)
+    is_a = make.__mro__ if isinstance(make, type) else ()
+    if lagopt.ObjectiveTerm in is_a:
+        raise ValueError(f"'{name}' is an objective, not a limit. Give it as objective=, or --objective.")
+    if columns and GroupLimit not in is_a:
+        raise ValueError(f"The limit '{name}' is not about groups, so '{key}' can name no column.")
+    settings: dict[str, Any] = {"confidence": confidence, "name": key} if Limit in is_a else {}
+    if columns:
+        settings["of"] = columns.split("+")
+    constraint: Constraint[Encoded] = make(limit, **settings)
+    return constraint
+
+
+def _number(name: str, value: object) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool):
+        raise ValueError(f"'{name}' needs a number, not {value!r}.")
+    return float(value)

@@ -1,0 +1,88 @@
+"""What was reached, limit by limit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from lagopt import ConstraintResult, Sense
+
+from .._evidence.information import TRAINING_ROWS
+from .._terms.base import Kind
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One limit's standing.
+
+    Attributes:
+        value: What is compared with the limit: the worse end of `interval`, or the certified bound.
+        kind: "measured" on held-out rows; "audited" by fresh probes, which a better one might beat; or
+            "certified" for every classifier.
+        estimate: The finding before any allowance for chance.
+        on_training_rows: The same kind of figure on rows that the encoder learned from, where there is one.
+        probes: What each probe found, for an audited limit.
+    """
+
+    value: float
+    limit: float
+    met: bool
+    kind: Kind
+    sense: str
+    estimate: float
+    interval: tuple[float, float]
+    confidence: float | None
+    multiplier: float
+    on_training_rows: float | None = None
+    probes: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
+        """A vector constraint is shown by its worst entry."""
+        values, limits = torch.broadcast_tensors(
+            *(torch.as_tensor(part, dtype=torch.float64).cpu() for part in (result.value, result.limit))
+        )
+        over = (values - limits).flatten()
+        worst = {Sense.AT_MOST: over, Sense.AT_LEAST: -over, Sense.EQUAL: over.abs()}[result.sense].argmax()
+        value = float(values.flatten()[worst])
+        found = result.estimate
+        estimate, low, high = (
+            float(torch.as_tensor(part, dtype=torch.float64).cpu().expand_as(values).flatten()[worst])
+            for part in (found[:3] if found else (value,) * 3)
+        )
+        notes = dict(found.notes or {}) if found else {}
+        return cls(
+            value=value,
+            limit=float(limits.flatten()[worst]),
+            met=result.met,
+            kind=getattr(constraint, "kind", "measured" if found is None else "audited"),
+            sense=result.sense.value,
+            estimate=estimate,
+            interval=(low, high),
+            confidence=getattr(constraint, "confidence", None),
+            multiplier=float(torch.as_tensor(multiplier).abs().max()),
+            on_training_rows=notes.pop(TRAINING_ROWS, None),
+            probes=notes,
+        )
+
+
+class LimitWarning(UserWarning):
+    """A limit is not met, or is met only by a z that carries nothing."""
+
+
+class LimitNotMetError(RuntimeError):
+    """The fit ended outside a limit. `verdict` holds what was reached."""
+
+    def __init__(self, verdict: Mapping[str, Verdict]) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+    def __str__(self) -> str:
+        missed = "; ".join(
+            f"{name} reached {each.value:.4g} ({each.kind}), and must be {each.sense} {each.limit:g}"
+            for name, each in self.verdict.items()
+            if not each.met
+        )
+        return (
+            f"Not every limit is met: {missed}. Loosen a limit, drop one that conflicts, or give more rows."
+        )

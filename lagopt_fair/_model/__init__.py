@@ -1,0 +1,1 @@
+"""The rows as tensors, and the stochastic encoder that turns them into z."""

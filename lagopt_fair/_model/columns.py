@@ -1,0 +1,103 @@
+"""Coded columns on their way into the encoder, and their likelihood under the decoder."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._features import Schema
+from .task import Rows
+
+_FAR = 30.0
+
+
+class Columns(nn.Module):
+    """Lookup tables of a schema. Only a batch is ever spread out into dense vectors, never the table."""
+
+    category_start: Tensor
+    category_of_slot: Tensor
+    bin_start: Tensor
+    scores: Tensor
+    lower: Tensor
+    upper: Tensor
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self.n_flags = schema.n_flags
+        self.n_numbers = len(schema.bin_shares)
+        sizes = torch.tensor(schema.category_sizes, dtype=torch.long)
+        # Each number has a first slot for "missing", which is bin -1.
+        slots = torch.tensor([len(shares) + 1 for shares in schema.bin_shares], dtype=torch.long)
+        self.n_category_slots, self.n_bin_slots = int(sizes.sum()), int(slots.sum())
+        edges = [torch.tensor([0.0, 0.0, *shares]).double().cumsum(0) for shares in schema.bin_shares]
+        below = torch.cat([torch.zeros(0), *(each[:-1] for each in edges)])
+        up_to = torch.cat([torch.zeros(0), *(each[1:] for each in edges)])
+        missing = up_to == 0
+        last = torch.zeros_like(missing).index_fill_(0, slots.cumsum(0) - 1, True)
+        tables = {
+            "category_start": sizes.cumsum(0) - sizes,
+            "category_of_slot": torch.arange(len(sizes)).repeat_interleave(sizes),
+            "bin_start": slots.cumsum(0) - slots + 1,
+            "scores": torch.special.ndtri((below + up_to) / 2).masked_fill(missing, 0.0).float(),
+            "lower": below.logit().clamp(min=-_FAR).float(),
+            "upper": up_to.logit().masked_fill(missing | last, _FAR).float(),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
+
+    @property
+    def n_inputs(self) -> int:
+        return self.n_flags + self.n_category_slots + self.n_bin_slots + self.n_numbers
+
+    @property
+    def n_parameters(self) -> int:
+        """How many numbers a row the decoder must give."""
+        return self.n_flags + self.n_category_slots + 2 * self.n_numbers
+
+    def inputs(self, rows: Rows) -> list[Tensor]:
+        """Flags as they are, categories one-hot, and numbers both one-hot by bin and as a normal score."""
+        parts = [rows.flags.float()]
+        if self.n_category_slots:
+            parts.append(_marked(rows.categories + self.category_start, self.n_category_slots))
+        if self.n_numbers:
+            slots = rows.bins + self.bin_start
+            parts += [_marked(slots, self.n_bin_slots), self.scores[slots]]
+        return parts
+
+    def negative_log_likelihood(self, parameters: Tensor, rows: Rows) -> Tensor:
+        """Nats a row: Bernoulli for a flag, categorical for a category, ordered logistic for a number."""
+        sizes = [self.n_flags, self.n_category_slots, 2 * self.n_numbers]
+        flags, categories, numbers = parameters.split(sizes, dim=1)
+        total = functional.binary_cross_entropy_with_logits(flags, rows.flags.float(), reduction="sum")
+        if self.n_category_slots:
+            total = total - self._of_categories(categories, rows.categories)
+        if self.n_numbers:
+            total = total - self._of_numbers(numbers, rows.bins)
+        return total / len(rows)
+
+    def _of_categories(self, logits: Tensor, codes: Tensor) -> Tensor:
+        """All columns' softmaxes at once. Bounded logits need no shift before the exponential."""
+        logits = logits.clamp(-2 * _FAR, 2 * _FAR)
+        sums = logits.new_zeros(codes.shape).scatter_add(
+            1, self.category_of_slot.expand_as(logits), logits.exp()
+        )
+        return (logits.gather(1, codes + self.category_start) - sums.log()).sum()
+
+    def _of_numbers(self, parameters: Tensor, bins: Tensor) -> Tensor:
+        """The mass that a logistic law puts between the bin's edges, on the scale of logit(rank).
+
+        A mass and not a density: ties and a heap at zero cost what they should, and yield no endless nats.
+        """
+        centre, log_sharpness = parameters.chunk(2, dim=1)
+        sharpness = log_sharpness.clamp(-4.0, 5.0).exp()
+        slots = bins + self.bin_start
+        lower, upper = self.lower[slots], self.upper[slots]
+        log_mass = (
+            functional.logsigmoid((upper - centre) * sharpness)
+            + functional.logsigmoid((centre - lower) * sharpness)
+            + (-torch.expm1((lower - upper) * sharpness)).log()
+        )
+        return (log_mass * (bins >= 0)).sum()
+
+
+def _marked(slots: Tensor, size: int) -> Tensor:
+    return torch.zeros(len(slots), size, device=slots.device).scatter_(1, slots, 1.0)

@@ -1,0 +1,82 @@
+"""The stochastic encoder q(z | x, u), and what the terms see of it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from .columns import Columns
+from .networks import Network, build, one_hot
+from .task import Rows, Task
+
+_LOG_STD_RANGE = (-7.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One batch after the encoder: the argument of every fairness term.
+
+    Attributes:
+        z: A sample for each row, from the Gaussian of `mean` and `log_std`.
+        rows: The coded rows, with `rows.group` and `rows.label` as class numbers.
+    """
+
+    z: Tensor
+    mean: Tensor
+    log_std: Tensor
+    rows: Rows
+
+    @property
+    def task(self) -> Task:
+        return self.rows.task
+
+    def labels(self, needed_by: str) -> Tensor:
+        if self.rows.label is None:
+            raise ValueError(f"'{needed_by}' needs a label, and none was given. Pass y, or use --label COL.")
+        return self.rows.label
+
+
+def kl_from_prior(mean: Tensor, log_std: Tensor) -> Tensor:
+    """KL(q(z | x, u), N(0, I)) of each row, in nats."""
+    return (0.5 * (mean.square() + torch.expm1(2 * log_std)) - log_std).sum(1)
+
+
+class Encoder(nn.Module):
+    """A diagonal Gaussian for each row.
+
+    Args:
+        network: From a row's inputs to `2 * n_components` numbers: the means, then the log deviations.
+        sees_group: Whether u is among the inputs. Seeing it is what lets an encoder undo it.
+
+    Attributes:
+        noise_share: The repair of last resort. With a share t, z becomes sqrt(1 - t) z + sqrt(t) N(0, I).
+            That leaves the prior as it is, so it can only lower the rate, every leakage and every gap.
+    """
+
+    def __init__(
+        self, task: Task, n_components: int = 10, network: Network | None = None, *, sees_group: bool = True
+    ) -> None:
+        super().__init__()
+        self.n_components = n_components
+        self.n_groups = len(task.groups) if sees_group else 0
+        self.noise_share = 0.0
+        self.columns = Columns(task.schema)
+        self.network = build(
+            network, self.columns.n_inputs + self.n_groups, (128,), 2 * n_components, "encoder"
+        )
+
+    def forward(self, rows: Rows) -> Encoded:
+        mean, log_std = self.law(rows)
+        return Encoded(torch.addcmul(mean, log_std.exp(), torch.randn_like(mean)), mean, log_std, rows)
+
+    def law(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The mean and log deviation of z. Never release them: the mean alone gives the groups away."""
+        inputs = self.columns.inputs(rows)
+        if self.n_groups:
+            inputs.append(one_hot(rows.group, self.n_groups))
+        mean, log_std = self.network(torch.cat(inputs, dim=1)).chunk(2, dim=1)
+        log_std = log_std.clamp(*_LOG_STD_RANGE)
+        if self.noise_share:
+            kept = 1 - self.noise_share
+            return kept**0.5 * mean, 0.5 * (kept * (2 * log_std).exp() + self.noise_share).log()
+        return mean, log_std

@@ -1,0 +1,72 @@
+"""The default networks, and how a user's own take their place."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+Network = nn.Module | Callable[[int, int], nn.Module]
+"""A torch module from a batch of vectors to a batch of vectors, or `make(n_inputs, n_outputs)` for one."""
+
+
+def perceptron(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
+    layers = [part for sizes in pairwise(widths) for part in (nn.Linear(*sizes), activation())]
+    return nn.Sequential(*layers[:-1])
+
+
+class Detector(nn.Module):
+    """A network for finding the groups in z: a ReLU perceptron, plus a broken line over each coordinate.
+
+    An encoder learns to hide the groups wherever its adversary is blind. Smooth or narrow networks miss
+    small clusters, and any perceptron is slow to see the thin bands in one coordinate that trees find.
+    """
+
+    KNOTS = 33
+    REACH = 4.0
+
+    first_knot: Tensor
+
+    def __init__(self, n_inputs: int, n_outputs: int, width: int = 96) -> None:
+        super().__init__()
+        self.perceptron = perceptron(n_inputs, width, width, n_outputs, activation=nn.ReLU)
+        self.heights = nn.Parameter(torch.zeros(n_inputs * self.KNOTS, n_outputs))
+        self.register_buffer("first_knot", torch.arange(n_inputs) * self.KNOTS, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        last = self.KNOTS - 1
+        place = ((inputs + self.REACH) * (last / (2 * self.REACH))).nan_to_num().clamp(0, last - 1e-3)
+        knot = place.detach().long()
+        left = (knot + self.first_knot).flatten()
+        below, above = (self.heights.index_select(0, at).view(*inputs.shape, -1) for at in (left, left + 1))
+        lines = torch.lerp(below, above, (place - knot)[:, :, None])
+        logits: Tensor = self.perceptron(inputs) + lines.sum(1)
+        return logits
+
+
+def build(
+    given: Network | None, n_inputs: int, hidden: tuple[int, ...], n_outputs: int, role: str
+) -> nn.Module:
+    """The user's network, tried once so that a misfit is named, or else a perceptron."""
+    if given is None:
+        return perceptron(n_inputs, *hidden, n_outputs)
+    network = given if isinstance(given, nn.Module) else given(n_inputs, n_outputs)
+    needs = (
+        f"The {role} must map {n_inputs} numbers a row to {n_outputs}. Give it as a function "
+        "(n_inputs, n_outputs) -> module to have it sized for you."
+    )
+    device = next((parameter.device for parameter in network.parameters()), None)
+    was_training = network.training
+    try:
+        with torch.no_grad():
+            tried = network.eval()(torch.zeros(2, n_inputs, device=device))
+    except RuntimeError as error:
+        raise ValueError(f"{needs} It failed with: {error}") from error
+    if not isinstance(tried, Tensor) or tried.shape != (2, n_outputs):
+        raise ValueError(f"{needs} It returned {getattr(tried, 'shape', type(tried).__name__)} for 2 rows.")
+    return network.train(was_training)
+
+
+def one_hot(index: Tensor, size: int) -> Tensor:
+    """As floats, and without the range check for which torch's own asks the device."""
+    return torch.zeros(len(index), size, device=index.device).scatter_(1, index[:, None], 1.0)

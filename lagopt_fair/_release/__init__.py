@@ -1,0 +1,1 @@
+"""What leaves a fit: the sampled z, the stored encoder, and the report."""

@@ -1,0 +1,150 @@
+"""The stored encoder: one safetensors file with JSON metadata, and no pickle. See docs/formats.md."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from lagopt import ObjectiveTerm, RandomStream, weighted_sum
+
+from .._features import Groups, Label, Schema
+from .._fit.fitting import Fitted
+from .._fit.terms import weighted_objectives
+from .._fit.verdict import Verdict
+from .._model.encoder import Encoded, Encoder
+from .._model.task import Rows, Task
+from .._table import replacing
+
+FORMAT = 1
+
+
+def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -> None:
+    task = fitted.task
+    tensors = {"key": torch.tensor(list(fitted.key), dtype=torch.uint8), "counts": task.counts}
+    tensors |= _modules(fitted.encoder, fitted.objective).state_dict()
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+    plain = {name: value for name, value in params.items() if _is_plain(value)}
+    described = json.dumps(
+        {
+            "params": {name: value for name, value in plain.items() if name != "device"},
+            "own_params": sorted(params.keys() - plain.keys()),
+            "schema": task.schema.to_json(),
+            "groups": task.groups.to_json(),
+            "label": task.label and task.label.to_json(),
+            "n_components": fitted.encoder.n_components,
+            "sees_group": bool(fitted.encoder.n_groups),
+            "noise_share": fitted.encoder.noise_share,
+            "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
+            "history": fitted.history.reset_index().to_dict("list"),
+            **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
+        }
+    )
+    metadata = {"lagopt_encoder": str(FORMAT), "encoder": described, "sha256": _digest(described, tensors)}
+    with replacing(Path(path)) as partial:
+        partial.touch(mode=0o600)
+        partial.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, dict[str, Any]]:
+    """The fit and its parameters, with those `given` in place of the stored ones."""
+    stored, tensors = _read(path)
+    params = stored["params"] | dict(given)
+    absent = set(stored["own_params"]) - given.keys()
+    if "network" in absent:
+        raise ValueError(f"{path} was fitted with a network of your own. Pass it: load(path, network=...).")
+    label = stored["label"] and Label.from_json(stored["label"])
+    task = Task(
+        Schema.from_json(stored["schema"]), Groups.from_json(stored["groups"]), label, tensors["counts"]
+    )
+    with RandomStream(0, torch.device("cpu")):
+        encoder = Encoder(
+            task, stored["n_components"], params.get("network"), sees_group=stored["sees_group"]
+        )
+        encoder.noise_share = stored["noise_share"]
+        scores = "objective" not in absent and any(name.startswith("objective.") for name in tensors)
+        objective = _objective(params["objective"], encoder, task) if scores else None
+    modules = _modules(encoder, objective)
+    try:
+        modules.load_state_dict({name: t for name, t in tensors.items() if name.split(".")[0] in modules})
+    except RuntimeError as error:
+        raise ValueError(f"The weights in {path} do not fit the networks given: {error}") from error
+    modules.eval().to(params.get("device", "cpu"))
+    fitted = Fitted(
+        task=task,
+        encoder=encoder,
+        objective=objective,
+        key=bytes(tensors["key"].tolist()),
+        verdict={
+            name: Verdict(**{**each, "interval": tuple(each["interval"])})
+            for name, each in stored["verdict"].items()
+        },
+        history=pd.DataFrame(stored["history"]).set_index("step"),
+        **{name: stored[name] for name in _PLAIN_FIELDS},
+    )
+    return fitted, params
+
+
+_PLAIN_FIELDS = ("input_columns", "id_column", "rate", "group_rows", "seed")
+
+
+def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is cut short, or is not a stored encoder ({error}).") from error
+    version = metadata.get("lagopt_encoder", "")
+    if not version.isdecimal():
+        raise ValueError(f"{path} is not an encoder that lagopt stored.")
+    if int(version) > FORMAT:
+        raise ValueError(
+            f"{path} has format {version}, and this lagopt reads up to {FORMAT}. Upgrade lagopt."
+        )
+    if metadata.get("sha256") != _digest(metadata.get("encoder", ""), tensors):
+        raise ValueError(f"{path} was altered or damaged: its checksum is wrong. Restore it from a copy.")
+    return json.loads(metadata["encoder"]), tensors
+
+
+def _digest(described: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(described.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _modules(encoder: Encoder, objective: nn.Module | None) -> nn.ModuleDict:
+    return nn.ModuleDict({"encoder": encoder} | ({} if objective is None else {"objective": objective}))
+
+
+def _objective(stated: Any, encoder: Encoder, task: Task) -> ObjectiveTerm[Encoded] | None:
+    try:
+        terms = weighted_objectives(stated)
+    except ValueError:
+        return None  # Its plugin is not installed here, which must not stop a release.
+    schema, zeros = task.schema, torch.zeros(2, dtype=torch.long)
+    widths = (schema.n_flags, len(schema.category_sizes), len(schema.bin_shares))
+    flags, categories, bins = (zeros[:, None].expand(2, width) for width in widths)
+    output = encoder.eval()(Rows(zeros, zeros, zeros, flags, categories, bins, task))
+    for _, term in terms:
+        if hasattr(term, "prepare"):
+            term.prepare(output)
+    return weighted_sum(*terms)
+
+
+def _is_plain(value: object) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,44 @@
+"""What the fairness limits have in common."""
+
+import math
+from statistics import NormalDist
+from typing import ClassVar, Literal
+
+from lagopt import ConstraintTerm
+
+from .._model.encoder import Encoded
+
+Kind = Literal["measured", "audited", "certified"]
+
+
+class Limit(ConstraintTerm[Encoded]):
+    """A limit on a quantity that cannot be negative, judged at a one-sided `confidence`."""
+
+    limit: float
+    registered_as: ClassVar[str]
+    kind: ClassVar[Kind]
+    unit: ClassVar[Literal["nats", "share"]] = "nats"
+    falls_with_noise: ClassVar[bool] = True
+    needs_label: ClassVar[bool] = False
+    ideal: float | None = 0.0
+    headroom: float = 0.0
+    tolerance: float = 0.0
+
+    def __init__(self, limit: float, *, confidence: float = 0.95, name: str | None = None) -> None:
+        super().__init__(limit, name=name or self.registered_as)
+        if not limit >= 0 and not (limit == -math.inf and not self.falls_with_noise):
+            raise ValueError(f"The limit '{self.name}' must be 0 or more, not {limit}.")
+        if self.unit == "share" and 1 < limit < math.inf:
+            raise ValueError(
+                f"The limit '{self.name}' is a share between 0 and 1, not {limit:g}. "
+                f"For {limit:g}%, write {limit / 100:g}."
+            )
+        if not 0.5 <= confidence < 1:
+            raise ValueError(f"The confidence must be at least 0.5 and below 1, not {confidence}.")
+        self.confidence = confidence
+
+    def expect_spread(self, per_row: float, training_rows: float) -> None:
+        """Train inside the limit by the interval that rows of this spread will give, to spare a repair."""
+        held_out = max(training_rows / 4, 1.0)
+        if math.isfinite(per_row):
+            self.headroom = NormalDist().inv_cdf(self.confidence) * per_row / math.sqrt(held_out)

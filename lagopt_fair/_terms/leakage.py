@@ -1,0 +1,45 @@
+"""Limits on the mutual information between z and the groups."""
+
+from collections.abc import Iterable
+
+from lagopt import Estimate, Measurement
+
+from .._evidence.information import audit_information
+from .._model.encoder import Encoded
+from .guesser import GroupLimit
+
+
+class Leakage(GroupLimit):
+    """C2 = I(z; u), in nats. Trained against an adversary, and judged by fresh probes on held-out rows."""
+
+    registered_as = "leakage"
+    kind = "audited"
+
+    def prepare(self, output: Encoded) -> None:
+        super().prepare(output)
+        # A log-likelihood ratio of mean m has a variance of about 2 m.
+        self.expect_spread((2 * self.limit) ** 0.5, float(self.guesser.counts.sum()))
+
+    def __call__(self, output: Encoded, /) -> Measurement:
+        value, rows = self.guesser.information(output)
+        return Measurement(value, rows=rows)
+
+    def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
+        held_out, trained_on = self.guesser.sample(validation), self.guesser.sample(training)
+        return audit_information(held_out, trained_on, self.confidence)
+
+
+class OddsLeakage(Leakage):
+    """I_EO = I(z; u | y), in nats."""
+
+    registered_as = "odds_leakage"
+    given = "label"
+    needs_label = True
+
+
+class OpportunityLeakage(Leakage):
+    """I_EOpp = I(z; u | y = positive), in nats."""
+
+    registered_as = "opportunity_leakage"
+    given = "positive"
+    needs_label = True

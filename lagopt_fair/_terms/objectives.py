@@ -1,0 +1,60 @@
+"""What z should be good for: rebuilding the row, or predicting the label."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lagopt import ObjectiveTerm
+
+from .._model.columns import Columns
+from .._model.encoder import Encoded
+from .._model.networks import Network, build, one_hot
+
+
+class Reconstruction(ObjectiveTerm[Encoded]):
+    """L_r = -E log p(x | z, u), in nats a row.
+
+    Args:
+        decoder: From z and the one-hot group to the parameters of every column's likelihood.
+    """
+
+    columns: Columns
+    decoder: nn.Module
+
+    def __init__(self, decoder: Network | None = None) -> None:
+        super().__init__()
+        self._given = [decoder]
+
+    def prepare(self, output: Encoded) -> None:
+        if not hasattr(self, "decoder"):
+            self.columns = Columns(output.task.schema)
+            n_inputs = output.z.shape[1] + len(output.task.groups)
+            self.decoder = build(self._given.pop(), n_inputs, (128,), self.columns.n_parameters, "decoder")
+
+    def __call__(self, output: Encoded, /) -> Tensor:
+        group = one_hot(output.rows.group, len(output.task.groups))
+        parameters = self.decoder(torch.cat([output.z, group], dim=1))
+        return self.columns.negative_log_likelihood(parameters, output.rows)
+
+
+class LabelLoss(ObjectiveTerm[Encoded]):
+    """The cross-entropy of predicting the label from z alone, in nats a row.
+
+    Args:
+        classifier: From z to a logit for each class.
+    """
+
+    needs_label = True
+    classifier: nn.Module
+
+    def __init__(self, classifier: Network | None = None) -> None:
+        super().__init__()
+        self._given = [classifier]
+
+    def prepare(self, output: Encoded) -> None:
+        if not hasattr(self, "classifier"):
+            n_classes = len(output.task.needed_label("label").classes)
+            self.classifier = build(self._given.pop(), output.z.shape[1], (32,), n_classes, "classifier")
+
+    def __call__(self, output: Encoded, /) -> Tensor:
+        return functional.cross_entropy(self.classifier(output.z), output.labels("label"))
