@@ -12,6 +12,8 @@ from .point import Point
 from .scales import Scales, measured_scales, norm, tolerance_at
 from .terms import Terms
 
+STIFFEST = 1e12
+
 
 @dataclass
 class Tally:
@@ -63,9 +65,14 @@ class Course:
         """Minimise the augmented Lagrangian from where the descent is, and has this `tolerance`."""
         descent, point = self.descent, self.descent.here.point
         scales = measured_scales(self.terms, point, descent.last, descent.scales)
-        # Curvature learned where the objective or the variables had quite another size would take long to unlearn.
+        # Curvature learned at quite another scale would take long to unlearn.
         outdated = not 1e-4 < scales.objective / descent.scales.objective < 1e4
-        outdated |= norm((scales.unit / descent.scales.unit).log10()) > 2
+        if norm((scales.unit / descent.scales.unit).log10()) > 2:
+            outdated, self.tally.residual, self.tally.stagnant = True, None, 0
+            outside = norm(self.terms.layout.excess(point.values) * ~self.ranges.fixed / scales.rows) > 1e-8
+            if outside and norm(scales.unit) > 1e4 * max(1.0, norm(self.terms.start.x)):
+                # A penalty that weakened as the variables grew would let them escape along a thin wedge.
+                self.tally.stiffness = min(STIFFEST, 10 * self.tally.stiffness)
         self._optimise(point, scales, tolerance, afresh or outdated)
 
     def restart(self, point: Point) -> None:
@@ -101,5 +108,5 @@ class Course:
         """Inequalities are aimed this far inside their limits, so that they hold with no tolerance."""
         layout = self.terms.layout
         rounding = 2 * self.terms.precision.eps * (layout.limit.abs() + scales.rows)
-        share = 0.001 if self.terms.dense else 0.1
+        share = 0.001 if self.terms.dense else 0.25
         return (share * tolerance + rounding).masked_fill(layout.equality | self.ranges.fixed, 0.0)

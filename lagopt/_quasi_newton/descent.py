@@ -1,6 +1,5 @@
 """The inner solve: minimising one merit within the bounds, a step at a time."""
 
-import math
 from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from typing import Any
@@ -14,7 +13,7 @@ from .limited import LimitedCurvature
 from .line_search import LineSearch
 from .merit import Merit
 from .point import Point
-from .scales import Scales, norm
+from .scales import Scales, norm, unit_at
 from .terms import Terms
 
 # A first step knows no curvature. A long one could leave the start's valley for a plateau far away.
@@ -119,30 +118,36 @@ class Descent:
         progress, slope, value, dense = self._progress, self._slope(), self.here.value, self._terms.dense
         progress.steps += 1
         progress.idle += 1
-        if slope < 0.9 * progress.least_slope or value < progress.least_value - noise:
+        flatter = slope < 0.9 * progress.least_slope
+        if not self.merit.weight:
+            # The search for a feasible point has no test of stationarity to end it before rounding does.
+            flatter &= slope**2 > 1e-24 * value
+        if flatter or value < progress.least_value - noise:
             progress.idle = 0
             progress.least_slope = min(slope, progress.least_slope)
             progress.least_value = min(value, progress.least_value)
 
         fall, multipliers = self.proposal.fall, self.proposal.multipliers
+        solved = fall < 0.01 * self.merit.dual_gain(multipliers)
         if dense:
-            solved = fall < 0.01 * self.merit.dual_gain(multipliers)
             improved = fall < 1e-6 * progress.first_fall
         else:
             # A limited memory underestimates what is left to gain, so the slope is the safer guide.
-            change = norm((multipliers - self.merit.centre) * self.scales.rows)
-            solved = slope < 0.1 * min(change, progress.first_slope)
+            change = float(((multipliers - self.merit.centre) * self.scales.rows).norm())
+            solved &= slope < 0.1 * min(change, progress.first_slope)
             improved = slope < 1e-3 * progress.first_slope
-        if progress.idle >= (10 if dense else 200):
+        if progress.idle >= (200 if self.merit.weight and not dense else 10):
             return Pause.STUCK
         if solved:
             return Pause.SOLVED
-        outgrown = norm(self.here.point.x / self.scales.unit) > 100 * math.sqrt(len(self.scales.unit))
+        outgrown = norm(unit_at(self._terms, self.here.point.x) / self.scales.unit) > 100
         overdue = progress.steps >= (50 if dense else 1000)
         return Pause.REVIEW if improved or outgrown or overdue else None
 
     def _slope(self) -> float:
-        return norm(projected(self._terms, self.here.point.x, self.here.gradient) * self.scales.unit)
+        return float(
+            (projected(self._terms, self.here.point.x, self.here.gradient) * self.scales.unit).norm()
+        )
 
     def noise(self) -> float:
         """How much rounding there may be in the merit's value."""

@@ -1,5 +1,6 @@
 """The best iterate so far, and the history."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -53,11 +54,17 @@ class Record:
         return Kept(point.x, point.objective, point.values, multipliers, tolerance, cost, excess)
 
     def offer(self, new: Kept, rows: Tensor) -> None:
-        """Keep `new` if it violates less, in units of `rows`, or as little and costs no more."""
-        ranks = [
-            (not each.feasible, float((each.excess / rows).norm()), each.cost) for each in (new, self.best)
-        ]
-        if not self._pinned and ranks[0] <= ranks[1]:
+        """Keep `new` if it violates less, in units of `rows`, or ties and breaks fewer entries or costs less."""
+        old = self.best
+        ours, theirs = (float((each.excess / rows).norm()) for each in (new, old))
+        if math.isclose(ours, theirs, rel_tol=1e-10):
+            better = (int(new.excess.count_nonzero()), new.cost) <= (
+                int(old.excess.count_nonzero()),
+                old.cost,
+            )
+        else:
+            better = ours < theirs
+        if better and not self._pinned:
             self.best = new
 
     def pin(self, kept: Kept) -> None:

@@ -37,8 +37,10 @@ def after_repair_step(course: Course, record: Record, kept: Kept, pause: Pause |
     # The violation's gradient also vanishes at its maxima and saddles, such as 0 for x * x == 1.
     while tally.nudges < _NUDGES:
         tally.nudges += 1
-        distance = 10.0 ** (tally.nudges - _NUDGES) * descent.scales.unit
-        nudged = terms.at(kept.x + terms.inwards(kept.x, distance * scatter(kept.x, tally.nudges)))
+        # The last is from the start, in case the objective has drawn the search somewhere hopeless.
+        x = kept.x if tally.nudges < _NUDGES else terms.start.x
+        distance = 0.1 ** (1 + tally.nudges % 2) * x.abs().clamp(min=1.0)
+        nudged = terms.at(x + terms.inwards(x, distance * scatter(x, tally.nudges)))
         if nudged.broken_term() is None:
             course.repair(nudged, afresh=True)
             return None

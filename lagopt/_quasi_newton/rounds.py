@@ -6,16 +6,15 @@ from torch import Tensor
 
 from .._solution import Status
 from .._solver import Ending
-from .course import Course
+from .course import STIFFEST, Course
 from .descent import Pause
 from .optimality import stationary_multipliers, way_down
 from .point import Point
 from .record import Kept, Record
 from .repair import begin_repair
-from .scales import norm
+from .scales import norm, row_norms, unit_at
 
 _FAR = 1e18
-_STIFFEST = 1e12
 _POLISHES = 3
 _ESCAPES = 2
 
@@ -37,7 +36,8 @@ class Rounds:
     def after_step(self, kept: Kept, tolerance: Tensor, pause: Pause | None) -> Ending | None:
         """`tolerance` is the default one, which sets the accuracy even where a looser one is declared."""
         tally, stuck = self._course.tally, pause is Pause.STUCK
-        if self._ran_away(kept) and not tally.polishes:
+        # A limited memory's steps may stray far outside the limits on their way to the merit's minimum.
+        if (pause or self._terms.dense) and self._ran_away(kept) and not tally.polishes:
             return self._retreat(kept, 10)
         if self._diverged(kept):
             return self._after_divergence(kept)
@@ -64,7 +64,8 @@ class Rounds:
             self._stiffen(kept, stuck)
             if tally.stagnant >= 6:
                 return begin_repair(self._course, self._record, self._descent.here.point)
-        tally.multipliers = kept.multipliers
+        if settled or pause is not Pause.REVIEW:
+            tally.multipliers = kept.multipliers
         self._course.carry_on(tolerance, afresh=stuck and (settled or tally.stagnant > 0))
         return None
 
@@ -107,7 +108,7 @@ class Rounds:
             self._record.pin(kept._replace(multipliers=multipliers))
         tally.polishes += 1
         if self._terms.dense:
-            tally.stiffness = min(_STIFFEST, 10 * tally.stiffness)
+            tally.stiffness = min(STIFFEST, 10 * tally.stiffness)
         return tally.polishes > _POLISHES or not rough(self._record.best)
 
     def _stiffen(self, kept: Kept, stuck: bool) -> None:
@@ -115,10 +116,13 @@ class Rounds:
         residual = (kept.multipliers - merit.centre) / merit.penalty
         now = norm(residual / rows)
         before = math.inf if tally.residual is None else norm(tally.residual / rows)
+        # Multipliers that swing back are following the rounds' errors, which a stiffer penalty makes worse.
+        swung = tally.residual is not None and float((residual / rows) @ (tally.residual / rows)) < 0
         tally.residual = residual
         tally.stagnant = tally.stagnant + 1 if stuck or now >= 0.9 * before else 0
-        if now >= (0.1 if self._terms.dense else 0.25) * before:
-            tally.stiffness = min(_STIFFEST, 10 * tally.stiffness)
+        slow = now >= 0.1 * before if self._terms.dense else now >= 0.4 * before and not swung
+        if slow or tally.stagnant >= 3:
+            tally.stiffness = min(STIFFEST, 10 * tally.stiffness)
 
     def _ran_away(self, kept: Kept) -> bool:
         """Whether the objective falls faster outside the limits than this penalty rises."""
@@ -133,7 +137,7 @@ class Rounds:
         anchor = self._terms.at(tally.anchor)
         if anchor.broken_term() is not None:
             return self._against(anchor, kept)
-        if tally.stiffness >= _STIFFEST:
+        if tally.stiffness >= STIFFEST:
             return begin_repair(self._course, self._record, anchor)
         tally.stiffness *= factor
         self._course.restart(anchor)
@@ -148,7 +152,9 @@ class Rounds:
     def _after_divergence(self, kept: Kept) -> Ending | None:
         point, rows = self._descent.here.point, self._descent.scales.rows
         best = self._record.best
-        if not best.feasible or kept.cost > best.cost or norm(kept.excess / rows) > 1e-2:
+        # So far out the limits can be checked only in proportion, so some earlier point must have met them.
+        near = 1e-6 * row_norms(self._terms, point, unit_at(self._terms, kept.x), self._terms.precision.probe)
+        if not best.feasible or kept.cost > best.cost or (kept.excess > near).any():
             return begin_repair(self._course, self._record, self._terms.start)
         pace = norm(point.gradient(1.0, self._course.ranges.weights) * kept.x)
         if pace < 1e-6 * abs(self._terms.start.objective - kept.objective):

@@ -11,7 +11,6 @@ from torch import Tensor
 from .point import Point
 from .terms import Terms
 
-_EXACT_ENTRIES = 16
 _SAMPLES = 8
 
 
@@ -33,34 +32,49 @@ def scatter(like: Tensor, seed: int) -> Tensor:
     return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed)).to(like)
 
 
+def unit_at(terms: Terms, x: Tensor) -> Tensor:
+    """How far each variable has to move for the move to count as large."""
+    if not terms.dense:
+        # Uneven units would spoil the conditioning that a limited memory depends on.
+        return x.square().mean().sqrt().clamp(min=1.0).expand_as(x)
+    width = terms.upper - terms.lower
+    return x.abs().clamp(min=1.0).minimum(torch.where(width > 0, width, 1.0))
+
+
 def measured_scales(terms: Terms, point: Point, last: Point | None, old: Scales | None) -> Scales:
     """The scales at `point`. The `old` ones stay while roughly right, so that the penalties settle."""
-    size = point.x.abs()
-    if terms.dense:
-        width = terms.upper - terms.lower
-        unit = size.clamp(min=1.0).minimum(torch.where(width > 0, width, 1.0))
-    else:
-        # Uneven units would spoil the conditioning that a limited memory depends on.
-        unit = torch.full_like(size, max(1.0, float(size.square().mean().sqrt())))
+    unit = unit_at(terms, point.x)
     if old is not None:
         unit = torch.where((unit < 3 * old.unit) & (old.unit < 3 * unit), old.unit, unit)
 
-    objective = norm(point.objective_gradient * unit)
-    if last is not None and (distance := norm((point.x - last.x) / unit)) > 0:
-        # The gradient vanishes at an unconstrained minimum, where the curvature does not.
-        bend = norm((point.objective_gradient - last.objective_gradient) * unit) / distance
-        objective = max(objective, bend)
+    objective = _objective_scale(terms, point, last, unit)
     rows = row_norms(terms, point, unit, terms.precision.probe).maximum(point.violation.abs())
     if old is None:
         if not rows.all():
             rows = torch.where(rows > 0, rows, _sampled_norms(terms, point, unit, 0.1))
         return Scales(unit, objective or abs(point.objective) or 1.0, torch.where(rows > 0, rows, 1.0))
-    if not 0 < objective < torch.inf or objective / 3 < old.objective < 100 * objective:
+    # One step shows the curvature in one direction only, and a high penalty costs a dense model little.
+    slack = 10.0 if terms.dense else 1.0
+    if not objective or objective / 3 < old.objective < 10 * slack * objective:
         objective = old.objective
     elif objective < old.objective:
-        objective *= 10  # The last step shows the curvature in one direction only.
+        objective *= slack
     kept = (rows == 0) | ((rows < 3 * old.rows) & (old.rows < 3 * rows))
     return Scales(unit, objective, torch.where(kept, old.rows, rows))
+
+
+def _objective_scale(terms: Terms, point: Point, last: Point | None, unit: Tensor) -> float:
+    """From the gradient, and from the curvature, which does not vanish at an unconstrained minimum."""
+    slope = norm(point.objective_gradient * unit)
+    if not terms.dense:
+        last = terms.at(point.x + terms.inwards(point.x, terms.precision.probe * unit * scatter(unit, 0)))
+    bend = 0.0
+    if last is not None and (distance := float(((point.x - last.x) / unit).norm())) > 0:
+        bend = float(((point.objective_gradient - last.objective_gradient) * unit).norm()) / distance
+    if not 0 < bend < torch.inf:
+        return slope if slope < torch.inf else 0.0
+    # A penalty far above the curvature is what slows a limited memory down.
+    return max(bend, slope if terms.dense else 0.01 * slope)
 
 
 def tolerance_at(terms: Terms, point: Point) -> Tensor:
@@ -82,12 +96,12 @@ def row_norms(terms: Terms, point: Point, weights: Tensor, reach: float) -> Tens
     """|| gradient * weights || for each entry; sampled at `reach * weights` if there are too many."""
     if terms.dense:
         return (point.jacobian * weights).square().sum(dim=1).sqrt().nan_to_num(0.0, 0.0)
-    places = list(terms.layout.slices.values())
-    many = [where.stop - where.start > _EXACT_ENTRIES for where in places]
-    norms = _sampled_norms(terms, point, weights, reach) if any(many) else torch.zeros_like(point.values)
-    for index, where in enumerate(places):
-        if not many[index]:
-            norms[where] = (point.rows(index + 1) * weights).norm(dim=1)
+    norms = (
+        torch.zeros_like(point.values) if terms.few.all() else _sampled_norms(terms, point, weights, reach)
+    )
+    for index, where in enumerate(terms.layout.slices.values(), start=1):
+        if terms.few[where.start]:
+            norms[where] = (point.rows(index) * weights).norm(dim=1)
     return norms.nan_to_num(0.0, 0.0).masked_fill(terms.layout.off, 0.0)
 
 

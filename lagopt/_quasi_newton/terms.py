@@ -15,6 +15,8 @@ from .precision import PRECISIONS
 # Beyond these, the Jacobian and the dense linear algebra cost more than the steps that they save.
 _DENSE_VARIABLES = 400
 _DENSE_ENTRIES = 1000
+# In a large problem, a constraint this short can still afford a backward pass for each entry.
+_FEW_ENTRIES = 16
 
 
 class Terms:
@@ -49,9 +51,13 @@ class Terms:
             if live:
                 _check_connected(label, output, leaf)
         single = any(each.dtype == torch.float32 for each in [leaf, *outputs])
-        precision = PRECISIONS[torch.float32 if single else torch.float64]
-        self.precision = precision._replace(optimality=optimality or precision.optimality)
         self.dense = len(x) <= _DENSE_VARIABLES and self.layout.size <= _DENSE_ENTRIES
+        precision = PRECISIONS[torch.float32 if single else torch.float64]
+        # A dense model gains the last digit in one step, and a limited memory in hundreds.
+        default = precision.optimality * (1 if self.dense else 10)
+        self.precision = precision._replace(optimality=optimality or default)
+        sizes = [shape.numel() for shape in self.layout.shapes.values()]
+        self.few = self.layout.spread([float(size <= _FEW_ENTRIES) for size in sizes]).bool()
         self.start = self._point(leaf, outputs)
 
     def shaped(self, x: Tensor) -> Tensor:
