@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._audit import Audit as Audit
+    from ._audit import Finding as Finding
+    from ._audit import audit as audit
     from ._estimator import FairEncoder as FairEncoder
     from ._features import TableWarning as TableWarning
     from ._fit.verdict import LimitNotMetError as LimitNotMetError
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from ._model.encoder import Encoded as Encoded
     from ._model.encoder import Encoder as Encoder
     from ._model.task import Task as Task
+    from ._report import write_report as write_report
     from ._terms.gaps import OddsGap as OddsGap
     from ._terms.gaps import OpportunityGap as OpportunityGap
     from ._terms.gaps import ParityGap as ParityGap
@@ -27,11 +31,13 @@ if TYPE_CHECKING:
     from ._terms.objectives import Reconstruction as Reconstruction
 
 _EXPORTS = {
+    "_audit": ["Audit", "Finding", "audit"],
     "_estimator": ["FairEncoder"],
     "_features": ["TableWarning"],
     "_fit.verdict": ["LimitNotMetError", "LimitWarning", "Verdict"],
     "_model.encoder": ["Encoded", "Encoder"],
     "_model.task": ["Task"],
+    "_report": ["write_report"],
     "_terms.gaps": ["OddsGap", "OpportunityGap", "ParityGap"],
     "_terms.leakage": ["Leakage", "OddsLeakage", "OpportunityLeakage"],
     "_terms.measured": ["Accuracy", "Rate"],

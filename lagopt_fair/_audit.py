@@ -1,0 +1,185 @@
+"""The stand-alone audit of a representation, whoever made it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lagopt import RandomStream
+
+from ._evidence.downstream import widest_gap
+from ._evidence.information import audit_information
+from ._evidence.sample import Sample
+from ._features import Groups, Label, as_frame, normalise_ids
+from ._fit import inputs
+from ._fit.terms import constraints_of
+from ._terms.gaps import ParityGap
+from ._terms.leakage import Leakage
+
+Outcome = Literal["exceeded", "undecided", "no excess found"]
+
+_ALWAYS = ("leakage", "parity_gap")
+_WITH_LABEL = ("odds_leakage", "odds_gap", "opportunity_leakage", "opportunity_gap")
+_FEWEST_PERSONS = 20
+_LINEAR_RANGE = 10.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the audit's classifiers reached. The truth may be higher, even than the interval's upper end.
+
+    Attributes:
+        interval: For chance in the rows alone. Each end holds with the audit's one-sided confidence.
+        outcome: Whether the interval lies over the limit, across it or under it. None with no limit.
+    """
+
+    value: float
+    interval: tuple[float, float]
+    unit: Literal["nats", "share"]
+    limit: float | None = None
+    outcome: Outcome | None = None
+    kind: Literal["audited"] = "audited"
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The findings by name, the rows of each group, and the label's positive class."""
+
+    findings: Mapping[str, Finding]
+    groups: Mapping[str, int]
+    positive: str | None
+    confidence: float
+
+    @property
+    def failed(self) -> list[str]:
+        """The limits that are exceeded, or that these rows leave undecided."""
+        return [name for name, each in self.findings.items() if each.outcome in ("exceeded", "undecided")]
+
+    def __str__(self) -> str:
+        rows = [("audited", "found", "interval", "unit", "limit", "outcome")]
+        for name, each in self.findings.items():
+            found = "too few rows" if math.isnan(each.value) else f"{each.value:.4f}"
+            limit = "-" if each.limit is None else f"{each.limit:g}"
+            interval = "{:.4f} to {:.4f}".format(*each.interval)
+            rows.append((name, found, interval, each.unit, limit, each.outcome or "-"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        positive = "" if self.positive is None else f" The positive class is {self.positive!r}."
+        return (
+            f"{table}\n\n{sum(self.groups.values()):,} rows in {len(self.groups)} groups.{positive} Each end "
+            f"of an interval holds with {self.confidence * 100:g}% confidence.\n"
+            "These are lower bounds: a better classifier may find more. Nothing here is certified."
+        )
+
+
+def audit(
+    z: Any,
+    sensitive_features: Any,
+    y: Any = None,
+    *,
+    ids: Any = None,
+    limits: Mapping[str, float] | None = None,
+    confidence: float = 0.95,
+    cuts: Mapping[str, Sequence[float]] | None = None,
+    keep_missing: bool = False,
+    positive: object = None,
+    random_state: int = 0,
+) -> Audit:
+    """Find what fresh classifiers can tell of the groups from z. Rows are matched by position.
+
+    Args:
+        z: A table or an array of finite numbers.
+        sensitive_features: One or more columns. Several mean their intersections.
+        y: A label, which adds the odds and opportunity figures.
+        ids: Whose row each is. Without them, a person's other rows can give a row away.
+        limits: Gaps and leakages to check, named as for `FairEncoder`, as are the other arguments.
+
+    Raises:
+        ValueError: For bad input, before any classifier is trained.
+    """
+    numbers = _standardised(z)
+    if ids is not None and len(ids) != len(numbers):
+        raise ValueError(f"There are {len(ids):,} ids for {len(numbers):,} rows of z. Give one for each row.")
+    sensitive = inputs.sensitive_columns(numbers, None, sensitive_features)
+    groups = Groups.learn(sensitive, cuts, keep_missing)
+    group = groups.encode(sensitive)
+    label, classes = None, np.zeros_like(group)
+    if y is not None:
+        labels = inputs.label_column(numbers, y)
+        label = Label.learn(labels, positive)
+        classes = label.encode(labels)
+    person = np.arange(len(group)) if ids is None else pd.factorize(normalise_ids(pd.Series(ids)))[0]
+    if person.max() + 1 < _FEWEST_PERSONS:
+        raise ValueError(f"An audit needs {_FEWEST_PERSONS} or more persons, and got {person.max() + 1}.")
+
+    terms = _terms(limits or {}, confidence, has_label=label is not None)
+    coarser = [groups.project(term.of or groups.columns)[1] for term in terms]
+    mean = torch.tensor(numbers.to_numpy(), dtype=torch.float32).contiguous()
+    findings = {}
+    for term, group_of in zip(terms, coarser, strict=True):
+        stratum = classes if term.given == "label" else np.zeros_like(classes)
+        rows = Sample(mean, torch.zeros_like(mean), *map(torch.tensor, (group_of[group], stratum, person)))
+        if label is not None and term.given == "positive":
+            rows = rows[torch.from_numpy(classes == label.positive)]
+        with RandomStream(random_state, mean.device):
+            findings[term.name] = _finding(term, rows)
+    sizes = dict(zip(groups.names, np.bincount(group).tolist(), strict=True))
+    return Audit(findings, sizes, None if label is None else label.classes[label.positive], confidence)
+
+
+def _terms(limits: Mapping[str, float], confidence: float, has_label: bool) -> list[Leakage | ParityGap]:
+    """The stated limits, then with no limit the usual figures that they leave out."""
+    terms = []
+    for name, term in zip(limits, constraints_of(limits, confidence), strict=True):
+        if not isinstance(term, Leakage | ParityGap):
+            raise ValueError(f"'{name}' cannot be audited. Choose from {', '.join(_ALWAYS + _WITH_LABEL)}.")
+        if term.needs_label and not has_label:
+            raise ValueError(f"'{name}' needs a label, and none was given. Pass y, or use --label COL.")
+        terms.append(term)
+    stated = {term.registered_as for term in terms if not term.of}
+    others = {name: math.inf for name in _ALWAYS + _WITH_LABEL * has_label if name not in stated}
+    return [*terms, *(t for t in constraints_of(others, confidence) if isinstance(t, Leakage | ParityGap))]
+
+
+def _finding(term: Leakage | ParityGap, rows: Sample) -> Finding:
+    if isinstance(term, ParityGap):
+        found = widest_gap(rows, term.confidence)
+    else:
+        found = audit_information(rows, None, term.confidence)
+    value, low, high = map(float, found[:3])
+    if math.isinf(term.limit):
+        return Finding(value, (low, high), term.unit)
+    outcome: Outcome = (
+        "exceeded" if low > term.limit else "no excess found" if high <= term.limit else "undecided"
+    )
+    return Finding(value, (low, high), term.unit, term.limit, outcome)
+
+
+def _standardised(z: Any) -> pd.DataFrame:
+    """z on a scale where neither an offset nor an outlier can hide the rest from a float32 probe."""
+    z = z.detach().cpu().numpy() if isinstance(z, torch.Tensor) else z
+    frame = as_frame(np.asarray(z)[:, None] if np.ndim(z) == 1 else z)
+    values = np.column_stack([_finite_numbers(frame[name]) for name in frame.columns])
+    values = values / np.abs(values).max(0).clip(min=1e-300)
+    low, middle, high = np.quantile(values, [0.05, 0.5, 0.95], axis=0)
+    spread = np.where(high > low, (high - low) / 3, values.std(0))
+    scores = (values - middle) / spread.clip(min=1e-300)
+    linear = scores.clip(-_LINEAR_RANGE, _LINEAR_RANGE)
+    return pd.DataFrame(linear + np.arcsinh(scores - linear))
+
+
+def _finite_numbers(column: "pd.Series[Any]") -> "np.ndarray[Any, Any]":
+    numbers = np.full(len(column), np.nan)
+    if column.dtype.kind not in "cmM":
+        numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
+    if len(bad := np.flatnonzero(~np.isfinite(numbers))):
+        raise ValueError(
+            f"z must hold finite numbers, but its column {column.name!r} does not in {len(bad):,} rows, "
+            f"first '{column.iloc[bad[0]]}' in row {bad[0] + 1:,}. Correct it, or leave out a column that is "
+            "not part of z (--id COL or --drop COL)."
+        )
+    return numbers

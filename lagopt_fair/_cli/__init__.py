@@ -1,0 +1,17 @@
+"""The `lagopt-fair` command. Each command imports torch and pandas only when it runs, so --help is quick."""
+
+import click
+
+from .audit import audit
+from .demo import demo
+from .fit import fit
+from .transform import transform
+
+
+@click.group(commands=[fit, transform, audit, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lagopt")
+def main() -> None:
+    """Release a table as a representation z, under limits on what it tells of sex, race or age.
+
+    Exit status: 0 done, 2 bad input, 3 a limit not met.
+    """

@@ -1,0 +1,78 @@
+"""The output folder, which never holds a release beside another run's verdict or encoder."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+RELEASE = "release.csv"
+VERDICT = "verdict.json"
+REPORT = "report.html"
+ENCODER = "encoder.safetensors"
+
+# Old files go in this order and new ones come in reverse, so the release is the first out and the last in.
+FILES = (RELEASE, ENCODER, VERDICT, REPORT)
+
+_REPORT_MARK = b'<meta name="generator" content="lagopt'
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    overwrite: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path / name for name in FILES]
+
+    def verdict(self) -> dict[str, Any]:
+        """What an earlier run of ours recorded here, if anything."""
+        try:
+            recorded = json.loads((self.path / VERDICT).read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return recorded if isinstance(recorded, dict) and "lagopt_verdict" in recorded else {}
+
+    def check(self) -> None:
+        """Refuse a folder that cannot be written or would lose something. Nothing is changed."""
+        nearest = next(each for each in (self.path, *self.path.absolute().parents) if os.path.lexists(each))
+        if not nearest.is_dir():
+            raise ValueError(f"{nearest} is not a folder. Choose another --out.")
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise ValueError(
+                f"{self.path} cannot be written: {error.strerror}. Choose another --out."
+            ) from error
+        for path in filter(os.path.lexists, self.files):
+            if path.is_dir():
+                raise ValueError(f"{path} is a folder, where a file must go. Move it, or change --out.")
+            if not (self.overwrite or self._is_our_record(path)):
+                raise ValueError(
+                    f"{self.path} already holds {path.name}. Choose another --out, or pass --overwrite to "
+                    "replace it. Two releases of the same rows tell more than either limit allows."
+                )
+
+    @contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """Gives a place to write. What was written there then takes the place of all the old files."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.path) as partial:
+            yield Path(partial)
+            self.check()  # Another run may have ended here while this one trained.
+            for path in self.files:
+                path.unlink(missing_ok=True)
+            for path in reversed(self.files):
+                if (new := Path(partial, path.name)).exists():
+                    new.replace(path)
+
+    def _is_our_record(self, path: Path) -> bool:
+        """The verdict and report of a run that missed its limits need not stop the next try."""
+        if path.name == REPORT and path.is_file():
+            with path.open("rb") as file:
+                return _REPORT_MARK in file.read(1024)
+        return path.name == VERDICT and bool(self.verdict())

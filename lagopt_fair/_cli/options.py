@@ -1,0 +1,104 @@
+"""The options that several commands share, and the NAME=VALUE form."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .console import BadInput
+
+Command = Callable[..., None]
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def assignments(
+    flag: str, name: str, form: str, read: Callable[[str], object], bare: object = None, **settings: Any
+) -> Callable[[Command], Command]:
+    """A repeated NAME=VALUE option, passed on as a dict. A name alone has the value `bare`, if any."""
+
+    def collect(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, object]:
+        values: dict[str, object] = {}
+        for text in texts:
+            key, value = assignment(text)
+            if key in values:
+                raise click.BadParameter(f"{key!r} is given twice. Give it once.")
+            values[key] = value
+        return values
+
+    def assignment(text: str) -> tuple[str, object]:
+        if "=" not in text and bare is not None:
+            return text.strip(), bare
+        # A column's name may hold "=", and a value never does.
+        key, _, value = text.rpartition("=")
+        try:
+            if key.strip():
+                return key.strip(), read(value.strip())
+        except ValueError:
+            raise click.BadParameter(f"{value!r} in {text!r} is not a number such as 0.1 or 25.") from None
+        raise click.BadParameter(f"{text!r} is not of the form {form}.")
+
+    return click.option(flag, name, metavar=form, multiple=True, callback=collect, **settings)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(options), command)
+
+
+def _edges(text: str) -> list[float]:
+    return [float(edge) for edge in text.split(",")]
+
+
+group_options = _together(
+    click.option(
+        "--sensitive",
+        metavar="COL",
+        multiple=True,
+        required=True,
+        help="A sensitive column. Repeat it for the intersections of several.",
+    ),
+    assignments("--cut", "cuts", "COL=EDGE[,EDGE]", _edges, help="Cut a sensitive number into groups."),
+    click.option("--keep-missing", is_flag=True, help="Keep rows with no sensitive value, as a group."),
+    click.option("--label", metavar="COL", help="The outcome that will be predicted from z."),
+    click.option(
+        "--positive", metavar="CLASS", help="The positive class. [default: 1, true or yes, else the rarest]"
+    ),
+    click.option(
+        "--confidence", type=float, default=0.95, show_default=True, help="With which limits are judged."
+    ),
+)
+
+SEED = click.IntRange(0, 2**32 - 1)
+
+_reading_options = _together(
+    click.option("--separator", metavar="CHAR", help="Between cells: one character, 'tab' or 'space'."),
+    click.option("--decimal", metavar="MARK", help="The decimal mark, '.' or ','."),
+    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. [default: UTF-8]"),
+    click.option("--skip-rows", metavar="N", type=int, default=0, help="Lines above the header."),
+    click.option("--names", metavar="A,B,...", multiple=True, help="Column names, if there is no header."),
+    click.option("--missing", metavar="TEXT", multiple=True, help="Another spelling of a missing value."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
+
+
+def reading_options(command: Command) -> Command:
+    """Add the options that say how to read TABLE, and pass them on as one `reading`."""
+
+    @functools.wraps(command)
+    def with_reading(**given: Any) -> None:
+        from .._table import ReadOptions
+
+        stated = {field.name: given.pop(field.name) for field in dataclasses.fields(ReadOptions)}
+        names = stated["names"]
+        # Given once it is a list. Given once for each column, a name may hold a comma.
+        stated["names"] = [name.strip() for name in names[0].split(",")] if len(names) == 1 else names or None
+        try:
+            reading = ReadOptions(**stated)
+        except ValueError as error:
+            raise BadInput(str(error)) from error
+        command(reading=reading, **given)
+
+    return _reading_options(with_reading)

@@ -1,0 +1,73 @@
+"""A verdict in words. Figures are rounded against us, so that none promises more than was found."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+
+from lagopt import Sense
+
+from .._fit.verdict import Verdict
+
+KINDS = {
+    "certified": "a bound on every classifier that sees z alone, at the stated confidence",
+    "audited": "the most that fresh probes found, with room for chance; a better probe may find more",
+    "measured": "a figure from rows that the encoder did not train on",
+}
+
+_SENSES = {Sense.AT_MOST.value: "at most", Sense.AT_LEAST.value: "at least", Sense.EQUAL.value: "equal to"}
+_ROUNDING = {Sense.AT_MOST.value: ROUND_CEILING, Sense.AT_LEAST.value: ROUND_FLOOR}
+_AMONG = {
+    "odds": ", among people with the same true outcome",
+    "opportunity": ", among people whose true outcome is the positive one",
+}
+
+
+def is_off(verdict: Verdict) -> bool:
+    return math.isinf(verdict.limit) and verdict.met
+
+
+def outcome(verdict: Verdict) -> str:
+    return "no limit" if is_off(verdict) else "met" if verdict.met else "NOT MET"
+
+
+def limit_text(verdict: Verdict) -> str:
+    return "anything" if is_off(verdict) else f"{_SENSES[verdict.sense]} {verdict.limit:.10g}"
+
+
+def reached(verdict: Verdict) -> str:
+    return rounded(verdict.value, verdict.sense)
+
+
+def rounded(value: float, sense: str, scale: int = 1) -> str:
+    if not math.isfinite(value):
+        return "unknown"
+    if value == 0:
+        return "0"
+    context = Context(prec=3, rounding=_ROUNDING.get(sense, ROUND_HALF_EVEN))
+    return f"{context.multiply(Decimal(repr(value)), scale):f}"
+
+
+def claim(verdict: Verdict, term: object) -> str:
+    """What the figure says, in one sentence that is true whether or not the limit is met."""
+    name = getattr(term, "registered_as", "")
+    among = _AMONG.get(name.partition("_")[0], "")
+    columns = " and ".join(getattr(term, "of", ()))
+    groups = f"groups of {columns}" if columns else "groups"
+    if not math.isfinite(verdict.value):
+        return "No figure could be found."
+    if name in ("parity_gap", "odds_gap", "opportunity_gap") and verdict.kind == "certified":
+        points = rounded(verdict.value, verdict.sense, scale=100)
+        return (
+            f"No classifier that sees z alone can give a decision to two {groups} at rates more than "
+            f"{points} percentage points apart{among}."
+        )
+    if name in ("leakage", "odds_leakage", "opportunity_leakage"):
+        return (
+            f"Fresh probes recovered up to {reached(verdict)} nats about the {groups} from z{among}. "
+            "A better probe may recover more."
+        )
+    if name == "rate":
+        return f"On average, z carries at most {reached(verdict)} nats about a row."
+    if name == "accuracy":
+        share = rounded(verdict.value, verdict.sense, scale=100)
+        return f"A classifier on z gets at least {share}% of the labels right."
+    return f"The figure reached is {reached(verdict)}."
