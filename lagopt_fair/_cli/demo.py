@@ -24,10 +24,12 @@ _CREDIT = (
     show_default=True,
     help="The folder to write. An earlier demo in it is replaced.",
 )
+@click.option("--overwrite", is_flag=True, help="Replace a release in DIR that is not a demo.")
 @plain_messages()
-def demo(out: Path) -> None:
+def demo(out: Path, overwrite: bool) -> None:
     """Release the Adult census table so that z predicts income and tells little of sex."""
-    folder = Folder(out, overwrite=out == _USUAL_FOLDER or Folder(out).verdict().get("command") == "demo")
+    is_the_demos = out == _USUAL_FOLDER or Folder(out).verdict().get("command") == "demo"
+    folder = Folder(out, overwrite or is_the_demos)
     folder.check()
 
     from .._estimator import FairEncoder

@@ -54,7 +54,7 @@ class Folder:
             if not (self.overwrite or self._is_our_record(path)):
                 raise ValueError(
                     f"{self.path} already holds {path.name}. Choose another --out, or pass --overwrite to "
-                    "replace it. Two releases of the same rows tell more than either limit allows."
+                    "replace it. Two releases of the same rows can tell more than the limits allow."
                 )
 
     @contextmanager

@@ -14,7 +14,7 @@ import pandas as pd
 from .._estimator import FairEncoder
 from .._features import find_columns
 from .._report import report_page
-from .._report.wording import KINDS, limit_text, outcome, reached
+from .._report.wording import KINDS, is_over_on_training_rows, limit_text, outcome, reached, rounded
 from .._table import write_table
 from .console import NotMet, print_table
 from .folder import ENCODER, RELEASE, REPORT, VERDICT, Folder
@@ -66,10 +66,16 @@ def print_verdict(encoder: FairEncoder) -> None:
     print_table([("limit", "must be", "reached", "kind", "verdict"), *rows])
     kinds = {each.kind for each in encoder.verdict_.values()}
     print_table([(f"{kind}:", meaning) for kind, meaning in KINDS.items() if kind in kinds])
+    for name, each in encoder.verdict_.items():
+        if each.met and is_over_on_training_rows(each):
+            figure = rounded(each.on_training_rows or 0.0, each.sense)
+            click.echo(f"On the training rows, which no certificate covers, {name} is {figure}.\n")
 
 
 def conclude(encoder: FairEncoder, folder: Folder) -> None:
     """List the files, and end with status 3 if there is no release."""
+    if not unmet(encoder):
+        click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
     print_table([(f"  {path}", _PURPOSES[path.name]) for path in folder.files if path.exists()])
     if missed := unmet(encoder):

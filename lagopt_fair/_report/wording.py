@@ -25,6 +25,12 @@ def is_off(verdict: Verdict) -> bool:
     return math.isinf(verdict.limit) and verdict.met
 
 
+def is_over_on_training_rows(verdict: Verdict) -> bool:
+    """Those rows are released too, so it is worth saying even where the limit is met."""
+    figure = verdict.on_training_rows
+    return figure is not None and verdict.sense == Sense.AT_MOST.value and figure > verdict.limit
+
+
 def outcome(verdict: Verdict) -> str:
     return "no limit" if is_off(verdict) else "met" if verdict.met else "NOT MET"
 
@@ -57,8 +63,8 @@ def claim(verdict: Verdict, term: object) -> str:
     if name in ("parity_gap", "odds_gap", "opportunity_gap") and verdict.kind == "certified":
         points = rounded(verdict.value, verdict.sense, scale=100)
         return (
-            f"No classifier that sees z alone can give a decision to two {groups} at rates more than "
-            f"{points} percentage points apart{among}."
+            f"At the stated confidence, no classifier that sees z alone can give a decision to two {groups} "
+            f"at rates more than {points} percentage points apart{among}."
         )
     if name in ("leakage", "odds_leakage", "opportunity_leakage"):
         return (
