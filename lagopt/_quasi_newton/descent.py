@@ -64,6 +64,7 @@ class Descent:
         self.last: Point | None = None
         self.broken: Point | None = None
         self._stride = _FIRST_STRIDE
+        self._steps = 0
 
     def begin(self, point: Point, merit: Merit, scales: Scales, *, afresh: bool) -> None:
         if not afresh and not torch.equal(merit.penalty, self.merit.penalty):
@@ -86,6 +87,7 @@ class Descent:
         if found is None:
             return Pause.STUCK
         self._stride = min(10.0, max(self._stride, 10 * norm((found.point.x - here.point.x) / size)))
+        self._steps += 1
         self.curvature.learn(merit, here, found, self.proposal.multipliers)
         self.last, self.here = here.point, found
         self.proposal = self.curvature.propose(merit, found)
@@ -96,6 +98,7 @@ class Descent:
             "x": self.here.point.x,
             "last": None if self.last is None else self.last.x,
             "stride": self._stride,
+            "steps": self._steps,
             "merit": self.merit._asdict(),
             "scales": self.scales._asdict(),
             "memory": dict(self.curvature.memory),
@@ -106,6 +109,7 @@ class Descent:
         self._stand(self._terms.at(state["x"]), Merit(**state["merit"]), Scales(**state["scales"]))
         self.last = None if state["last"] is None else self._terms.at(state["last"])
         self._stride, self.curvature.memory = state["stride"], dict(state["memory"])
+        self._steps = state["steps"]
         self.proposal = self.curvature.propose(self.merit, self.here)
         self._progress = _Progress(**state["progress"])
 
@@ -121,7 +125,9 @@ class Descent:
         flatter = slope < 0.9 * progress.least_slope
         if not self.merit.weight:
             # The search for a feasible point has no test of stationarity to end it before rounding does.
-            flatter &= slope**2 > 1e-24 * value
+            flatter &= slope > 1e-12 * norm(
+                self._terms.layout.excess(self.here.point.values) / self.scales.rows
+            )
         if flatter or value < progress.least_value - noise:
             progress.idle = 0
             progress.least_slope = min(slope, progress.least_slope)
@@ -141,7 +147,8 @@ class Descent:
         if solved:
             return Pause.SOLVED
         outgrown = norm(unit_at(self._terms, self.here.point.x) / self.scales.unit) > 100
-        overdue = progress.steps >= (50 if dense else 1000)
+        # Early scales go out of date soonest: a round may take half the steps so far.
+        overdue = progress.steps >= (50 if dense else min(1000, max(5, self._steps / 2)))
         return Pause.REVIEW if improved or outgrown or overdue else None
 
     def _slope(self) -> float:

@@ -54,7 +54,7 @@ class Record:
         return Kept(point.x, point.objective, point.values, multipliers, tolerance, cost, excess)
 
     def offer(self, new: Kept, rows: Tensor) -> None:
-        """Keep `new` if it violates less, in units of `rows`, or ties and breaks fewer entries or costs less."""
+        """Keep `new` if it violates less in units of `rows`; on a tie, by entries broken and then cost."""
         old = self.best
         ours, theirs = (float((each.excess / rows).norm()) for each in (new, old))
         if math.isclose(ours, theirs, rel_tol=1e-10):

@@ -11,7 +11,8 @@ from torch import Tensor
 from .point import Point
 from .terms import Terms
 
-_SAMPLES = 8
+# Among many thousands of entries, fewer would leave some with a far too small norm, and so a stiff penalty.
+_SAMPLES = 24
 
 
 class Scales(NamedTuple):
@@ -48,7 +49,10 @@ def measured_scales(terms: Terms, point: Point, last: Point | None, old: Scales 
         unit = torch.where((unit < 3 * old.unit) & (old.unit < 3 * unit), old.unit, unit)
 
     objective = _objective_scale(terms, point, last, unit)
-    rows = row_norms(terms, point, unit, terms.precision.probe).maximum(point.violation.abs())
+    # Where a gradient vanishes, as many do at a start of zeros, the distance to the limit stands in for it.
+    # Later it is shared among the variables, or it would swamp the gradient of a mean.
+    distance = point.violation.abs() / (1.0 if old is None else len(unit) ** 0.5)
+    rows = row_norms(terms, point, unit, terms.precision.probe).maximum(distance)
     if old is None:
         if not rows.all():
             rows = torch.where(rows > 0, rows, _sampled_norms(terms, point, unit, 0.1))
@@ -59,7 +63,8 @@ def measured_scales(terms: Terms, point: Point, last: Point | None, old: Scales 
         objective = old.objective
     elif objective < old.objective:
         objective *= slack
-    kept = (rows == 0) | ((rows < 3 * old.rows) & (old.rows < 3 * rows))
+    band = 3.0 if terms.dense else 1.5
+    kept = (rows == 0) | ((rows < band * old.rows) & (old.rows < band * rows))
     return Scales(unit, objective, torch.where(kept, old.rows, rows))
 
 
@@ -87,9 +92,21 @@ def tolerance_at(terms: Terms, point: Point) -> Tensor:
     """
     precision, size = terms.precision, point.x.abs()
     free = (terms.lower < point.x) & (point.x < terms.upper)
-    play = precision.feasibility * size.clamp(precision.smallest, 1.0) * free
-    play += 4 * precision.eps * size.clamp(max=precision.largest)
-    return row_norms(terms, point, play, 100.0) + 4 * precision.eps * terms.layout.limit.abs()
+    rounding = 4 * precision.eps * size.clamp(max=precision.largest)
+    play = precision.feasibility * size.clamp(precision.smallest, 1.0) * free + rounding
+    tolerance = row_norms(terms, point, play, 100.0)
+    if (free & (size < precision.smallest)).any() and (point.violation.abs() <= tolerance).any():
+        # Next to the 0 of a logarithm or a root, a gradient holds over far less than `smallest` allows.
+        # A chord shows that, and those entries count each variable at its true size.
+        reach = 0.01 / precision.feasibility
+        steps = [reach * play * scatter(play, seed) for seed in range(2)]
+        ends = torch.stack([terms.values_at(point.x + step) for step in (*steps, -steps[0])])
+        chord = (ends - point.values).abs().amax(dim=0)
+        singular = ~chord.isfinite() | (30 * chord < reach * tolerance)
+        if singular.any():
+            strict = row_norms(terms, point, play.minimum(precision.feasibility * size + rounding), 100.0)
+            tolerance = torch.where(singular, strict, tolerance)
+    return tolerance + 4 * precision.eps * terms.layout.limit.abs()
 
 
 def row_norms(terms: Terms, point: Point, weights: Tensor, reach: float) -> Tensor:

@@ -26,7 +26,8 @@ class QuasiNewton:
 
     Attributes:
         optimality: The relative error in the Lagrangian's gradient at which to stop: by default 1e-8 in
-            float64 and 1e-5 in float32. It has no part in deciding whether a limit is met.
+            float64 and 1e-5 in float32, and ten times that on a large problem. It has no part in deciding
+            whether a limit is met.
     """
 
     optimality: float | None = None

@@ -69,6 +69,11 @@ def test_nothing_ends_the_search_early(solve, objective, constraints, start, ans
     assert solution.variables.tolist() == pytest.approx(answer, rel=1e-6, abs=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_steep_gradient_next_to_zero_hides_no_violation(solve, dtype):
+    assert not solve(torch.sum, [at_most(torch.sqrt, -1e-3)], torch.ones(1, dtype=dtype)).feasible
+
+
 def test_a_declared_tolerance_decides_the_verdict(solve):
     sides = [
         at_least(lambda x: x, 1e-3, tolerance=0.01, name="low"),
