@@ -24,8 +24,7 @@ import torch
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from lagopt import Problem, at_least, at_most, equal_to
-from lagopt._quasi_newton import QuasiNewton
+from lagopt import Problem, QuasiNewton, at_least, at_most, equal_to
 
 Array = NDArray[np.float64]
 TARGET = 42

@@ -4,6 +4,7 @@ from ._descent_ascent import AdaptivePI, AugmentedLagrangian, DescentAscent, Dua
 from ._multiplier import Multiplier
 from ._problem import Problem
 from ._protocols import Adversary, Audited, Constraint, Estimate, Measurement, Objective, Sense
+from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
 from ._registry import PluginWarning, component, components, register
 from ._run import Run
@@ -28,6 +29,7 @@ __all__ = [
     "PIControl",
     "PluginWarning",
     "Problem",
+    "QuasiNewton",
     "RandomStream",
     "Run",
     "Sense",

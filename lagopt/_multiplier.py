@@ -9,7 +9,7 @@ class Multiplier:
     """Where a multiplier starts, and the range that it is learned in.
 
     Attributes:
-        start: By default 0 for an equality, and `1 / max(1, |limit|)` for an inequality.
+        start: By default 0, but `1 / max(1, |limit|)` for an inequality under `DescentAscent`.
         floor: By default `-cap` for an equality, and 0 for an inequality.
         cap: A multiplier that stays here while its limit is broken marks the problem as infeasible.
     """

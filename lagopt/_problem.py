@@ -8,9 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from ._descent_ascent import DescentAscent
+from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
-from ._protocols import Constraint, Objective, Sense
+from ._protocols import Audited, Constraint, Objective, OwnsAdversaries, Prepared, Sense, with_parts
+from ._quasi_newton import QuasiNewton
+from ._randomness import RandomStream
 from ._run import Options, Run
 from ._solution import Solution
 from ._solver import Solver, Statement
@@ -108,7 +111,7 @@ class Problem(Generic[Output]):
         statement = self._statement(
             options.get("multipliers") or {}, options.get("device"), options.get("max_steps")
         )
-        return Run(solver or DescentAscent(), statement, options)
+        return Run(solver or _default_solver(statement), statement, options)
 
     def _statement(
         self,
@@ -136,6 +139,20 @@ class Problem(Generic[Output]):
         lower, upper = (bound.to(device) for bound in self.bounds)
         start = self.variables.detach().to(device).clamp(lower, upper)
         return dataclasses.replace(statement, variables=start, lower=lower, upper=upper)
+
+
+def _default_solver(statement: Statement) -> Solver:
+    """Second-order steps for plain functions of variables, and first-order ones for all else."""
+    if statement.variables is None or statement.variables.dtype not in (torch.float32, torch.float64):
+        return DescentAscent()
+    for term in with_parts([statement.objective, *statement.constraints.values()]):
+        has_weights = isinstance(term, nn.Module) and any(p.requires_grad for p in term.parameters())
+        if has_weights or isinstance(term, Audited | OwnsAdversaries | Prepared):
+            return DescentAscent()
+    with RandomStream(0, statement.device):
+        start = statement.variables.clone().requires_grad_()
+        found = [measure(name, constraint, start) for name, constraint in statement.constraints.items()]
+    return QuasiNewton() if all(each.surrogate is None for each in found) else DescentAscent()
 
 
 def _by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any]]:

@@ -3,7 +3,7 @@
 Every term is a function of one argument: the variables, or what `model(batch)` returned.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -118,3 +118,11 @@ class Composite(Protocol):
     """A term made of others, whose parameters and adversaries count as its own."""
 
     def parts(self) -> Sequence[object]: ...
+
+
+def with_parts(terms: Iterable[object]) -> Iterator[object]:
+    """Each term, followed by the terms that it is made of."""
+    for term in terms:
+        yield term
+        if isinstance(term, Composite):
+            yield from with_parts(term.parts())

@@ -24,7 +24,7 @@ class Aim:
         self.validation_gap, self.inset = zeros.clone(), zeros.clone()
         self.audit_gap = layout.declared("headroom", zeros)
         self.wobble, self.pace = zeros.clone(), zeros.new_ones(())
-        self.margin = _LEAST_MARGIN * layout.limit.abs()
+        self.margin = torch.maximum(_LEAST_MARGIN * layout.limit.abs(), _AUDIT_MARGIN * self.audit_gap)
         self._room = -layout.violation(layout.declared("ideal", -layout.sign * torch.inf))
         self.reserve = torch.full_like(zeros, 0.15)
 

@@ -1,12 +1,12 @@
 """Who holds which parameters: the model with its terms on one side, the adversaries on the other."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._protocols import Adversary, Composite, OwnsAdversaries, Prepared
+from .._protocols import Adversary, OwnsAdversaries, Prepared, with_parts
 from .._solver import Statement
 
 
@@ -34,7 +34,7 @@ class Players:
     def __init__(self, statement: Statement, model: nn.Module, first_output: object) -> None:
         self.model = model
         self._statement = statement
-        terms = _distinct(_with_parts([statement.objective, *statement.constraints.values()]))
+        terms = _distinct(with_parts([statement.objective, *statement.constraints.values()]))
         for term in terms:
             if isinstance(term, Prepared):
                 term.prepare(first_output)
@@ -85,13 +85,6 @@ class Players:
 
     def _tensors(self) -> list[Tensor]:
         return [*self.trained, *self.opposed, *self._modules.buffers()]
-
-
-def _with_parts(terms: Iterable[object]) -> Iterator[object]:
-    for term in terms:
-        yield term
-        if isinstance(term, Composite):
-            yield from _with_parts(term.parts())
 
 
 def _distinct(items: Iterable[Any]) -> list[Any]:

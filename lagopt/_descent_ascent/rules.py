@@ -46,7 +46,8 @@ class Ascent:
 
     def ascend(self, violation: Tensor, seen: Tensor, pace: float) -> None:
         """One step. `violation` is 0 where not `seen`; `pace` falls from 1 as the model's steps shrink."""
-        self._climb(violation, seen)
+        self.position.grad = violation
+        self.optimizer.step()
         self.settle()
 
     @torch.no_grad()
@@ -60,13 +61,6 @@ class Ascent:
 
     def _position(self) -> Tensor:
         return self.multiplier.weight
-
-    @torch.no_grad()
-    def _climb(self, direction: Tensor, seen: Tensor) -> None:
-        before = self.position.clone()
-        self.position.grad = direction
-        self.optimizer.step()
-        torch.where(seen, self.position, before, out=self.position)
 
 
 class Rule(Protocol):
@@ -169,7 +163,7 @@ class _Adaptive(Ascent):
 
     def __init__(self, start: Tensor, floor: Tensor, cap: Tensor, rule: AdaptivePI, layout: Layout) -> None:
         self._knee = self.KNEE / layout.limit.abs().clamp(min=1.0)
-        self._integral = rule.integral
+        self._integral, self._proportional = rule.integral, rule.proportional
         control = PIControl(rule.integral, rule.proportional, rule.smoothing)
         super().__init__(start, floor, cap, control.make_optimizer)
         self._lowest, self._highest = (floor / self._knee).asinh(), (cap / self._knee).asinh()
@@ -189,7 +183,9 @@ class _Adaptive(Ascent):
 
     @torch.no_grad()
     def settle(self) -> None:
-        self.position.clamp_(self._lowest, self._highest)
+        # Only the integral is held in range: clamping the sum lets noise lift a multiplier off its floor.
+        proportional = self._proportional * self.optimizer.state[self.position].get("xi", 0.0)
+        self.position.clamp_(self._lowest + proportional, self._highest + proportional)
         inside = torch.where(self.position > self._lowest, self._knee * self.position.sinh(), self.floor)
         torch.where(self.position < self._highest, inside, self.cap, out=self.multiplier.weight)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 _WARM_UP = 30
-_LAST_PACE = 0.02
+_LAST_PACE = 0.025
 _REPAIR_PACE = 0.25
 _OVERTIME = 150
 _OVERTIME_CHECK = 25

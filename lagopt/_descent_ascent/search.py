@@ -30,7 +30,9 @@ class DescentAscent(Settings):
     """Gradient descent on the model and ascent on the multipliers, a minibatch at a time.
 
     Attributes:
-        lr: The full step size of the default optimisers (Adam).
+        lr: The full step size of the model's default optimiser, AdamW.
+        adversary_lr: The same for the adversaries.
+        weight_decay: For the model's default optimiser.
         steps: The most steps before repairs. The run ends sooner if the objective levels off.
         rule: How the multipliers move: `AdaptivePI`, `DualAscent`, `PIControl` or `AugmentedLagrangian`.
         order: "alternating" moves the multipliers and then the model, "simultaneous" moves both from the
@@ -103,14 +105,22 @@ class _Search:
         self._stepper.after_check(check.objective)
         validated = (check.values + self._checks[-1].values) / 2
         self._aim.after_check(layout.violation(trained.values), layout.violation(validated), schedule.pace)
-        expected = check.values + layout.sign * self._aim.audit_gap
-        looks_met = not (self._referee.beyond(expected) * self._learned).any()
-        if schedule.round_over and (looks_met or not schedule.may_play_overtime):
-            return self._end_round(self._record(check, audit=True), trained.values)
+        if schedule.round_over and not (self._expected_miss(check, 1.0).any() and schedule.may_play_overtime):
+            plain_miss = self._expected_miss(check, 0.5)
+            if check.judged or not plain_miss.any() or schedule.repairs >= self._settings.repairs:
+                return self._end_round(self._record(check, audit=True), trained.values)
+            # No audit is needed to see this miss.
+            self._aim.after_miss(plain_miss)
+            schedule.repair()
         self._record(check)
         if schedule.holding and self._has_levelled_off():
             schedule.cool_down()
         return None
+
+    def _expected_miss(self, check: Check, trust: float) -> Tensor:
+        """How far past its limit each entry would be, if the audit added this share of what it last did."""
+        expected = check.values + trust * self._layout.sign * self._aim.audit_gap
+        return self._referee.beyond(expected) * self._learned
 
     def _record(self, check: Check, audit: bool = False) -> Check:
         layout, judged = self._layout, check
@@ -175,9 +185,9 @@ class _Search:
         )
 
     def _reported(self, mean: Tensor) -> Tensor:
-        """A multiplier's mean over the window, which is steadier than its last value, unless it is pinned."""
+        """The window's mean is steadier than the last value, but rounding may push it out of range."""
         ascent = self._stepper.ascent
-        return torch.where(self._learned, mean.clamp(ascent.floor, ascent.cap), ascent.floor)
+        return mean.clamp(ascent.floor, ascent.cap)
 
     def _not_finite(self, check: Check) -> str:
         if not math.isfinite(check.objective):
@@ -198,7 +208,7 @@ class _Search:
         self._players.restore(referee.best_weights)
         self._players.train(False)
         results = self._layout.results(
-            best.values, best.multipliers, referee.tolerance, referee.estimates(best)
+            best.values, self._checks[-1].multipliers, referee.tolerance, referee.estimates(best)
         )
         return Outcome(self._players.variables(), best.objective, results)
 

@@ -16,6 +16,8 @@ Order = Literal["alternating", "simultaneous", "extragradient"]
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     lr: float = 1e-2
+    adversary_lr: float = 5e-3
+    weight_decay: float = 0.0
     steps: int = 20_000
     rule: Rule = field(default_factory=AdaptivePI)
     order: Order = "alternating"
@@ -28,7 +30,7 @@ class Settings:
     repairs: int = 4
 
     def __post_init__(self) -> None:
-        for name in ("lr", "steps", "primal_steps", "check_every"):
+        for name in ("lr", "adversary_lr", "steps", "primal_steps", "check_every"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
         if self.order not in get_args(Order):

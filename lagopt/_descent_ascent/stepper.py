@@ -25,7 +25,7 @@ class Stepper:
         self.ascent = settings.rule.start(*_multiplier_ranges(statement, layout), layout)
         given = settings.optimizer
         if given is None:
-            self.optimizer = _adam(players.trained, settings.lr, 0.8)
+            self.optimizer = _adam(players.trained, settings.lr, 0.8, settings.weight_decay)
         else:
             self.optimizer = given if isinstance(given, Optimizer) else given(players.trained)
         scheduler = settings.scheduler
@@ -34,7 +34,7 @@ class Stepper:
         if players.opposed:
             make = settings.adversary_optimizer
             self.adversary_optimizer = (
-                make(players.opposed) if make else _adam(players.opposed, settings.lr / 4, 0.5)
+                make(players.opposed) if make else _adam(players.opposed, settings.adversary_lr, 0.5)
             )
 
     def step(self, batch: object, inset: Tensor, pace: float, moves_multipliers: bool) -> Reading:
@@ -112,10 +112,10 @@ def _backward(loss: Tensor, parameters: list[Tensor]) -> None:
     loss.backward(inputs=parameters)
 
 
-def _adam(parameters: Iterable[Tensor], lr: float, momentum: float) -> Optimizer:
+def _adam(parameters: Iterable[Tensor], lr: float, momentum: float, weight_decay: float = 0.0) -> Optimizer:
     # Momentum is delay, and players who answer each other late go round in circles. The short second
     # moment lets the step size follow a multiplier that grows by factors.
-    return torch.optim.Adam(parameters, lr, betas=(momentum, 0.99), fused=True)
+    return torch.optim.AdamW(parameters, lr, betas=(momentum, 0.99), weight_decay=weight_decay, fused=True)
 
 
 def _scale_rates(optimizer: Optimizer, pace: float) -> None:

@@ -1,13 +1,12 @@
 """A problem's terms as functions of one flat vector, and the mistakes found at their first evaluation."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._layout import Layout, checked_objective, measure
-from .._protocols import Audited, Composite, OwnsAdversaries, Prepared
+from .._protocols import Audited, OwnsAdversaries, Prepared, with_parts
 from .._solver import Statement
 from .point import Point
 from .precision import PRECISIONS
@@ -99,20 +98,13 @@ class Terms:
 def _check_players(statement: Statement, leaf: Tensor) -> None:
     labelled: dict[str, Any] = {f"Constraint '{name}'": term for name, term in statement.constraints.items()}
     for label, whole in {"The objective": statement.objective, **labelled}.items():
-        for term in _with_parts(whole):
+        for term in with_parts([whole]):
             if isinstance(term, Prepared):
                 term.prepare(leaf)
             if isinstance(term, Audited) or (isinstance(term, OwnsAdversaries) and list(term.adversaries())):
                 raise ValueError(
                     f"{label} has adversaries or an audit, which QuasiNewton cannot run. Use DescentAscent."
                 )
-
-
-def _with_parts(term: object) -> Iterator[object]:
-    yield term
-    if isinstance(term, Composite):
-        for part in term.parts():
-            yield from _with_parts(part)
 
 
 def _check_connected(label: str, output: Tensor, leaf: Tensor) -> None:

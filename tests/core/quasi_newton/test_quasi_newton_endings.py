@@ -6,8 +6,7 @@ import math
 import pytest
 import torch
 
-from lagopt import Estimate, Problem, Sense, Status, at_least, at_most, equal_to
-from lagopt._quasi_newton import QuasiNewton
+from lagopt import Estimate, Problem, QuasiNewton, Sense, Status, at_least, at_most, equal_to
 
 both = pytest.mark.usefixtures("either_model")
 

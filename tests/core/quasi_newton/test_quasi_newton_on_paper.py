@@ -7,8 +7,7 @@ import pytest
 import torch
 from pytest import approx  # noqa: PT013
 
-from lagopt import Multiplier, Problem, Status, at_least, at_most, equal_to
-from lagopt._quasi_newton import QuasiNewton
+from lagopt import Multiplier, Problem, QuasiNewton, Status, at_least, at_most, equal_to
 
 pytestmark = pytest.mark.usefixtures("either_model")
 

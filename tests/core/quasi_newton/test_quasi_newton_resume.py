@@ -5,8 +5,7 @@ import io
 import pytest
 import torch
 
-from lagopt import at_least, at_most, equal_to
-from lagopt._quasi_newton import QuasiNewton
+from lagopt import QuasiNewton, at_least, at_most, equal_to
 from lagopt._solver import Statement
 
 CONSTRAINTS = {

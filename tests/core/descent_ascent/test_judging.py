@@ -1,0 +1,113 @@
+"""What "met" rests on: the validation data, the audits, and the iterate that is returned."""
+
+import pytest
+import torch
+from torch import nn
+
+from lagopt import DescentAscent, Estimate, Measurement, Problem, Sense, Status, at_least, at_most
+
+
+class Scale(nn.Module):
+    def __init__(self, start=0.0):
+        super().__init__()
+        self.factor = nn.Parameter(torch.tensor(start))
+
+    def forward(self, batch):
+        return self.factor * batch
+
+
+def towards_two(output):
+    return ((output - 2) ** 2).mean()
+
+
+class Understated:
+    """The cheap value is the mean output; the audit finds `more` than that."""
+
+    name, sense, limit = "mean", Sense.AT_MOST, 1.0
+
+    def __init__(self, more):
+        self.more, self.audits = more, 0
+
+    def __call__(self, output):
+        return output.mean()
+
+    def audit(self, validation, training):
+        self.audits += 1
+        found = float(torch.cat(list(validation)).mean()) + self.more
+        return Estimate(found - 0.01, found - 0.02, found)
+
+
+def test_the_limit_holds_on_validation_data_that_is_harder_than_the_training_data():
+    model = Scale()
+    held_out = torch.full((8,), 1.25)
+    problem = Problem(
+        towards_two, [at_most(torch.mean, 1.0)], model=model, data=[torch.ones(8)], validation=[held_out]
+    )
+    solution = problem.solve()
+    assert solution.feasible
+    assert 0.97 <= model(held_out).mean() <= 1.0
+    assert solution.constraints["constraint_0"].value == pytest.approx(model(held_out).mean().item())
+
+
+@pytest.mark.parametrize("more", [0.3, -0.5])
+def test_an_audit_decides_and_training_corrects_for_it_in_either_direction(more):
+    constraint, model = Understated(more), Scale()
+    solution = Problem(towards_two, [constraint], model=model, data=[torch.ones(8)]).solve()
+    result = solution.constraints["mean"]
+    assert result.met
+    assert 0.8 <= model.factor.item() + more <= 1.0
+    assert result.value == pytest.approx(result.estimate.high)
+    assert 2 <= constraint.audits <= 5
+
+
+def test_a_limit_that_the_audit_never_grants_is_not_met():
+    constraint = Understated(0.0)
+    constraint.audit = lambda validation, training: Estimate(2.0, 2.0, 2.0)
+    problem = Problem(towards_two, [constraint], model=Scale(), data=[torch.ones(8)])
+    solution = problem.solve(DescentAscent(steps=300, repairs=1))
+    assert not solution.feasible
+    assert "'mean'" in solution.detail
+
+
+def test_an_audit_that_finds_nan_is_not_a_pass():
+    constraint = Understated(float("nan"))
+    problem = Problem(towards_two, [constraint], model=Scale(), data=[torch.ones(8)])
+    assert not problem.solve(DescentAscent(steps=100, repairs=0)).feasible
+
+
+def test_a_ratio_is_judged_on_all_rows_and_not_batch_by_batch():
+    """The batches' shares of positives above 1 are 1/1 and 0/3: 0.5 on average, and 0.25 in truth."""
+    batches = [torch.tensor([2.0, -1.0, -1.0]), torch.tensor([0.5, 0.5, 0.5])]
+    recall = at_least(lambda out: (out > 1).sum() / (out > 0).sum(), 0.4, name="recall", surrogate=torch.mean)
+    solution = Problem(towards_two, [recall], model=Scale(1.0), data=batches).start().finish()
+    assert solution.constraints["recall"].value == 0.25
+    assert not solution.feasible
+
+
+def test_a_term_that_states_its_rows_is_averaged_by_them():
+    def positives(output):
+        return Measurement(output.relu().sum() / (output > 0).sum().clamp(min=1), rows=(output > 0).sum())
+
+    batches = [torch.tensor([4.0, -1.0]), torch.tensor([-1.0, -1.0]), torch.tensor([1.0, 1.0])]
+    problem = Problem(towards_two, [at_most(positives, 1.0, name="p")], model=Scale(1.0), data=batches)
+    assert problem.start().finish().constraints["p"].value == 2.0
+
+
+def test_the_best_feasible_iterate_is_returned_when_a_later_one_breaks_the_limit():
+    model = Scale()
+    run = Problem(towards_two, [at_most(torch.mean, 1.0)], model=model, data=[torch.ones(8)]).start()
+    for _ in range(400):
+        run.step()
+    with torch.no_grad():
+        model.factor.fill_(2.0)
+    run.step()
+    solution = run.finish()
+    assert solution.status is Status.INTERRUPTED
+    assert solution.feasible
+    assert 0.5 < model.factor <= 1.0
+
+
+def test_dropout_is_off_when_limits_are_judged():
+    model = nn.Sequential(Scale(1.0), nn.Dropout(0.5))
+    problem = Problem(towards_two, [at_most(torch.max, 1.5, name="peak")], model=model, data=[torch.ones(64)])
+    assert problem.start().finish().constraints["peak"].value == 1.0
