@@ -4,7 +4,7 @@ import secrets
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -24,8 +24,6 @@ from ._model.encoder import Encoded
 from ._model.networks import Network
 from ._release import storage
 from ._release.sampling import sample
-
-_EMPTY_RATE = 0.02
 
 
 class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -123,7 +121,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             if self.on_unmet == "raise":
                 raise LimitNotMetError(fitted.verdict)
             warnings.warn(str(LimitNotMetError(fitted.verdict)), LimitWarning, stacklevel=2)
-        elif fitted.rate < _EMPTY_RATE:
+        elif fitted.carries_nothing:
             message = "The limits are met, but z is almost pure noise and carries nothing. Loosen a limit."
             warnings.warn(message, LimitWarning, stacklevel=2)
         return self._holding(fitted)
@@ -166,12 +164,9 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _seed(self) -> int:
         if self.random_state is None:
             return secrets.randbelow(2**31)
-        generator = check_random_state(self.random_state)
-        return (
-            int(generator.randint(2**31))
-            if generator is self.random_state
-            else int(cast(int, self.random_state))
-        )
+        if isinstance(self.random_state, int | np.integer) and 0 <= self.random_state < 2**32:
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
 
     def _holding(self, fitted: Fitted) -> Self:
         self.fitted_ = fitted

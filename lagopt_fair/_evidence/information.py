@@ -41,6 +41,7 @@ def audit_information(held_out: Sample, trained_on: Sample | None, confidence: f
     scores |= _cross_fitted_gains(held_out, log_prior, start)
 
     value, low, high, notes = _best(scores, held_out, confidence)
+    high = max(high, _detection_limit(held_out, trained_on, log_prior))
     if held_out.std.all():
         # The rate is a true upper bound, and the only way to vouch for a z that is all noise.
         rates = kl_from_prior(held_out.mean.double(), held_out.std.double().log())
@@ -50,6 +51,17 @@ def audit_information(held_out: Sample, trained_on: Sample | None, confidence: f
         # The training rows are released too: what they leak beyond doubt counts against the limit.
         notes, high = {**(notes or {}), TRAINING_ROWS: float(on_training.value)}, max(high, on_training.low)
     return Estimate(value, low, high, notes)
+
+
+def _detection_limit(held_out: Sample, trained_on: Sample | None, log_prior: Tensor) -> float:
+    """The leakage that so few rows could not show, so that finding nothing does not pass for having none.
+
+    A perfect probe needs about 3 nats in all to stand out from chance, and a linear one pays half a nat for
+    each weight that it has to learn.
+    """
+    weights = held_out.mean.shape[1] * (log_prior.shape[1] - 1) * len(log_prior)
+    learned_from = max(len(held_out), 0 if trained_on is None else len(trained_on))
+    return 3 / len(held_out.person.unique()) + weights / (2 * learned_from)
 
 
 def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> dict[str, Tensor]:

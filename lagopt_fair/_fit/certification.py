@@ -19,6 +19,7 @@ from .verdict import Verdict
 # They are fixed beforehand, and a failed look tells training nothing but that it failed. So the encoders
 # that can be looked at do not depend on the sealed rows, and the risks of the looks add up.
 _LOOKS = ((0.6, 0.0), (0.2, 0.2), (0.1, 0.45), (0.1, 0.8))
+_LOOKS_WITHOUT_NOISE = 2
 
 
 def plan(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows) -> None:
@@ -34,19 +35,20 @@ def plan(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows) -> None:
         for gap in gaps:
             gap.sealed_counts, gap.risk_share = expected, _LOOKS[-1][0] / len(gaps)
             gap.prepare(first)
-            _refuse_if_unsupported(gap, gap.guesser.by_stratum(expected))
+            _refuse_if_unsupported(gap, gap.strata.of_counts(expected))
 
 
 def train_and_certify(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows) -> dict[str, Verdict]:
     for look, (risk_share, unused) in enumerate(_LOOKS):
         for gap in gaps:
             gap.risk_share, gap.caution = risk_share / len(gaps), unused * gap.room
-        trainer.train()
+        # Noise costs more than training does, so the first looks go without, whatever the forecast.
+        trainer.train(spared=[gap.name for gap in gaps] if look < _LOOKS_WITHOUT_NOISE else ())
         with RandomStream(trainer.seed + len(_LOOKS) + look, sealed.group.device):
             outputs = trainer.outputs(sealed)
             found = {gap.name: gap.certificate(outputs) for gap in gaps}
         others_met = all(result.met for name, result in trainer.results.items() if name not in found)
-        steerable = any(gap.name not in trainer.multipliers for gap in gaps)
+        steerable = any(trainer.learns(gap.name) for gap in gaps)
         if not (others_met and steerable) or all(found[gap.name].bound <= gap.limit for gap in gaps):
             break
 
@@ -81,7 +83,7 @@ def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor) -> None:
     ]
     problem = (
         f"'{gap.name}' cannot be certified at {gap.limit:g}: even pure noise would get {least(1e-9):.3g}. "
-        f"The group {gap.guesser.groups.names[group]} has about {counts[stratum, group] / SEALED_SHARE:,.0f} "
+        f"The group {gap.strata.groups.names[group]} has about {counts[stratum, group] / SEALED_SHARE:,.0f} "
         f"independent rows{among}"
     )
     sizes = (math.ceil(10 * 1.1**power) for power in range(90))

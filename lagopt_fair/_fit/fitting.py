@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,20 +13,17 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from lagopt import Constraint, Objective, ObjectiveTerm, RandomStream, weighted_sum
+from lagopt import ObjectiveTerm, RandomStream, weighted_sum
 
 from .._features import Groups, Label, Schema
 from .._model.encoder import Encoded, Encoder, kl_from_prior
 from .._model.task import Rows, Task, count_rows
 from .._release.sampling import derive_key
 from .._terms.gaps import ParityGap
-from .._terms.leakage import Leakage
-from .._terms.measured import Rate
-from .._terms.objectives import LabelLoss
-from . import certification, inputs
+from . import certification, defaults, inputs
 from .split import Split, split_rows
 from .terms import constraints_of, weighted_objectives
-from .training import Trainer, default_solver
+from .training import Trainer
 from .verdict import Verdict
 
 if TYPE_CHECKING:
@@ -59,31 +55,42 @@ class Fitted:
     seed: int
     training_rows: NDArray[Any] | None = None
 
+    @property
+    def carries_nothing(self) -> bool:
+        return self.rate < 0.02
+
 
 def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: Any, seed: int) -> Fitted:
     _check_sizes(params)
     device = _usable(params.device)
     with RandomStream(seed, device):
-        objectives = weighted_objectives(params.objective)
         limits = constraints_of(params.limits, params.confidence)
         gaps = [limit for limit in limits if isinstance(limit, ParityGap)]
+        objectives = weighted_objectives(params.objective, few_nats=any(gap.limit < 1 for gap in gaps))
         terms = [*(term for _, term in objectives), *limits]
         rows, split = _code(params, frame, y, sensitive_features, terms, seed)
         training, held_out, sealed = (rows[torch.from_numpy(part)].to(device) for part in split)
-        n_components = params.n_components or _usual_components(objectives, gaps, rows.task)
-        network = copy.deepcopy(params.network)
-        encoder = Encoder(rows.task, int(n_components), network, sees_group=params.needs_sensitive).to(device)
+        usual = defaults.choose([term for _, term in objectives], limits, rows.task, params.batch_size)
+        n_components = int(params.n_components or usual.n_components)
+        encoder = Encoder(
+            rows.task,
+            n_components,
+            copy.deepcopy(params.network),
+            sees_group=params.needs_sensitive,
+            least_std=usual.least_std,
+        ).to(device)
 
     objective = weighted_sum(*objectives)
     trainer = Trainer(
         encoder,
         objective,
-        [*limits, *_unstated_rate(limits, n_components)],
+        [*limits, *defaults.unstated_rate(limits, n_components)],
         training,
         held_out,
         params.batch_size,
-        params.solver or default_solver(len(training), params.batch_size),
+        params.solver or usual.solver,
         params.multipliers or {},
+        usual.multipliers,
         seed,
         params.progress,
     )
@@ -151,28 +158,6 @@ def _code(
         groups, label, group[split.training], None if classes is None else classes[split.training]
     )
     return Task(schema, groups, label, counts).coded(features, group, classes, person), split
-
-
-def _usual_components(
-    objectives: Sequence[tuple[float, Objective[Encoded]]], gaps: Sequence[ParityGap], task: Task
-) -> int:
-    """Every dimension costs the certificate, so a gap limit gets no more than the objective can use."""
-    if not any(math.isfinite(gap.limit) for gap in gaps):
-        return 10
-    if all(isinstance(term, LabelLoss) for _, term in objectives):
-        return min(len(task.needed_label("label").classes) - 1, 6)
-    return 6
-
-
-def _unstated_rate(limits: Sequence[Constraint[Encoded]], n_components: int) -> list[Rate]:
-    """With no rate limit the noise vanishes, and z hides the groups in detail too fine for any adversary."""
-    if any(isinstance(limit, Rate) for limit in limits):
-        return []
-    if not any(isinstance(limit, Leakage) and math.isfinite(limit.limit) for limit in limits):
-        return []
-    rate = Rate(min(max(3.0, n_components), 30.0), name="default_rate")
-    rate.tolerance = rate.limit
-    return [rate]
 
 
 def _check_sizes(params: FairEncoder) -> None:

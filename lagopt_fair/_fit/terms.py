@@ -12,6 +12,7 @@ from lagopt import Constraint, Objective
 from .._model.encoder import Encoded
 from .._terms.base import Limit
 from .._terms.guesser import GroupLimit
+from .._terms.objectives import Reconstruction
 
 Objectives = str | Mapping[str, float] | Objective[Encoded]
 Limits = Mapping[str, float] | Sequence[Constraint[Encoded]]
@@ -19,7 +20,7 @@ Limits = Mapping[str, float] | Sequence[Constraint[Encoded]]
 PAPERS_LIMITS = {"rate": 10.0, "leakage": 0.1}
 
 
-def weighted_objectives(stated: Objectives) -> list[tuple[float, Objective[Encoded]]]:
+def weighted_objectives(stated: Objectives, few_nats: bool = False) -> list[tuple[float, Objective[Encoded]]]:
     if callable(stated):
         return [(1.0, copy.deepcopy(stated))]
     weights = {stated: 1.0} if isinstance(stated, str) else stated
@@ -32,7 +33,7 @@ def weighted_objectives(stated: Objectives) -> list[tuple[float, Objective[Encod
             raise ValueError(f"'{name}' is a limit, not an objective. Put it in limits, or use --limit.")
         if not 0 <= _number(name, weight) < math.inf:
             raise ValueError(f"The weight of the objective '{name}' must be 0 or more, not {weight}.")
-        terms.append((float(weight), make()))
+        terms.append((float(weight), Reconstruction(balanced=few_nats) if make is Reconstruction else make()))
     return terms
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +16,8 @@ from .._model.task import Rows
 
 BATCH_TO_JUDGE = 1024
 
-_FIRST_NOISE, _NOISE_GROWTH = 0.04, 2.5
+_LEAST_NOISE, _NOISE_GROWTH, _MOST_NOISE = 0.02, 4.0, 300.0
 _CLOSE_ENOUGH = 0.85
-
-
-def default_solver(training_rows: int, batch_size: int) -> DescentAscent:
-    """Twelve passes, within limits. Few large steps reach a given L_r far sooner than many small ones."""
-    steps = min(max(12 * training_rows // batch_size, 1_700), 10_000)
-    return DescentAscent(lr=2e-2, steps=steps, repairs=3)
 
 
 @dataclass
@@ -38,6 +32,7 @@ class Trainer:
     batch_size: int
     solver: DescentAscent
     multipliers: Mapping[str, float | Multiplier]
+    starts: Mapping[str, Multiplier]
     seed: int
     progress: bool | None
 
@@ -52,17 +47,21 @@ class Trainer:
         self.solutions: list[Solution] = []
         self.results: Mapping[str, ConstraintResult] = {}
 
-    def train(self) -> None:
-        """The first call runs the whole solver; later ones go on from there, briefly and gently."""
-        solver, multipliers = self.solver, dict(self.multipliers)
+    def train(self, spared: Collection[str] = ()) -> None:
+        """The first call runs the whole solver; later ones go on from there, briefly and gently.
+
+        No noise is added for the sake of the `spared` limits.
+        """
+        solver, starts = self.solver, self.starts
         if self.solutions:
             solver = dataclasses.replace(
                 solver, lr=solver.lr / 4, steps=max(200, self.solutions[0].steps // 3)
             )
-            for name, result in self.solutions[-1].constraints.items():
-                multipliers.setdefault(
-                    name, Multiplier(start=float(torch.as_tensor(result.multiplier).mean()))
-                )
+            starts = {
+                name: Multiplier(start=float(torch.as_tensor(result.multiplier).mean()))
+                for name, result in self.solutions[-1].constraints.items()
+            }
+        multipliers = {**starts, **self.multipliers}
         self.encoder.noise_share = 0.0
         seed = self.seed + len(self.solutions)
         solution = self.problem.solve(solver, multipliers=multipliers, seed=seed, progress=self.progress)
@@ -70,9 +69,9 @@ class Trainer:
             raise KeyboardInterrupt
         self.solutions.append(solution)
         self.results = solution.constraints
-        unmet = [name for name, result in self.results.items() if not result.met]
+        unmet = [name for name, result in self.results.items() if not result.met and name not in spared]
         if unmet and all(map(self._yields_to_noise, unmet)):
-            self._add_noise()
+            self._add_noise([name for name in self.results if name not in spared])
 
     @property
     def history(self) -> pd.DataFrame:
@@ -88,31 +87,46 @@ class Trainer:
         with torch.no_grad():
             return [self.encoder(batch) for batch in rows.batches(BATCH_TO_JUDGE)]
 
-    def _yields_to_noise(self, name: str) -> bool:
+    def learns(self, name: str) -> bool:
+        """Whether this limit's multiplier is learned, so that training can be steered to it."""
         setting = self.multipliers.get(name, Multiplier())
-        learned = isinstance(setting, Multiplier) and setting.floor != setting.cap
-        return learned and getattr(self.problem.constraints[name], "falls_with_noise", False)
+        return isinstance(setting, Multiplier) and setting.floor != setting.cap
 
-    def _add_noise(self) -> None:
+    def _yields_to_noise(self, name: str) -> bool:
+        return self.learns(name) and getattr(self.problem.constraints[name], "falls_with_noise", False)
+
+    def _add_noise(self, names: Sequence[str]) -> None:
         """Find about the least noise that meets the limits it lowers, and keep it if all are then met."""
-        lowered = list(filter(self._yields_to_noise, self.results))
-        too_little, enough, best = 0.0, math.inf, self.results
-        share, narrowings = _FIRST_NOISE, 0
-        while too_little < 1 and narrowings < 3:
-            self.encoder.noise_share = share
-            results = self.problem.start(self.solver, seed=self.seed).finish().constraints
-            if not all(results[name].met for name in lowered):
-                too_little = share
-            else:
-                enough, best = share, results
+        lowered = list(filter(self._yields_to_noise, names))
+        too_little, enough, best = _LEAST_NOISE / _NOISE_GROWTH, math.inf, self.results
+        variance, narrowings = _LEAST_NOISE, 0
+        while narrowings < 3:
+            results = self._with_noise(variance)
+            if all(results[name].met for name in lowered):
+                enough, best = variance, results
                 if any(not self.results[name].met and _uses_its_limit(results[name]) for name in lowered):
                     break
-            narrowings += math.isfinite(enough)
-            share = (too_little + enough) / 2 if math.isfinite(enough) else min(1.0, _NOISE_GROWTH * share)
-        if all(result.met for result in best.values()):
-            self.encoder.noise_share, self.results = enough, best
+            else:
+                too_little = variance
+            if math.isinf(variance):
+                break
+            if math.isfinite(enough):
+                variance, narrowings = math.sqrt(too_little * enough), narrowings + 1
+            else:
+                variance = variance * _NOISE_GROWTH if variance < _MOST_NOISE else math.inf
+        if all(best[name].met for name in names):
+            self.encoder.noise_share, self.results = _share_of(enough), best
         else:
             self.encoder.noise_share = 0.0
+
+    def _with_noise(self, variance: float) -> Mapping[str, ConstraintResult]:
+        """Judge the limits afresh, with no step of training."""
+        self.encoder.noise_share = _share_of(variance)
+        return self.problem.start(self.solver, seed=self.seed).finish().constraints
+
+
+def _share_of(variance: float) -> float:
+    return 1 - 1 / (1 + variance)
 
 
 def _uses_its_limit(result: Any) -> bool:

@@ -8,6 +8,7 @@ from .._features import Schema
 from .task import Rows
 
 _FAR = 30.0
+_LOG_SHARPNESS_RANGE = (-4.0, 5.0)
 
 
 class Columns(nn.Module):
@@ -63,16 +64,19 @@ class Columns(nn.Module):
             parts += [_marked(slots, self.n_bin_slots), self.scores[slots]]
         return parts
 
-    def negative_log_likelihood(self, parameters: Tensor, rows: Rows) -> Tensor:
-        """Nats a row: Bernoulli for a flag, categorical for a category, ordered logistic for a number."""
+    def losses(self, parameters: Tensor, rows: Rows) -> Tensor:
+        """Each column's mean negative log-likelihood: flags, then categories, then numbers.
+
+        The laws are Bernoulli, categorical and ordered logistic.
+        """
         sizes = [self.n_flags, self.n_category_slots, 2 * self.n_numbers]
         flags, categories, numbers = parameters.split(sizes, dim=1)
-        total = functional.binary_cross_entropy_with_logits(flags, rows.flags.float(), reduction="sum")
+        parts = [functional.binary_cross_entropy_with_logits(flags, rows.flags.float(), reduction="none")]
         if self.n_category_slots:
-            total = total - self._of_categories(categories, rows.categories)
+            parts.append(-self._of_categories(categories, rows.categories))
         if self.n_numbers:
-            total = total - self._of_numbers(numbers, rows.bins)
-        return total / len(rows)
+            parts.append(-self._of_numbers(numbers, rows.bins))
+        return torch.cat([part.mean(0) for part in parts])
 
     def _of_categories(self, logits: Tensor, codes: Tensor) -> Tensor:
         """All columns' softmaxes at once. Bounded logits need no shift before the exponential."""
@@ -80,7 +84,7 @@ class Columns(nn.Module):
         sums = logits.new_zeros(codes.shape).scatter_add(
             1, self.category_of_slot.expand_as(logits), logits.exp()
         )
-        return (logits.gather(1, codes + self.category_start) - sums.log()).sum()
+        return logits.gather(1, codes + self.category_start) - sums.log()
 
     def _of_numbers(self, parameters: Tensor, bins: Tensor) -> Tensor:
         """The mass that a logistic law puts between the bin's edges, on the scale of logit(rank).
@@ -88,7 +92,7 @@ class Columns(nn.Module):
         A mass and not a density: ties and a heap at zero cost what they should, and yield no endless nats.
         """
         centre, log_sharpness = parameters.chunk(2, dim=1)
-        sharpness = log_sharpness.clamp(-4.0, 5.0).exp()
+        sharpness = log_sharpness.clamp(*_LOG_SHARPNESS_RANGE).exp()
         slots = bins + self.bin_start
         lower, upper = self.lower[slots], self.upper[slots]
         log_mass = (
@@ -96,7 +100,15 @@ class Columns(nn.Module):
             + functional.logsigmoid((centre - lower) * sharpness)
             + (-torch.expm1((lower - upper) * sharpness)).log()
         )
-        return (log_mass * (bins >= 0)).sum()
+        return log_mass * (bins >= 0)
+
+
+def entropies(rows: Rows) -> Tensor:
+    """Of each column, in the order of `Columns.losses`."""
+    columns = [column for part in (rows.flags, rows.categories, rows.bins) for column in part.T]
+    return torch.stack(
+        [torch.special.entr(c.unique(return_counts=True)[1] / len(rows)).sum() for c in columns]
+    )
 
 
 def _marked(slots: Tensor, size: int) -> Tensor:

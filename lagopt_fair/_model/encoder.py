@@ -1,5 +1,6 @@
 """The stochastic encoder q(z | x, u), and what the terms see of it."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,7 @@ from .columns import Columns
 from .networks import Network, build, one_hot
 from .task import Rows, Task
 
-_LOG_STD_RANGE = (-7.0, 3.0)
+_LEAST_STD, _MOST_LOG_STD = 1e-3, 3.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Encoder(nn.Module):
     Args:
         network: From a row's inputs to `2 * n_components` numbers: the means, then the log deviations.
         sees_group: Whether u is among the inputs. Seeing it is what lets an encoder undo it.
+        least_std: A floor under every deviation.
 
     Attributes:
         noise_share: The repair of last resort. With a share t, z becomes sqrt(1 - t) z + sqrt(t) N(0, I).
@@ -54,11 +56,18 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self, task: Task, n_components: int = 10, network: Network | None = None, *, sees_group: bool = True
+        self,
+        task: Task,
+        n_components: int = 10,
+        network: Network | None = None,
+        *,
+        sees_group: bool = True,
+        least_std: float = 0.0,
     ) -> None:
         super().__init__()
         self.n_components = n_components
         self.n_groups = len(task.groups) if sees_group else 0
+        self.least_std = max(least_std, _LEAST_STD)
         self.noise_share = 0.0
         self.columns = Columns(task.schema)
         self.network = build(
@@ -75,7 +84,7 @@ class Encoder(nn.Module):
         if self.n_groups:
             inputs.append(one_hot(rows.group, self.n_groups))
         mean, log_std = self.network(torch.cat(inputs, dim=1)).chunk(2, dim=1)
-        log_std = log_std.clamp(*_LOG_STD_RANGE)
+        log_std = log_std.clamp(math.log(self.least_std), _MOST_LOG_STD)
         if self.noise_share:
             kept = 1 - self.noise_share
             return kept**0.5 * mean, 0.5 * (kept * (2 * log_std).exp() + self.noise_share).log()

@@ -42,6 +42,7 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
             "label": task.label and task.label.to_json(),
             "n_components": fitted.encoder.n_components,
             "sees_group": bool(fitted.encoder.n_groups),
+            "least_std": fitted.encoder.least_std,
             "noise_share": fitted.encoder.noise_share,
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "history": fitted.history.reset_index().to_dict("list"),
@@ -67,7 +68,11 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
     )
     with RandomStream(0, torch.device("cpu")):
         encoder = Encoder(
-            task, stored["n_components"], params.get("network"), sees_group=stored["sees_group"]
+            task,
+            stored["n_components"],
+            params.get("network"),
+            sees_group=stored["sees_group"],
+            least_std=stored["least_std"],
         )
         encoder.noise_share = stored["noise_share"]
         scores = "objective" not in absent and any(name.startswith("objective.") for name in tensors)

@@ -22,7 +22,6 @@ from . import plots, wording
 from .versions import both_versions
 
 _PACKAGES = ("lagopt", "torch", "cooper-optim", "scikit-learn", "pandas", "numpy")
-_EMPTY_RATE = 0.02
 
 
 class _Limit(NamedTuple):
@@ -85,7 +84,7 @@ def report_page(encoder: FairEncoder, X: Any, y: Any, sensitive_features: Any = 
         sees_group=bool(fitted.encoder.n_groups),
         objective=_objective(encoder.objective),
         rate=fitted.rate,
-        is_empty=fitted.rate < _EMPTY_RATE,
+        is_empty=fitted.carries_nothing,
         noise_share=fitted.encoder.noise_share,
         seed=fitted.seed,
         is_seeded=encoder.random_state is not None,

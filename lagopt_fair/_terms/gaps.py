@@ -11,13 +11,13 @@ from lagopt import Estimate, Measurement
 from .._evidence.certificate import Certificate, certify, least_bounds
 from .._evidence.sample import Sample
 from .._model.encoder import Encoded, kl_from_prior
-from .._model.networks import one_hot
-from .guesser import GroupLimit
+from .guesser import GroupLimit, mean_of_counted
 
 # Between laws that differ a little, TV is about 0.4 sqrt(chi-square), and chi-square about 8 I(z; u).
 _TV_PER_ROOT_CHI_SQUARE = 0.4
 _CHI_SQUARE_PER_NAT = 8.0
-_GRAIN = 1.0
+_GRAIN_A_DIMENSION = 1.0
+_EMPHASIS = 0.03
 _FORECASTS = 3
 
 
@@ -42,8 +42,6 @@ class ParityGap(GroupLimit):
     sealed_counts: Tensor | None = None
     risk_share = 1.0
     caution = 0.0
-    least: Tensor
-    inverse_counts: Tensor
     balance: Tensor
 
     @property
@@ -53,54 +51,57 @@ class ParityGap(GroupLimit):
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
         sealed = output.task.counts / 2 if self.sealed_counts is None else self.sealed_counts
-        self.counts = self.guesser.by_stratum(sealed).clamp(min=1.0)
-        inverse, trained = 1 / self.counts, self.guesser.counts.clamp(min=1.0)
-        pairs = (inverse[:, :, None] + inverse[:, None, :]) * (1 - torch.eye(inverse.shape[1]))
-        self.register_buffer("inverse_counts", pairs.float(), persistent=False)
-        self.register_buffer("least", least_bounds(self.counts, self.risk).float(), persistent=False)
+        self.counts = self.strata.of_counts(sealed).clamp(min=1.0)
+        pairs = 1 - torch.eye(self.counts.shape[1])
+        inverse_counts = (1 / self.counts[:, :, None] + 1 / self.counts[:, None, :]) * pairs
+        least = least_bounds(self.counts, self.risk)
+        self.least = min(float(least.max()), self.limit)
+        rooms = (min(self.limit, 1.0) - least).clamp(min=1e-3)
+        self.room = float(rooms.min())
+        # What share of the room a unit of chi-square uses up, and of that, a unit of grain.
+        self.price = (_TV_PER_ROOT_CHI_SQUARE / self.room) ** 2
+        self.grain_price = (
+            _GRAIN_A_DIMENSION
+            * output.z.shape[1]
+            * float((inverse_counts * (_TV_PER_ROOT_CHI_SQUARE / rooms) ** 2).max())
+        )
+        trained = self.strata.counts.clamp(min=1.0)
         self.register_buffer("balance", (trained.mean() / trained).float(), persistent=False)
-        self.ideal = min(float(self.least.max()), self.limit)
-        self.room = max(min(self.limit, 1.0) - self.ideal, 1e-3)
-        self.luck = min(0.25 * math.sqrt(float(pairs.max())), 0.25 * self.room)
+        self.luck = min(0.25 * math.sqrt(float(inverse_counts.max())), 0.25 * self.room)
+        self.ideal = self.least + self.room / 2
         self.headroom = self.luck + self.caution
 
     def __call__(self, output: Encoded, /) -> Measurement:
-        group, stratum, counted = self.guesser.place(output)
-        log_ratios = self.guesser.log_ratios(output.z, stratum)
-        weights = torch.ones_like(log_ratios[:, 0]) if counted is None else counted.float()
-        rows = weights.sum()
+        group, stratum, counted = self.strata.place(output)
+        ratios = self.guesser.log_ratios(output.z, stratum)
+        # The leakage if all groups were of one size, since a small group counts the same in a gap.
+        own = ratios.gather(1, group[:, None])[:, 0] - ratios.logsumexp(1) + math.log(ratios.shape[1])
+        leakage, _, rows = mean_of_counted(own * self.balance[stratum, group], counted)
 
-        # The leakage if all groups were of one size, as small groups count the same in a gap.
-        own = (
-            log_ratios.gather(1, group[:, None])[:, 0]
-            - log_ratios.logsumexp(1)
-            + math.log(self.least.shape[1])
-        )
-        leakage = (own * weights * self.balance[stratum, group]).sum() / rows.clamp(min=1)
+        # Past where it would fill the room, exp(rate) goes on as a line, so that no step can explode.
         rate = kl_from_prior(output.mean, output.log_std).mean()
-        grain = _GRAIN * rate.detach().clamp(max=20.0).exp()
-        chi_square = _CHI_SQUARE_PER_NAT * leakage + grain * self.inverse_counts.max() * rate
+        bend = rate.clamp(max=math.log1p(1 / self.grain_price))
+        grain = bend.exp() * (1 + rate - bend) - 1
 
-        with torch.no_grad():
-            members = (one_hot(stratum, len(self.least)) * weights[:, None]).T
-            ratios = members[:, None, :] * log_ratios.exp().T
-            distance = torch.cdist(ratios, ratios, p=1) / (2 * members.sum(1).clamp(min=1)[:, None, None])
-            squared = distance.square() + _TV_PER_ROOT_CHI_SQUARE**2 * (grain - _GRAIN) * self.inverse_counts
-            value = (squared.sqrt() + self.least).max().clamp(max=1.0)
-        return Measurement(value, chi_square * _TV_PER_ROOT_CHI_SQUARE**2 / (2 * self.room), rows)
+        leaked, grainy = self.price * _CHI_SQUARE_PER_NAT * leakage, self.grain_price * grain
+        # The tangent of the square root where the room is used up: a line keeps the batches' noise unbiased.
+        value = self.least + self.room * (1 + leaked + grainy) / 2
+        # Past one dimension the adversary's gradient is mostly noise, and at full weight drowns the rest.
+        emphasis = 1.0 if output.z.shape[1] == 1 else _EMPHASIS
+        return Measurement(value, self.room * (emphasis * leaked + grainy) / 2, rows)
 
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
         """Forecast the certificate from samples of its size, drawn from the rows that tuning may see."""
-        pool = Sample.joined([self.guesser.sample(validation), self.guesser.sample(training)])
+        pool = Sample.joined([self.strata.sample(validation), self.strata.sample(training)])
         pool = pool.one_row_a_person()
         forecasts = [self._forecast(pool) for _ in range(_FORECASTS)]
         forecast = sum(forecasts) / len(forecasts)
-        high = forecast + min(self.luck + self.caution, max(0.0, 2 * (forecast - (self.ideal or 0.0))))
+        high = forecast + min(self.luck + self.caution, max(0.0, 2 * (forecast - self.least)))
         return Estimate(forecast, forecast, min(1.0, high))
 
     def certificate(self, outputs: Iterable[Encoded], most_rows: int | None = None) -> Certificate:
         """The bound on these rows. It is a promise only if they influenced nothing about the encoder."""
-        rows = self.guesser.sample(outputs).one_row_a_person()
+        rows = self.strata.sample(outputs).one_row_a_person()
         return certify(rows.at_most(most_rows or len(rows)), self._shape, self.risk)
 
     @property

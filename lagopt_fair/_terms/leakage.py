@@ -18,15 +18,15 @@ class Leakage(GroupLimit):
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
         # A log-likelihood ratio of mean m has a variance of about 2 m.
-        self.expect_spread((2 * self.limit) ** 0.5, float(self.guesser.counts.sum()))
+        self.expect_spread((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
 
     def __call__(self, output: Encoded, /) -> Measurement:
-        value, rows = self.guesser.information(output)
-        return Measurement(value, rows=rows)
+        return self.guesser.information(output)
 
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
-        held_out, trained_on = self.guesser.sample(validation), self.guesser.sample(training)
-        return audit_information(held_out, trained_on, self.confidence)
+        return audit_information(
+            self.strata.sample(validation), self.strata.sample(training), self.confidence
+        )
 
 
 class OddsLeakage(Leakage):

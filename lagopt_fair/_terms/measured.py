@@ -22,7 +22,7 @@ class Rate(Limit):
     kind = "measured"
 
     def prepare(self, output: Encoded) -> None:
-        self.expect_spread(0.4 * self.limit, float(output.task.counts.sum()))
+        self.expect_spread(0.3 * self.limit, float(output.task.counts.sum()))
 
     def __call__(self, output: Encoded, /) -> Measurement:
         return Measurement(kl_from_prior(output.mean, output.log_std).mean(), rows=len(output.z))

@@ -6,9 +6,11 @@ from torch.nn import functional
 
 from lagopt import ObjectiveTerm
 
-from .._model.columns import Columns
+from .._model.columns import Columns, entropies
 from .._model.encoder import Encoded
 from .._model.networks import Network, build, one_hot
+
+_LEAST_ENTROPY = 0.5
 
 
 class Reconstruction(ObjectiveTerm[Encoded]):
@@ -16,13 +18,18 @@ class Reconstruction(ObjectiveTerm[Encoded]):
 
     Args:
         decoder: From z and the one-hot group to the parameters of every column's likelihood.
+        balanced: Whether training weighs each column by 1 / its entropy. With only a few nats to spend,
+            plain L_r gives them all to long columns that repeat each other. Out of training, the value is
+            always plain L_r.
     """
 
     columns: Columns
     decoder: nn.Module
+    weights: Tensor
 
-    def __init__(self, decoder: Network | None = None) -> None:
+    def __init__(self, decoder: Network | None = None, *, balanced: bool = False) -> None:
         super().__init__()
+        self.balanced = balanced
         self._given = [decoder]
 
     def prepare(self, output: Encoded) -> None:
@@ -30,18 +37,22 @@ class Reconstruction(ObjectiveTerm[Encoded]):
             self.columns = Columns(output.task.schema)
             n_inputs = output.z.shape[1] + len(output.task.groups)
             self.decoder = build(self._given.pop(), n_inputs, (128,), self.columns.n_parameters, "decoder")
+            spread = entropies(output.rows).clamp(min=_LEAST_ENTROPY)
+            self.register_buffer("weights", spread.mean() / spread, persistent=False)
 
     def __call__(self, output: Encoded, /) -> Tensor:
         group = one_hot(output.rows.group, len(output.task.groups))
         parameters = self.decoder(torch.cat([output.z, group], dim=1))
-        return self.columns.negative_log_likelihood(parameters, output.rows)
+        losses = self.columns.losses(parameters, output.rows)
+        return losses @ self.weights if self.balanced and self.training else losses.sum()
 
 
 class LabelLoss(ObjectiveTerm[Encoded]):
     """The cross-entropy of predicting the label from z alone, in nats a row.
 
     Args:
-        classifier: From z to a logit for each class.
+        classifier: From z to a logit for each class. Linear by default, so that any vendor's model can
+            read the label from z.
     """
 
     needs_label = True
@@ -54,7 +65,7 @@ class LabelLoss(ObjectiveTerm[Encoded]):
     def prepare(self, output: Encoded) -> None:
         if not hasattr(self, "classifier"):
             n_classes = len(output.task.needed_label("label").classes)
-            self.classifier = build(self._given.pop(), output.z.shape[1], (32,), n_classes, "classifier")
+            self.classifier = build(self._given.pop(), output.z.shape[1], (), n_classes, "classifier")
 
     def __call__(self, output: Encoded, /) -> Tensor:
         return functional.cross_entropy(self.classifier(output.z), output.labels("label"))

@@ -1,0 +1,72 @@
+"""What is chosen for the user. All of it follows from the stated terms and from the training rows' counts."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lagopt import Constraint, DescentAscent, Multiplier, Objective
+
+from .._model.encoder import Encoded
+from .._model.task import Task
+from .._terms.gaps import ParityGap
+from .._terms.guesser import GroupLimit
+from .._terms.leakage import Leakage
+from .._terms.measured import Rate
+from .._terms.objectives import LabelLoss
+from .._terms.strata import Strata
+
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 12, 1_800, 10_000
+
+
+class Defaults(NamedTuple):
+    n_components: int
+    least_std: float
+    solver: DescentAscent
+    multipliers: dict[str, Multiplier]
+
+
+def choose(
+    objectives: Sequence[Objective[Encoded]],
+    limits: Sequence[Constraint[Encoded]],
+    task: Task,
+    batch_size: int,
+) -> Defaults:
+    active = [limit for limit in limits if isinstance(limit, GroupLimit) and math.isfinite(limit.limit)]
+    gaps = [limit for limit in active if isinstance(limit, ParityGap)]
+    steps = min(max(_PASSES * int(task.counts.sum()) // batch_size, _FEWEST_STEPS), _MOST_STEPS)
+
+    if all(isinstance(term, LabelLoss) for term in objectives):
+        # A label is soon learned by heart, so go gently. And learn it first: a z that hides the groups from
+        # the start settles on features that tell little of either.
+        return Defaults(
+            n_components=min(len(task.needed_label("label").classes) - 1, 4) if gaps else 10,
+            least_std=0.0,
+            solver=DescentAscent(lr=3e-3, weight_decay=0.2, steps=steps, repairs=3),
+            multipliers={limit.name: Multiplier(start=0.02 if limit in gaps else 0.2) for limit in active},
+        )
+    if gaps:
+        # Tight clusters in z each add to the gap, and are too small for the adversary to see.
+        return Defaults(
+            n_components=min(_dimensions_that_fit(gap, task) for gap in gaps),
+            least_std=0.25,
+            solver=DescentAscent(lr=1e-2, steps=steps * 3 // 2, tolerance=None, repairs=3),
+            multipliers={gap.name: Multiplier(start=20.0) for gap in gaps},
+        )
+    return Defaults(10, 0.0, DescentAscent(lr=2e-2, steps=steps, repairs=3), {})
+
+
+def unstated_rate(limits: Sequence[Constraint[Encoded]], n_components: int) -> list[Rate]:
+    """With no rate limit the noise vanishes, and z hides the groups in detail too fine for any adversary."""
+    if any(isinstance(limit, Rate) for limit in limits):
+        return []
+    if not any(isinstance(limit, Leakage) and math.isfinite(limit.limit) for limit in limits):
+        return []
+    rate = Rate(min(max(3.0, n_components), 30.0), name="default_rate")
+    rate.tolerance = rate.limit  # It steers, and is no part of the verdict.
+    return [rate]
+
+
+def _dimensions_that_fit(gap: ParityGap, task: Task) -> int:
+    """About one for each nat that the certificate can bear, which is ln(rows * limit ** 2) and a constant."""
+    fewest = float(Strata(task, gap.of, gap.given, gap.name).counts.min())
+    return min(max(round(math.log(1 + fewest * gap.limit**2) - 2), 2), 10)

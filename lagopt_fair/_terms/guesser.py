@@ -1,0 +1,92 @@
+"""The adversary that guesses the group from z, and the limits that train against it."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lagopt import Adversary, Measurement
+
+from .._model.encoder import Encoded
+from .._model.networks import Detector, Network, build, one_hot
+from .base import Limit
+from .strata import Given, Strata
+
+
+class Guesser(nn.Module):
+    """The adversary p(u | z, stratum).
+
+    The network gives the logits' departure from p(u | stratum). An untrained one so reports about no leakage,
+    and a label that depends on the group adds no constant that the encoder cannot remove.
+    """
+
+    def __init__(self, strata: Strata, dimensions: int, network: Network | None, steps: int) -> None:
+        super().__init__()
+        self.strata, self.steps = strata, steps
+        n_strata, n_groups = strata.counts.shape
+        n_inputs = dimensions + (n_strata if n_strata > 1 else 0)
+        self.network = build(Detector if network is None else network, n_inputs, (), n_groups, "adversary")
+
+    def log_ratios(self, z: Tensor, stratum: Tensor) -> Tensor:
+        """log p(u | z, stratum) - log p(u | stratum), rows by groups."""
+        log_prior = self.strata.shares.log()
+        if len(log_prior) > 1:
+            z, log_prior = torch.cat([z, one_hot(stratum, len(log_prior))], dim=1), log_prior[stratum]
+        ratios: Tensor = (self.network(z) + log_prior).log_softmax(1) - log_prior
+        return ratios
+
+    def information(self, output: Encoded) -> Measurement:
+        """The mean log ratio of each row's own group."""
+        group, stratum, counted = self.strata.place(output)
+        return mean_of_counted(self.log_ratios(output.z, stratum).gather(1, group[:, None])[:, 0], counted)
+
+    def loss(self, output: Encoded, /) -> Tensor:
+        return -self.information(output).value
+
+
+def mean_of_counted(values: Tensor, counted: Tensor | None) -> Measurement:
+    if counted is None:
+        return Measurement(values.mean(), rows=len(values))
+    return Measurement((values * counted).sum() / counted.sum().clamp(min=1), rows=counted.sum())
+
+
+class GroupLimit(Limit):
+    """A limit on what z tells of the groups, trained against an adversary.
+
+    Args:
+        of: The sensitive columns that it is about. By default the intersections of them all.
+        adversary: From z (and the one-hot label, for odds) to a logit for each group.
+        steps: The adversary's steps for each step of the encoder: D in Song et al. (2019).
+    """
+
+    given: ClassVar[Given] = "nothing"
+    guesser: Guesser
+
+    def __init__(
+        self,
+        limit: float,
+        *,
+        of: str | Sequence[str] = (),
+        adversary: Network | None = None,
+        steps: int = 1,
+        confidence: float = 0.95,
+        name: str | None = None,
+    ) -> None:
+        columns = (of,) if isinstance(of, str) else tuple(of)
+        usual_name = f"{self.registered_as}:{'+'.join(columns)}" if columns else None
+        super().__init__(limit, confidence=confidence, name=name or usual_name)
+        self.of, self.steps = columns, steps
+        self._given = [adversary]
+
+    @property
+    def strata(self) -> Strata:
+        return self.guesser.strata
+
+    def prepare(self, output: Encoded) -> None:
+        if not hasattr(self, "guesser"):
+            strata = Strata(output.task, self.of, self.given, self.name)
+            self.guesser = Guesser(strata, output.z.shape[1], self._given.pop(), self.steps)
+
+    def adversaries(self) -> list[Adversary[Encoded]]:
+        return [self.guesser]

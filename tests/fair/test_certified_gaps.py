@@ -1,0 +1,104 @@
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from lagopt import DescentAscent
+from lagopt_fair import FairEncoder, LimitNotMetError, ParityGap
+from lagopt_fair._evidence.certificate import Certificate
+from lagopt_fair._fit.split import split_rows
+
+QUICK = DescentAscent(lr=5e-3, steps=500, repairs=1)
+
+
+def quick(limits, sensitive="sex", **params):
+    return FairEncoder(
+        sensitive, limits, **{"objective": "label", "solver": QUICK, "random_state": 0, **params}
+    )
+
+
+def gap_of_a_vendor_who_tries(features, group):
+    half = len(group) // 2
+    model = HistGradientBoostingClassifier(max_iter=40, class_weight="balanced").fit(
+        features[:half], group[:half]
+    )
+    rates = pd.Series(model.predict(features[half:]) == "M").groupby(group[half:].to_numpy()).mean()
+    return rates.max() - rates.min()
+
+
+def test_a_vendor_who_tries_stays_under_the_certified_gap_and_z_still_predicts(make_people):
+    encoder = quick({"parity_gap": 0.15}, solver=None).fit(*make_people(8000))
+    verdict = encoder.verdict_["parity_gap"]
+    new, hired = make_people(20_000, seed=1)
+    z = encoder.transform(new)
+    assert (verdict.kind, verdict.met, z.shape[1]) == ("certified", True, 1)
+    assert gap_of_a_vendor_who_tries(new[["height"]].to_numpy(), new.sex) > 0.6
+    assert gap_of_a_vendor_who_tries(z, new.sex) < verdict.value <= 0.15
+    assert HistGradientBoostingClassifier(max_iter=30).fit(z, hired).score(z, hired) > 0.84
+
+
+def test_odds_and_opportunity_gaps_hold_together_for_three_groups(make_people):
+    X, y = make_people(9000)
+    encoder = quick({"odds_gap": 0.3, "opportunity_gap": 0.3}, "region").fit(X, y)
+    assert all(each.met and each.kind == "certified" for each in encoder.verdict_.values())
+    assert all(gap.estimate + 0.08 < gap.value for gap in encoder.verdict_.values())
+
+
+def test_too_few_rows_are_refused_with_the_group_and_a_number_that_is_enough(make_people, monkeypatch):
+    monkeypatch.setattr("lagopt.Run.solve", lambda run: pytest.fail("training began"))
+    with pytest.raises(ValueError, match=r"sex=F has about \d+ independent rows") as refused:
+        quick({"parity_gap": 0.1}).fit(*make_people(1000))
+    needed = int(re.search(r"would need ([\d,]+) rows", str(refused.value))[1].replace(",", ""))
+    with pytest.raises(pytest.fail.Exception, match="training began"):
+        quick({"parity_gap": 0.1}).fit(*make_people(math.ceil(needed / 0.42)))
+
+
+def test_many_rows_of_few_people_are_still_too_few(make_people):
+    X, y = make_people(500)
+    X, y = pd.concat([X.assign(id=range(500))] * 30), pd.concat([y] * 30)
+    with pytest.raises(ValueError, match="cannot be certified"):
+        quick({"parity_gap": 0.1}, id_column="id").fit(X, y)
+
+
+def test_a_person_stays_on_one_side_of_the_split():
+    person = np.arange(3000) % 700
+    sides = [set(person[rows]) for rows in split_rows(person % 3, person, seals=True, seed=0)]
+    assert sum(map(len, sides)) == 700
+    assert len(sides[2]) == pytest.approx(0.3 * 700, abs=2)
+
+
+def test_the_sealed_rows_have_no_say_in_the_encoder(make_people):
+    X, y = make_people(4000)
+    sealed = X.index.isin(
+        split_rows((X.sex == "M").to_numpy(int), np.arange(4000), seals=True, seed=0).sealed
+    )
+    other, other_y = make_people(4000, seed=1)
+    swapped = X.assign(
+        score=X.score.where(~sealed, other.score), graduate=X.graduate.where(~sealed, other.graduate)
+    )
+    limits, short = {"parity_gap": 0.5, "odds_gap": 0.9}, DescentAscent(lr=5e-3, steps=150, repairs=0)
+    first, second = (
+        quick(limits, solver=short).fit(*each) for each in ((X, y), (swapped, y.where(~sealed, other_y)))
+    )
+    pd.testing.assert_frame_equal(first.history_, second.history_)
+    assert first.verdict_["parity_gap"].value != second.verdict_["parity_gap"].value
+
+
+def test_all_looks_at_the_sealed_rows_together_spend_only_the_stated_risk(make_people, monkeypatch):
+    risks = []
+
+    def failing(gap, outputs, most_rows=None):
+        risks.extend([gap.risk] if most_rows is None else [])
+        return Certificate(0.99, 0.9)
+
+    monkeypatch.setattr(ParityGap, "certificate", failing)
+    encoder = quick(
+        {"parity_gap": 0.5, "odds_gap": 0.9}, confidence=0.9, solver=DescentAscent(steps=50, repairs=0)
+    )
+    with pytest.raises(LimitNotMetError, match=r"parity_gap reached 0.99 \(certified\)"):
+        encoder.fit(*make_people(2000))
+    assert len(risks) == 8
+    assert sum(risks) == pytest.approx(0.1)
