@@ -23,6 +23,10 @@ def has_levelled_off(
     latest, earlier = prices[split:].mean(0), prices[split // 2 : split].mean(0)
     if (latest - earlier).abs().sum() > _SETTLED_SHARE * torch.maximum(latest.abs(), earlier.abs()).sum():
         return False
+    # The sum above overlooks a small multiplier that is still on its way to the floor, or up from it.
+    factors = prices[-3:].abs() / prices[-4:-1].abs()
+    if ((factors < 1 - _SETTLED_SHARE).all(0) | (factors > 1 + _SETTLED_SHARE).all(0)).any():
+        return False
     merits = (
         torch.tensor(objectives, dtype=torch.float64) + torch.stack(list(violations)).double().cpu() @ latest
     )
