@@ -62,7 +62,8 @@ class Aim:
         ]
 
     def _update(self) -> None:
-        gap = self.validation_gap + self.audit_gap
+        # One check catches the model in mid-wobble, so only the part of a gap that stands out from it counts.
+        gap = self.validation_gap - self.validation_gap.clamp(-self.wobble, self.wobble) + self.audit_gap
         # Easy validation rows are luck, and no reason to train past the limit. An audit's interval allows
         # for luck, so there the whole gap counts.
         inset = torch.where(self._audited, gap, gap.relu()) + torch.maximum(self.margin, 0.5 * self.wobble)
