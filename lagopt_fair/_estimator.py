@@ -47,6 +47,8 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         network: The encoder's network, or a function `(n_inputs, n_outputs)` that makes it.
         multipliers: By limit, a number that fixes its multiplier, or a `lagopt.Multiplier`.
         solver: Replaces the tuned `lagopt.DescentAscent`.
+        batch_size: Rows a step. By default 256 or 384.
+        device: Where to train and to transform.
         on_unmet: Whether a limit that is not met raises `LimitNotMetError` or only warns.
         progress: Whether to show a progress bar. By default only on a terminal.
         random_state: Fixes the encoder and, together with the table, the key of the noise.
@@ -79,7 +81,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         network: Network | None = None,
         multipliers: Mapping[str, float | Multiplier] | None = None,
         solver: DescentAscent | None = None,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         device: str | torch.device = "cpu",
         on_unmet: Literal["raise", "warn"] = "raise",
         progress: bool | None = None,

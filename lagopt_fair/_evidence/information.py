@@ -20,11 +20,14 @@ _DRAWS = 3
 
 
 @torch.no_grad()
-def audit_information(held_out: Sample, trained_on: Sample | None, confidence: float) -> Estimate:
+def audit_information(
+    held_out: Sample, trained_on: Sample | None, confidence: float, adversary: Probe | None = None
+) -> Estimate:
     """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
 
     Probes learn from the encoder's training rows, which are many. An encoder can hide the groups on those
     rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
+    The training `adversary` is scored beside them: it can only raise the finding.
     """
     if len(held_out.person.unique()) < 4:
         return Estimate(math.nan, 0.0, math.inf)
@@ -36,7 +39,9 @@ def audit_information(held_out: Sample, trained_on: Sample | None, confidence: f
         fitting, stopping = _split_off_stopping(trained_on.at_most(_MOST_ROWS))
         start = Net(fitting, stopping, log_prior)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
-        scores |= _gains(probes, held_out, log_prior)
+        scores |= _gains(
+            probes | ({"training adversary": adversary} if adversary else {}), held_out, log_prior
+        )
         on_training = _best(_gains(probes, stopping, log_prior), stopping, confidence)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
 
@@ -81,11 +86,12 @@ def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> d
 
 
 def _gains(probes: Mapping[str, Probe], rows: Sample, log_prior: Tensor) -> dict[str, Tensor]:
-    """For each probe and for their mean, each row's log p(u | z, stratum) - log p(u | stratum)."""
+    """For each probe and for their means, each row's log p(u | z, stratum) - log p(u | stratum)."""
     draws = _DRAWS if rows.std.any() else 1
     z, stratum = torch.cat([rows.draw() for _ in range(draws)]), rows.stratum.repeat(draws)
     guesses = {name: probe.logits(z, stratum).log_softmax(1) for name, probe in probes.items()}
-    guesses["both"] = torch.stack(list(guesses.values())).logsumexp(0) - math.log(len(probes))
+    for count, name in zip(range(2, len(probes) + 1), ("both", "all three"), strict=False):
+        guesses[name] = torch.stack(list(guesses.values())[:count]).logsumexp(0) - math.log(count)
     group = rows.group.repeat(draws)[:, None]
     return {
         name: (guess - log_prior[stratum]).gather(1, group).reshape(draws, -1).mean(0)

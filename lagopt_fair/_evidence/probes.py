@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 from torch.nn import functional
 
-from .._model.networks import Detector, one_hot
+from .._model.networks import one_hot, perceptron
 from .sample import Sample
 
 
@@ -21,7 +21,7 @@ class Probe(Protocol):
 class Trees:
     """Gradient-boosted trees, stopped when the rows of `stopping` no longer gain."""
 
-    ROWS = 20_000
+    ROWS = 5_000
 
     def __init__(self, fitting: Sample, stopping: Sample, log_prior: Tensor) -> None:
         self._log_prior = log_prior
@@ -77,14 +77,17 @@ class Net:
             self._centre: Tensor = z.mean(0)
             self._spread: Tensor = z.std(0, correction=0).clamp(min=1e-12)
             n_strata, n_groups = log_prior.shape
-            self._network: torch.nn.Module = Detector(z.shape[1] + n_strata, n_groups, 128).to(z.device)
+            self._network: torch.nn.Module = perceptron(
+                z.shape[1] + n_strata, 128, 128, n_groups, activation=torch.nn.ReLU
+            ).to(z.device)
         else:
             self._centre, self._spread = start._centre, start._spread
             self._network = copy.deepcopy(start._network)
         if len(stopping):
-            steps = min(max(300, 10 * len(fitting) // self.BATCH), 3000)
+            # Small clusters take long to find: a third of these steps misses a third of the leakage.
+            steps = min(max(300, 28 * len(fitting) // self.BATCH), 5000)
             with torch.enable_grad():
-                self._train(fitting, stopping, *((steps, 7e-3) if start is None else (steps // 6, 2e-3)))
+                self._train(fitting, stopping, *((steps, 1e-2) if start is None else (steps // 20, 2e-3)))
 
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
         inputs = torch.cat([(z - self._centre) / self._spread, one_hot(stratum, len(self._log_prior))], dim=1)
@@ -95,12 +98,12 @@ class Net:
         optimizer = torch.optim.Adam(self._network.parameters(), lr, betas=(0.9, 0.99), fused=True)
         stopping_z, best_loss, best = stopping.draw(), math.inf, self._network.state_dict()
         for step in range(steps + 1):
-            if (steps - step) % (steps // 10) == 0:
+            if (steps - step) % (steps // 6) == 0:
                 with torch.no_grad():
                     logits = self.logits(stopping_z, stopping.stratum)
                 if (loss := float(functional.cross_entropy(logits, stopping.group))) < best_loss:
                     best_loss, best = loss, copy.deepcopy(self._network.state_dict())
-            optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
+            optimizer.param_groups[0]["lr"] = lr * min((step + 1) / 20, 1.0, 2 * (1 - step / steps))
             batch = fitting[torch.randint(len(fitting), (self.BATCH,), device=fitting.group.device)]
             optimizer.zero_grad()
             functional.cross_entropy(self.logits(batch.draw(), batch.stratum), batch.group).backward()

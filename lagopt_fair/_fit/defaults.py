@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lagopt import Constraint, DescentAscent, Multiplier, Objective
+from lagopt import AdaptivePI, Constraint, DescentAscent, Multiplier, Objective
 
 from .._model.encoder import Encoded
 from .._model.task import Task
@@ -15,44 +15,54 @@ from .._terms.measured import Rate
 from .._terms.objectives import LabelLoss
 from .._terms.strata import Strata
 
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 12, 1_800, 10_000
+_PASSES, _MOST_STEPS = 12, 10_000
 
 
 class Defaults(NamedTuple):
     n_components: int
-    least_std: float
     solver: DescentAscent
     multipliers: dict[str, Multiplier]
+    batch_size: int = 256
+    least_std: float = 0.0
+    gain: float = 1.0
 
 
 def choose(
-    objectives: Sequence[Objective[Encoded]],
-    limits: Sequence[Constraint[Encoded]],
-    task: Task,
-    batch_size: int,
+    objectives: Sequence[Objective[Encoded]], limits: Sequence[Constraint[Encoded]], task: Task
 ) -> Defaults:
     active = [limit for limit in limits if isinstance(limit, GroupLimit) and math.isfinite(limit.limit)]
     gaps = [limit for limit in active if isinstance(limit, ParityGap)]
-    steps = min(max(_PASSES * int(task.counts.sum()) // batch_size, _FEWEST_STEPS), _MOST_STEPS)
+
+    def steps(at_least: int, batch_size: int = 256) -> int:
+        return min(max(_PASSES * int(task.counts.sum()) // batch_size, at_least), _MOST_STEPS)
 
     if all(isinstance(term, LabelLoss) for term in objectives):
         # A label is soon learned by heart, so go gently. And learn it first: a z that hides the groups from
         # the start settles on features that tell little of either.
         return Defaults(
             n_components=min(len(task.needed_label("label").classes) - 1, 4) if gaps else 10,
-            least_std=0.0,
-            solver=DescentAscent(lr=3e-3, weight_decay=0.2, steps=steps, repairs=3),
+            solver=DescentAscent(lr=3e-3, weight_decay=0.2, steps=steps(1_800), repairs=3),
             multipliers={limit.name: Multiplier(start=0.02 if limit in gaps else 0.2) for limit in active},
         )
     if gaps:
-        # Tight clusters in z each add to the gap, and are too small for the adversary to see.
         return Defaults(
             n_components=min(_dimensions_that_fit(gap, task) for gap in gaps),
-            least_std=0.25,
-            solver=DescentAscent(lr=1e-2, steps=steps * 3 // 2, tolerance=None, repairs=3),
+            solver=DescentAscent(lr=1e-2, steps=steps(2_700), tolerance=None, repairs=3),
             multipliers={gap.name: Multiplier(start=20.0) for gap in gaps},
+            # Tight clusters in z each add to the gap, and are too small for the adversary to see.
+            least_std=0.25,
         )
-    return Defaults(10, 0.0, DescentAscent(lr=2e-2, steps=steps, repairs=3), {})
+    # Few large steps reach a given L_r far sooner than many small ones, but leave an adversary behind. So a
+    # tight limit, or a label that could be learned by heart, gets more and smaller ones.
+    hurry = len(objectives) == 1 and all(limit.limit >= 0.05 for limit in active)
+    solver = DescentAscent(
+        lr=3e-2 if hurry else 1.5e-2,
+        steps=steps(1_200 if hurry else 2_000, 384),
+        adversary_lr=8e-3 if hurry else 5e-3,
+        rule=AdaptivePI(proportional=0.25),
+        repairs=3,
+    )
+    return Defaults(10, solver, {}, batch_size=384, gain=0.25)
 
 
 def unstated_rate(limits: Sequence[Constraint[Encoded]], n_components: int) -> list[Rate]:

@@ -70,7 +70,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
         terms = [*(term for _, term in objectives), *limits]
         rows, split = _code(params, frame, y, sensitive_features, terms, seed)
         training, held_out, sealed = (rows[torch.from_numpy(part)].to(device) for part in split)
-        usual = defaults.choose([term for _, term in objectives], limits, rows.task, params.batch_size)
+        usual = defaults.choose([term for _, term in objectives], limits, rows.task)
         n_components = int(params.n_components or usual.n_components)
         encoder = Encoder(
             rows.task,
@@ -78,6 +78,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
             copy.deepcopy(params.network),
             sees_group=params.needs_sensitive,
             least_std=usual.least_std,
+            gain=usual.gain if params.network is None else 1.0,
         ).to(device)
 
     objective = weighted_sum(*objectives)
@@ -87,7 +88,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
         [*limits, *defaults.unstated_rate(limits, n_components)],
         training,
         held_out,
-        params.batch_size,
+        params.batch_size or usual.batch_size,
         params.solver or usual.solver,
         params.multipliers or {},
         usual.multipliers,
@@ -166,7 +167,8 @@ def _check_sizes(params: FairEncoder) -> None:
         raise ValueError(
             f"n_components must be a whole number from 1 to {MOST_COMPONENTS:,}, not {n_components!r}."
         )
-    if not (isinstance(params.batch_size, Integral) and params.batch_size >= 2):
+    batch_size = 2 if params.batch_size is None else params.batch_size
+    if not (isinstance(batch_size, Integral) and batch_size >= 2):
         raise ValueError(f"batch_size must be a whole number of 2 or more, not {params.batch_size!r}.")
 
 

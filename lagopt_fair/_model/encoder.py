@@ -49,6 +49,7 @@ class Encoder(nn.Module):
         network: From a row's inputs to `2 * n_components` numbers: the means, then the log deviations.
         sees_group: Whether u is among the inputs. Seeing it is what lets an encoder undo it.
         least_std: A floor under every deviation.
+        gain: Scales the network's outputs. Below 1, they stay calm under steps large enough for the decoder.
 
     Attributes:
         noise_share: The repair of last resort. With a share t, z becomes sqrt(1 - t) z + sqrt(t) N(0, I).
@@ -63,11 +64,13 @@ class Encoder(nn.Module):
         *,
         sees_group: bool = True,
         least_std: float = 0.0,
+        gain: float = 1.0,
     ) -> None:
         super().__init__()
         self.n_components = n_components
         self.n_groups = len(task.groups) if sees_group else 0
         self.least_std = max(least_std, _LEAST_STD)
+        self.gain = gain
         self.noise_share = 0.0
         self.columns = Columns(task.schema)
         self.network = build(
@@ -83,7 +86,7 @@ class Encoder(nn.Module):
         inputs = self.columns.inputs(rows)
         if self.n_groups:
             inputs.append(one_hot(rows.group, self.n_groups))
-        mean, log_std = self.network(torch.cat(inputs, dim=1)).chunk(2, dim=1)
+        mean, log_std = (self.gain * self.network(torch.cat(inputs, dim=1))).chunk(2, dim=1)
         log_std = log_std.clamp(math.log(self.least_std), _MOST_LOG_STD)
         if self.noise_share:
             kept = 1 - self.noise_share

@@ -27,9 +27,9 @@ class Detector(nn.Module):
 
     first_knot: Tensor
 
-    def __init__(self, n_inputs: int, n_outputs: int, width: int = 96) -> None:
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
         super().__init__()
-        self.perceptron = perceptron(n_inputs, width, width, n_outputs, activation=nn.ReLU)
+        self.perceptron = perceptron(n_inputs, 128, 128, n_outputs, activation=nn.ReLU)
         self.heights = nn.Parameter(torch.zeros(n_inputs * self.KNOTS, n_outputs))
         self.register_buffer("first_knot", torch.arange(n_inputs) * self.KNOTS, persistent=False)
 

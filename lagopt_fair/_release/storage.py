@@ -43,6 +43,7 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
             "n_components": fitted.encoder.n_components,
             "sees_group": bool(fitted.encoder.n_groups),
             "least_std": fitted.encoder.least_std,
+            "gain": fitted.encoder.gain,
             "noise_share": fitted.encoder.noise_share,
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "history": fitted.history.reset_index().to_dict("list"),
@@ -73,6 +74,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
             params.get("network"),
             sees_group=stored["sees_group"],
             least_std=stored["least_std"],
+            gain=stored["gain"],
         )
         encoder.noise_share = stored["noise_share"]
         scores = "objective" not in absent and any(name.startswith("objective.") for name in tensors)

@@ -21,20 +21,22 @@ class Guesser(nn.Module):
     and a label that depends on the group adds no constant that the encoder cannot remove.
     """
 
-    def __init__(self, strata: Strata, dimensions: int, network: Network | None, steps: int) -> None:
+    def __init__(self, strata: Strata, dimensions: int, network: Network, steps: int) -> None:
         super().__init__()
         self.strata, self.steps = strata, steps
         n_strata, n_groups = strata.counts.shape
         n_inputs = dimensions + (n_strata if n_strata > 1 else 0)
-        self.network = build(Detector if network is None else network, n_inputs, (), n_groups, "adversary")
+        self.network = build(network, n_inputs, (), n_groups, "adversary")
+
+    def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
+        if len(self.strata.counts) > 1:
+            z = torch.cat([z, one_hot(stratum, len(self.strata.counts))], dim=1)
+        logits: Tensor = self.network(z) + self.strata.log_shares[stratum]
+        return logits
 
     def log_ratios(self, z: Tensor, stratum: Tensor) -> Tensor:
         """log p(u | z, stratum) - log p(u | stratum), rows by groups."""
-        log_prior = self.strata.shares.log()
-        if len(log_prior) > 1:
-            z, log_prior = torch.cat([z, one_hot(stratum, len(log_prior))], dim=1), log_prior[stratum]
-        ratios: Tensor = (self.network(z) + log_prior).log_softmax(1) - log_prior
-        return ratios
+        return self.logits(z, stratum).log_softmax(1) - self.strata.log_shares[stratum]
 
     def information(self, output: Encoded) -> Measurement:
         """The mean log ratio of each row's own group."""
@@ -86,7 +88,10 @@ class GroupLimit(Limit):
     def prepare(self, output: Encoded) -> None:
         if not hasattr(self, "guesser"):
             strata = Strata(output.task, self.of, self.given, self.name)
-            self.guesser = Guesser(strata, output.z.shape[1], self._given.pop(), self.steps)
+            given = self._given.pop()
+            self.guesser = Guesser(
+                strata, output.z.shape[1], Detector if given is None else given, self.steps
+            )
 
     def adversaries(self) -> list[Adversary[Encoded]]:
         return [self.guesser]

@@ -1,5 +1,6 @@
 """Limits on the mutual information between z and the groups."""
 
+import math
 from collections.abc import Iterable
 
 from lagopt import Estimate, Measurement
@@ -7,6 +8,9 @@ from lagopt import Estimate, Measurement
 from .._evidence.information import audit_information
 from .._model.encoder import Encoded
 from .guesser import GroupLimit
+
+# About this share of a loose limit hides from the adversary and is found by the probes; of a tight one, less.
+_UNSEEN_SHARE, _LOOSE = 0.12, 0.1
 
 
 class Leakage(GroupLimit):
@@ -19,13 +23,15 @@ class Leakage(GroupLimit):
         super().prepare(output)
         # A log-likelihood ratio of mean m has a variance of about 2 m.
         self.expect_spread((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
+        if math.isfinite(self.limit):
+            self.headroom += _UNSEEN_SHARE * min(1.0, self.limit / _LOOSE) * self.limit
 
     def __call__(self, output: Encoded, /) -> Measurement:
         return self.guesser.information(output)
 
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
         return audit_information(
-            self.strata.sample(validation), self.strata.sample(training), self.confidence
+            self.strata.sample(validation), self.strata.sample(training), self.confidence, self.guesser
         )
 
 

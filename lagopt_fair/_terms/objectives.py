@@ -30,6 +30,8 @@ class Reconstruction(ObjectiveTerm[Encoded]):
     def __init__(self, decoder: Network | None = None, *, balanced: bool = False) -> None:
         super().__init__()
         self.balanced = balanced
+        # Sure guesses need large logits, which the default decoder reaches in half the steps this way.
+        self.gain = 2.0 if decoder is None else 1.0
         self._given = [decoder]
 
     def prepare(self, output: Encoded) -> None:
@@ -43,7 +45,7 @@ class Reconstruction(ObjectiveTerm[Encoded]):
     def __call__(self, output: Encoded, /) -> Tensor:
         group = one_hot(output.rows.group, len(output.task.groups))
         parameters = self.decoder(torch.cat([output.z, group], dim=1))
-        losses = self.columns.losses(parameters, output.rows)
+        losses = self.columns.losses(self.gain * parameters, output.rows)
         return losses @ self.weights if self.balanced and self.training else losses.sum()
 
 

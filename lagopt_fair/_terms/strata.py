@@ -18,11 +18,11 @@ class Strata(nn.Module):
 
     Attributes:
         counts: Training rows, strata by groups.
-        shares: p(group | stratum).
+        log_shares: log p(group | stratum).
     """
 
     coarser: Tensor
-    shares: Tensor
+    log_shares: Tensor
 
     def __init__(self, task: Task, columns: Sequence[str], given: Given, owner: str) -> None:
         super().__init__()
@@ -32,7 +32,9 @@ class Strata(nn.Module):
         self.register_buffer("coarser", torch.as_tensor(coarser), persistent=False)
         self.counts = self.of_counts(task.counts)
         smoothed = self.counts + 0.5
-        self.register_buffer("shares", (smoothed / smoothed.sum(1, keepdim=True)).float(), persistent=False)
+        self.register_buffer(
+            "log_shares", (smoothed / smoothed.sum(1, keepdim=True)).log().float(), persistent=False
+        )
 
     def of_counts(self, counts: Tensor) -> Tensor:
         """A task's counts of groups by classes, as strata by these groups."""

@@ -1,0 +1,66 @@
+"""Whether a leakage limit of 0.02 holds against outside probes, on rows that the fit never saw.
+
+Adult with 20 seeds; or, given the path of diabetic_data.csv.gz, Diabetes 130 with its 20 groups and 5 seeds.
+"""
+
+import argparse
+import time
+
+import pandas as pd
+from sklearn.model_selection import GroupShuffleSplit
+
+from lagopt_fair import FairEncoder
+from lagopt_fair.datasets import load_adult
+
+from .common import finish, outside_leakage, record, use_one_thread
+
+LIMIT = 0.02
+
+
+def load_diabetes(path):
+    stays = pd.read_csv(path, keep_default_na=False, na_values="?", low_memory=False)
+    stays = stays[stays.gender != "Unknown/Invalid"].drop(columns=["encounter_id", "readmitted"])
+    (split,) = GroupShuffleSplit(1, test_size=0.25, random_state=0).split(stays, groups=stays.patient_nbr)
+    return [stays.iloc[rows] for rows in split]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("diabetes", nargs="?")
+    path = parser.parse_args().diabetes
+    use_one_thread()
+    if path:
+        name, seeds, (train, test) = "diabetes", 5, load_diabetes(path)
+        params = {"sensitive": ["age", "gender"], "id_column": "patient_nbr"}
+    else:
+        name, seeds, params = "adult", 20, {"sensitive": ["sex"]}
+        train, test = (table.drop(columns="income") for table in load_adult())
+    groups = [table[params["sensitive"]].sum(axis=1) for table in (train, test)]
+    rows = []
+    for seed in range(seeds):
+        start = time.perf_counter()
+        encoder = FairEncoder(limits={"leakage": LIMIT}, random_state=seed, **params).fit(train)
+        seconds = time.perf_counter() - start
+        found = outside_leakage(encoder.transform(train), groups[0], encoder.transform(test), groups[1])
+        rows.append(
+            {
+                "seed": seed,
+                "audited": encoder.verdict_["leakage"].value,
+                **{f"outside_{probe}": nats for probe, nats in found.items()},
+                "noise_share": encoder.fitted_.encoder.noise_share,
+                "test_L_r": -encoder.score(test),
+                "seconds": seconds,
+            }
+        )
+        table = record(f"outside_probe_{name}", rows)
+    over = int((table.filter(like="outside").max(axis=1) > LIMIT).sum())
+    finish(
+        {
+            f"an outside probe exceeds the limit in at most one seed ({over} of {seeds})": over <= 1,
+            "the median audit is within 30% of the limit": table.audited.median() >= 0.7 * LIMIT,
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()
