@@ -10,6 +10,7 @@ from ._registry import PluginWarning, component, components, register
 from ._run import Run
 from ._solution import ConstraintResult, Solution, Status
 from ._terms import ConstraintTerm, ObjectiveTerm, at_least, at_most, equal_to, weighted_sum
+from ._testing import check_constraint
 
 __all__ = [
     "AdaptivePI",
@@ -37,6 +38,7 @@ __all__ = [
     "Status",
     "at_least",
     "at_most",
+    "check_constraint",
     "component",
     "components",
     "equal_to",

@@ -93,7 +93,7 @@ class Problem(Generic[Output]):
         if not isinstance(model, nn.Module | None):
             raise ValueError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
         self.objective: Objective[Output] = objective
-        self.constraints: dict[str, Constraint[Output]] = _by_name(constraints)
+        self.constraints: dict[str, Constraint[Output]] = by_name(constraints)
         self.variables = variables
         self.bounds = None if variables is None else _box(variables, bounds or (None, None))
         self.model: nn.Module | None = model
@@ -155,7 +155,7 @@ def _default_solver(statement: Statement) -> Solver:
     return QuasiNewton() if all(each.surrogate is None for each in found) else DescentAscent()
 
 
-def _by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any]]:
+def by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any]]:
     named: dict[str, Constraint[Any]] = {}
     for position, constraint in enumerate(constraints):
         if not all(hasattr(constraint, part) for part in ("name", "sense", "limit", "__call__")):
@@ -170,6 +170,8 @@ def _by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any
             raise ValueError(f"'{name}' is a column of the history. Give the constraint another name.")
         _check_limit(name, constraint)
         named[name] = constraint
+    for name in named.keys() & {f"{each}_multiplier" for each in named}:
+        raise ValueError(f"'{name}' is a column of the history. Give the constraint another name.")
     return named
 
 

@@ -1,17 +1,23 @@
 """The one loop that every solver runs in."""
 
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
+import numpy as np
 import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
+from ._checkpoint import Checkpoint, CheckpointMismatch
+from ._identity import identity_of
 from ._multiplier import Multiplier
 from ._randomness import RandomStream
 from ._solution import Solution, Status
 from ._solver import Ending, Solver, Statement
+
+_CHECKPOINT_EVERY = 500
 
 
 class Options(TypedDict, total=False):
@@ -24,6 +30,9 @@ class Options(TypedDict, total=False):
         max_steps: Stop after this many steps.
         max_seconds: Stop after this much time.
         progress: Whether to show a progress bar. By default only on a terminal.
+        callbacks: Each is called with every new row of the history. One that returns True stops the run.
+        checkpoint: A file that the run is saved to, and resumed from if it exists.
+        checkpoint_every: The steps between two saves; 500 by default.
     """
 
     multipliers: Mapping[str, float | Multiplier] | None
@@ -32,6 +41,9 @@ class Options(TypedDict, total=False):
     max_steps: int | None
     max_seconds: float | None
     progress: bool | None
+    callbacks: Sequence[Callable[[Mapping[str, float]], object]]
+    checkpoint: str | os.PathLike[str] | None
+    checkpoint_every: int
 
 
 class Run:
@@ -44,9 +56,18 @@ class Run:
         self._started = time.monotonic()
         self._ending: Ending | None = None
         self._solution: Solution | None = None
+        self._rows_told = 0
+        self._in_mid_step = False
+        self._save_every = options.get("checkpoint_every", _CHECKPOINT_EVERY)
+        if self._save_every < 1:
+            raise ValueError(f"checkpoint_every must be at least 1, not {self._save_every}.")
         self._random = RandomStream(options.get("seed", 0), statement.device)
         with self._random, torch.enable_grad():
             self._search = solver.start(statement)
+        self._checkpoint = None
+        if (path := options.get("checkpoint")) is not None:
+            self._checkpoint = Checkpoint(path, identity_of(solver, statement, options.get("seed", 0)))
+            self._resume(self._checkpoint)
 
     @property
     def latest(self) -> Mapping[str, float]:
@@ -56,10 +77,17 @@ class Run:
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on."""
         if self._ending is None:
+            # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
+            torn, self._in_mid_step = self._in_mid_step, True
             with self._random, torch.enable_grad():
                 ending = self._search.step(batch)
             self.steps += 1
-            self._ending = ending or self._spent_budget()
+            self._in_mid_step = torn
+            self._ending = ending or self._spent_steps()
+            pause = self._tell_callbacks() or self._spent_time()
+            if self._ending or pause or self.steps % self._save_every == 0:
+                self._save()
+            self._ending = self._ending or pause
         return self._ending is None
 
     def solve(self) -> Solution:
@@ -76,15 +104,20 @@ class Run:
                         bar.set_postfix(objective=latest["objective"], refresh=False)
                     bar.update()
             except KeyboardInterrupt:
-                self._ending = Ending(Status.INTERRUPTED)
+                self._ending = self._ending or Ending(Status.INTERRUPTED)
         return self.finish()
 
     def finish(self) -> Solution:
         """End the run here, and return the best iterate. A model is left at that iterate."""
         if self._solution is None:
-            self._ending = self._ending or Ending(Status.INTERRUPTED)
+            if self._ending is None:
+                self._save()
+                self._ending = Ending(Status.INTERRUPTED)
             with self._random, torch.enable_grad():
                 outcome = self._search.outcome()
+            unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
+            if unmet and self._ending.status is Status.CONVERGED:
+                self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
             history = pd.DataFrame(self._search.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
                 variables=outcome.variables,
@@ -98,10 +131,44 @@ class Run:
             )
         return self._solution
 
-    def _spent_budget(self) -> Ending | None:
-        max_steps, max_seconds = self._statement.max_steps, self._options.get("max_seconds")
-        if max_steps is not None and self.steps >= max_steps:
-            return Ending(Status.OUT_OF_STEPS)
-        if max_seconds is not None and time.monotonic() - self._started >= max_seconds:
-            return Ending(Status.OUT_OF_TIME)
+    def _spent_steps(self) -> Ending | None:
+        most = self._statement.max_steps
+        return Ending(Status.OUT_OF_STEPS) if most is not None and self.steps >= most else None
+
+    def _spent_time(self) -> Ending | None:
+        most = self._options.get("max_seconds")
+        spent = most is not None and time.monotonic() - self._started >= most
+        return Ending(Status.OUT_OF_TIME) if spent else None
+
+    def _tell_callbacks(self) -> Ending | None:
+        rows = self._search.history[self._rows_told :]
+        self._rows_told += len(rows)
+        answers = [callback(dict(row)) for row in rows for callback in self._options.get("callbacks", ())]
+        # Only a truth value counts: a logger may return anything.
+        if any(isinstance(answer, bool | np.bool_) and answer for answer in answers):
+            return Ending(Status.INTERRUPTED, "A callback stopped the run.")
         return None
+
+    def _save(self) -> None:
+        """A pause (time, a callback, `finish`) is saved before it is the ending, so the run can go on."""
+        if self._checkpoint is not None and not self._in_mid_step:
+            ending = self._ending and (self._ending.status.name, self._ending.detail)
+            with self._random:
+                search = self._search.state_dict()
+            state = {"steps": self.steps, "ending": ending, "random": self._random.states, "search": search}
+            self._checkpoint.write(state)
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        try:
+            state = checkpoint.read()
+            if state is None:
+                self._save()  # A path that cannot be written should fail now, and not after an hour.
+                return
+            with self._random, torch.enable_grad():
+                self._search.load_state_dict(state["search"])
+        except CheckpointMismatch as difference:
+            raise checkpoint.refusal(f"is of another problem or run: it differs in {difference}") from None
+        self.steps, self._random.states = state["steps"], state["random"]
+        self._rows_told = len(self._search.history) if self.steps else 0
+        if state["ending"] is not None:
+            self._ending = Ending(Status[state["ending"][0]], state["ending"][1])

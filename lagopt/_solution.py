@@ -3,11 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from torch import Tensor, nn
 
+from ._display import as_figure, as_text
 from ._protocols import Estimate, Sense
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Status(Enum):
@@ -96,4 +101,15 @@ class Solution:
     @property
     def message(self) -> str:
         """The status's advice, with the detail."""
-        return f"{self.detail} {self.status.message}".strip()
+        message = f"{self.detail} {self.status.message}".strip()
+        unmet = ", ".join(f"'{name}'" for name, result in self.constraints.items() if not result.met)
+        if unmet and self.status in (Status.OUT_OF_STEPS, Status.OUT_OF_TIME):
+            message += f" That may not be enough: {unmet} may be out of reach, and need a looser limit."
+        return message
+
+    def plot(self) -> "Figure":
+        """The history: the objective, and each constraint with its limit and beside its multiplier."""
+        return as_figure(self)
+
+    def __str__(self) -> str:
+        return as_text(self)

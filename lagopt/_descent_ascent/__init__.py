@@ -1,6 +1,6 @@
 """Gradient descent-ascent on minibatches."""
 
 from .rules import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
-from .search import DescentAscent
+from .solver import DescentAscent
 
 __all__ = ["AdaptivePI", "AugmentedLagrangian", "DescentAscent", "DualAscent", "PIControl"]

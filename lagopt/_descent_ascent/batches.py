@@ -2,13 +2,12 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-_NOTHING = object()
 
 
 def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any]) -> Any:
@@ -38,29 +37,28 @@ def moved(batch: Any, device: torch.device) -> Any:
     return combine([batch], lambda leaf: leaf[0].to(device) if isinstance(leaf[0], Tensor) else leaf[0])
 
 
-def count_rows(batch: Any) -> int:
-    """The length of the first tensor in a batch, or 1 if it holds none."""
+def tensors_in(batch: Any) -> list[Tensor]:
     leaves: list[Any] = []
     combine([batch], leaves.extend)
-    return next((len(leaf) for leaf in leaves if isinstance(leaf, Tensor) and leaf.dim()), 1)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
-class Passes:
-    """Endless passes over the training data."""
+def count_rows(batch: Any) -> int:
+    """The length of the first tensor in a batch, or 1 if it holds none."""
+    return next((len(leaf) for leaf in tensors_in(batch) if leaf.dim()), 1)
 
-    def __init__(self, data: Iterable[Any], device: torch.device) -> None:
-        self._data = data
-        self._device = device
-        self._current: Iterator[Any] = iter(())
 
-    def __next__(self) -> Any:
-        batch = next(self._current, _NOTHING)
-        if batch is _NOTHING:
-            self._current = iter(self._data)
-            batch = next(self._current, _NOTHING)
-        if batch is _NOTHING:
-            raise ValueError("data= gave no batch. It must not be empty, and must start again on each pass.")
-        return moved(batch, self._device)
+def generators_of(data: object) -> list[torch.Generator]:
+    """The generators that a DataLoader, its samplers or its dataset hold as `generator`."""
+    holders = [data, *(getattr(data, part, None) for part in ("sampler", "batch_sampler", "dataset"))]
+    holders += [getattr(holder, "sampler", None) for holder in holders[1:]]
+    found = (getattr(holder, "generator", None) for holder in holders)
+    return list({id(each): each for each in found if isinstance(each, torch.Generator)}.values())
+
+
+def set_states(generators: Sequence[torch.Generator], states: Sequence[Tensor]) -> None:
+    for generator, state in zip(generators, states, strict=True):
+        generator.set_state(state)
 
 
 class Outputs:
@@ -75,10 +73,34 @@ class Outputs:
         return (output for output, _ in self.with_rows())
 
     def with_rows(self) -> Iterator[tuple[Any, int]]:
-        for batch in self._data:
+        for batch in self._batches():
             with torch.no_grad():
-                output = self._model(moved(batch, self._device))
+                output = self._model(batch)
             yield output, count_rows(batch)
+
+    def of_doubled_batch(self) -> Any:
+        """The output for the first batch's rows twice over, which shows what in it has an entry a row."""
+        with closing(self._batches()) as batches:
+            batch = next(batches)
+        rows = (count_rows(batch),)
+
+        def doubled(pair: Sequence[Any]) -> Any:
+            per_row = isinstance(pair[0], Tensor) and pair[0].shape[:1] == rows
+            return torch.cat(list(pair)) if per_row else pair[0]
+
+        return self._model(combine([batch, batch], doubled))
+
+    def _batches(self) -> Generator[Any, None, None]:
+        """A loader's own generator draws the same on each pass, and is left as training had it."""
+        generators = generators_of(self._data)
+        states = [generator.get_state() for generator in generators]
+        for generator in generators:
+            generator.manual_seed(0)
+        try:
+            for batch in self._data:
+                yield moved(batch, self._device)
+        finally:
+            set_states(generators, states)
 
 
 def check_reiterable(data: Iterable[Any] | None, argument: str) -> None:

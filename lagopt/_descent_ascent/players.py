@@ -1,11 +1,14 @@
 """Who holds which parameters: the model with its terms on one side, the adversaries on the other."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._checkpoint import CheckpointMismatch
 from .._protocols import Adversary, OwnsAdversaries, Prepared, with_parts
 from .._solver import Statement
 
@@ -83,8 +86,36 @@ class Players:
             tensor.copy_(saved)
             tensor.grad = None
 
+    def are_finite(self) -> bool:
+        return all(parameter.isfinite().all() for parameter in self.trained)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The modules add frozen weights and extra state. A tensor in both parts is stored once."""
+        return {"modules": self._modules.state_dict(), "tensors": [each.detach() for each in self._tensors()]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if _outline(state) != _outline(self.state_dict()):
+            raise CheckpointMismatch("the model's parameters")
+        self._modules.load_state_dict(state["modules"])
+        self.restore(state["tensors"])
+
+    @contextmanager
+    def put_back_on_error(self) -> Iterator[None]:
+        """A checkpoint that is refused must not leave its weights in the user's model."""
+        before = copy.deepcopy(self.state_dict())
+        try:
+            yield
+        except Exception:
+            self.load_state_dict(before)
+            raise
+
     def _tensors(self) -> list[Tensor]:
         return [*self.trained, *self.opposed, *self._modules.buffers()]
+
+
+def _outline(state: dict[str, Any]) -> list[object]:
+    tensors = [each for each in (*state["modules"].values(), *state["tensors"]) if isinstance(each, Tensor)]
+    return [*state["modules"], *((each.shape, each.dtype) for each in tensors)]
 
 
 def _distinct(items: Iterable[Any]) -> list[Any]:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._checkpoint import require_same_terms
 from .._layout import Layout
 from .._protocols import Audited, Estimate
 from .._randomness import RandomStream
 from .._solver import Statement
 from .batches import Outputs
 from .players import Players
-from .readings import read_all
+from .whole_data import read_all
 
 _EQUALITY_TOLERANCE = 1e-3
 
@@ -42,6 +43,9 @@ class Referee:
         self.tolerance = layout.declared("tolerance", layout.equality * _EQUALITY_TOLERANCE * self.scale)
         self.best: Check | None = None
         self.best_weights: list[Tensor] = []
+        self._unaudited = self._unaudited_best = layout.limit
+        # No verdict is taken on a file's word: the terms or their audits may have changed since.
+        self._is_from_file = False
 
     def check(self, step: int, multipliers: Tensor) -> Check:
         self._players.train(False)
@@ -54,7 +58,7 @@ class Referee:
     def judge(self, check: Check) -> tuple[Check, Tensor]:
         """Audit the present iterate. Also returns how far each verdict lies from its estimate."""
         values, half_width = check.values.clone(), torch.zeros_like(check.values)
-        estimates = {}
+        estimates, self._unaudited = {}, check.values
         self._players.train(False)
         for name, auditor in self._auditors.items():
             with RandomStream(self._seed + 1, self._statement.device):
@@ -66,6 +70,7 @@ class Referee:
             )
             limit, sign = self._layout.limit[where], self._layout.sign[where]
             high_is_worse = torch.where(self._layout.equality[where], high - limit > limit - low, sign > 0)
+            high_is_worse |= self._layout.equality[where] & high.isnan()
             values[where] = torch.where(high_is_worse, high, low)
             half_width[where] = (values[where] - middle).abs()
         self._players.train(True)
@@ -76,6 +81,29 @@ class Referee:
         """Keep the present iterate if it is the best judged so far."""
         if check.judged and (self.best is None or self.rank(check) <= self.rank(self.best)):
             self.best, self.best_weights = check, self._players.snapshot()
+            self._unaudited_best, self._is_from_file = self._unaudited, False
+
+    def return_to_best(self, step: int) -> Check:
+        """Put the best weights back. State outside them may have moved since, so they are checked again."""
+        best = self.best
+        assert best is not None
+        self._players.restore(self.best_weights)
+        if best.step == step and not self._is_from_file:
+            return best
+        again = self.check(best.step, best.multipliers)
+        if again.judged:
+            return again
+        if torch.equal(again.values, self._unaudited_best) and not self._is_from_file:
+            return best
+        return self.judge(again)[0]
+
+    def not_finite(self, check: Check) -> str:
+        """What is not finite at the present iterate, for a message."""
+        if not math.isfinite(check.objective):
+            return "the objective, on the validation data"
+        if names := self._layout.named(~check.values.isfinite() & ~self._layout.off):
+            return f"{names} (or it has no rows), on the validation data"
+        return "" if self._players.are_finite() else "the model's parameters"
 
     def beyond(self, values: Tensor) -> Tensor:
         """How far each entry is past its limit and tolerance."""
@@ -99,3 +127,14 @@ class Referee:
 
     def estimates(self, check: Check) -> dict[str, Estimate]:
         return {name: Estimate(*parts) for name, parts in check.estimates.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self._seed, "best": self.best, "best_weights": self.best_weights}
+
+    def load_state_dict(self, state: dict[str, Any], present: Check) -> None:
+        """`present` is the saved check of the weights that the model now has."""
+        self._seed = state["seed"]
+        found = self.check(present.step, present.multipliers)
+        require_same_terms((present.objective, present.values), (found.objective, found.values))
+        self.best = None if state["best"] is None else Check(*state["best"])
+        self.best_weights, self._is_from_file = state["best_weights"], True

@@ -22,7 +22,7 @@ from .stepper import Stepper
 from .window import Window
 
 _REPAIR_SHARE = 0.2
-_WASTED_SHARE = 0.2
+_WASTED_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)

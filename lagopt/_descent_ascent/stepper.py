@@ -1,6 +1,5 @@
 """One step of the game: the multipliers go up, the model goes down, the adversaries answer."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,9 +7,12 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from .._checkpoint import CheckpointMismatch
 from .._layout import Layout
 from .._multiplier import Multiplier
 from .._solver import Statement
+from .gradients import NotFinite, all_finite, culprits
+from .optimizers import adam, check_optimizer, load_optimizer, optimizer_state, scale_rates
 from .players import Players
 from .readings import Reading, read_batch
 from .settings import Settings
@@ -25,16 +27,17 @@ class Stepper:
         self.ascent = settings.rule.start(*_multiplier_ranges(statement, layout), layout)
         given = settings.optimizer
         if given is None:
-            self.optimizer = _adam(players.trained, settings.lr, 0.8, settings.weight_decay)
+            self.optimizer = adam(players.trained, settings.lr, 0.8, settings.weight_decay)
         else:
             self.optimizer = given if isinstance(given, Optimizer) else given(players.trained)
+        check_optimizer(self.optimizer, players.trained)
         scheduler = settings.scheduler
         self.scheduler = scheduler if isinstance(scheduler, LRScheduler | None) else scheduler(self.optimizer)
         self.adversary_optimizer = None
         if players.opposed:
             make = settings.adversary_optimizer
             self.adversary_optimizer = (
-                make(players.opposed) if make else _adam(players.opposed, settings.adversary_lr, 0.5)
+                make(players.opposed) if make else adam(players.opposed, settings.adversary_lr, 0.5)
             )
 
     def step(self, batch: object, inset: Tensor, pace: float, moves_multipliers: bool) -> Reading:
@@ -54,6 +57,31 @@ class Stepper:
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(objective)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "kinds": self._kinds(),
+            "optimizers": [optimizer_state(each) for each in self._optimizers()],
+            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
+            "ascent": [self.ascent.values, *(tensor.detach() for tensor in self.ascent.memory())],
+        }
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["kinds"] != self._kinds():
+            raise CheckpointMismatch("the optimisers or the scheduler")
+        for optimizer, saved in zip(self._optimizers(), state["optimizers"], strict=True):
+            load_optimizer(optimizer, saved)
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        for tensor, saved in zip([self.ascent.values, *self.ascent.memory()], state["ascent"], strict=True):
+            tensor.copy_(saved)
+
+    def _optimizers(self) -> list[Optimizer]:
+        return [each for each in (self.optimizer, self.ascent.optimizer, self.adversary_optimizer) if each]
+
+    def _kinds(self) -> list[str]:
+        return [type(each).__name__ for each in (*self._optimizers(), self.scheduler)]
+
     def _move(self, reading: Reading, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
         violation = torch.where(reading.seen, self._layout.violation(reading.values) + inset, 0.0)
         if moves_multipliers and self._settings.order == "alternating":
@@ -62,7 +90,12 @@ class Stepper:
         # The true violation with the surrogate's gradient, which is what a quadratic penalty must square.
         slope = torch.where(reading.seen, reading.surrogates - reading.surrogates.detach(), 0.0)
         lagrangian = reading.objective + self.ascent.penalty(violation + self._layout.sign * slope)
-        _backward(lagrangian, self._players.trained)
+        trained = self._players.trained
+        _backward(lagrangian, trained, keep_graph=True)
+        if not all_finite([lagrangian, *(parameter.grad for parameter in trained)]):
+            names = culprits(reading.terms(self._layout), trained)
+            self._return_from_look_ahead()
+            raise NotFinite(names or "the sum of the terms, which overflows")
         self._return_from_look_ahead()
         self.optimizer.step()
         self._players.keep_in_bounds()
@@ -100,28 +133,16 @@ class Stepper:
 
     def _set_pace(self, pace: float) -> None:
         if self.scheduler is None:
-            _scale_rates(self.optimizer, pace)
+            scale_rates(self.optimizer, pace)
         if self.adversary_optimizer is not None:
-            _scale_rates(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
+            scale_rates(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
 
 
-def _backward(loss: Tensor, parameters: list[Tensor]) -> None:
+def _backward(loss: Tensor, parameters: list[Tensor], keep_graph: bool = False) -> None:
     """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""
     for parameter in parameters:
         parameter.grad = None
-    loss.backward(inputs=parameters)
-
-
-def _adam(parameters: Iterable[Tensor], lr: float, momentum: float, weight_decay: float = 0.0) -> Optimizer:
-    # Momentum is delay, and players who answer each other late go round in circles. The short second
-    # moment lets the step size follow a multiplier that grows by factors.
-    return torch.optim.AdamW(parameters, lr, betas=(momentum, 0.99), weight_decay=weight_decay, fused=True)
-
-
-def _scale_rates(optimizer: Optimizer, pace: float) -> None:
-    group: dict[str, Any]
-    for group in optimizer.param_groups:
-        group["lr"] = group.setdefault("initial_lr", group["lr"]) * pace
+    loss.backward(inputs=parameters, retain_graph=keep_graph)
 
 
 def _multiplier_ranges(statement: Statement, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:

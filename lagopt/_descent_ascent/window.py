@@ -5,24 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._layout import Layout
 from .readings import Reading
 
 
-class Summary(NamedTuple):
-    """Means over the window; and, a row a step, which of the objective and the entries were not finite."""
-
+class Means(NamedTuple):
     values: Tensor
     multipliers: Tensor
-    broken: Tensor
-
-    def not_finite(self, layout: Layout) -> str:
-        """The terms that failed first. After them, NaN spreads to everything."""
-        steps = self.broken.any(1).nonzero()
-        if not len(steps):
-            return ""
-        first = self.broken[int(steps[0])]
-        return ", ".join(filter(None, ["the objective" if first[0] else "", layout.named(first[1:])]))
 
 
 class Window:
@@ -30,11 +18,9 @@ class Window:
         self.steps: list[tuple[Tensor, ...]] = []
 
     def add(self, reading: Reading, multipliers: Tensor) -> None:
-        objective, surrogates = reading.objective.detach(), reading.surrogates.detach()
-        self.steps.append((objective, reading.values, surrogates, reading.seen, multipliers.clone()))
+        self.steps.append((reading.values, reading.seen, multipliers.clone()))
 
-    def close(self) -> Summary:
-        objectives, values, surrogates, seen, multipliers = map(torch.stack, zip(*self.steps, strict=True))
+    def close(self) -> Means:
+        values, seen, multipliers = map(torch.stack, zip(*self.steps, strict=True))
         self.steps = []
-        broken = torch.cat([~objectives.isfinite()[:, None], seen & ~(values + surrogates).isfinite()], dim=1)
-        return Summary(torch.where(seen, values, 0.0).sum(0) / seen.sum(0), multipliers.mean(0), broken)
+        return Means(torch.where(seen, values, 0.0).sum(0) / seen.sum(0), multipliers.mean(0))

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._checkpoint import CheckpointMismatch, require_same_terms
+from .._layout import checked_objective, measure
 from .._solution import Status
 from .._solver import Ending, Outcome, Search, Statement
 from .course import Course
@@ -45,7 +47,7 @@ class _Search:
 
     def __init__(self, statement: Statement, optimality: float | None) -> None:
         self._terms = terms = Terms(statement, optimality)
-        self._device = statement.device
+        self._statement, self._device = statement, statement.device
         self._budget = statement.max_steps or (3_000 if terms.dense else 50_000)
         self._steps = 0
         ranges = Ranges.of(terms.layout, statement.multipliers)
@@ -95,9 +97,23 @@ class _Search:
         state = _moved(state, self._device)
         self._steps = state["steps"]
         self._record.load_state_dict(state["record"])
+        self._require_same_terms()
         if self._course is not None:
             with torch.enable_grad():
                 self._course.load_state_dict(state["course"])
+
+    def _require_same_terms(self) -> None:
+        """The terms are deterministic, so at the saved iterate they must give the saved values."""
+        best, statement = self._record.best, self._statement
+        x = self._terms.shaped(best.x).detach().clone().requires_grad_()
+        with torch.enable_grad():
+            objective = float(checked_objective(statement.objective(x)).detach())
+            values = [measure(name, each, x).value.detach() for name, each in statement.constraints.items()]
+        flat = self._terms.layout.flatten(values)
+        require_same_terms((best.objective, best.values), (objective, flat))
+        excess = self._terms.layout.excess
+        if ((excess(flat) > best.tolerance) & (excess(best.values) <= best.tolerance)).any():
+            raise CheckpointMismatch("the values of the constraints")
 
 
 def _moved(state: Any, device: torch.device) -> Any:

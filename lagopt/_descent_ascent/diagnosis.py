@@ -1,0 +1,88 @@
+"""Why a problem has no solution: limits that pull against each other, or an objective with no floor."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from .._layout import Layout
+from .._solver import Statement
+from .gradients import flat_gradient
+from .players import Players
+from .readings import read_batch
+from .referee import Check, Referee
+
+_LEAST_PULL, _LEAST_OPPOSED = 1e-3, 0.1
+_STRIDE, _STRIDES = 8.0, 14
+_LEADING_SHARE = 0.2
+
+
+def in_conflict(
+    statement: Statement, layout: Layout, players: Players, output: object, prices: Tensor, stuck: Tensor
+) -> Tensor:
+    """Mark the `stuck` entries, and the constraints that pull hard against the others.
+
+    The pull, multiplier times gradient, is free of a constraint's units, which the multiplier is not. One
+    that only pulls against the objective is a bystander.
+    """
+    reading = read_batch(statement, layout, output)
+    weights = torch.where(reading.seen, layout.sign * prices, 0.0)
+    pulls = [
+        flat_gradient(part.reshape(-1) * weights[where], players.trained)
+        for where, part in zip(layout.slices.values(), reading.parts, strict=True)
+    ]
+    total, least = torch.stack(pulls).sum(0), _LEAST_PULL * max(pull.norm() for pull in pulls)
+    opposed = [pull.norm() > least and pull @ (pull - total) > _LEAST_OPPOSED * pull @ pull for pull in pulls]
+    return stuck | layout.spread([float(each) for each in opposed]).bool()
+
+
+def falls_without_end(players: Players, referee: Referee, here: Check, origins: list[list[Tensor]]) -> bool:
+    """Whether, further along the way from an earlier iterate, the objective keeps falling within the limits.
+
+    Adam's steps are bounded, so it would take for ever to get there. A frozen adversary can always be
+    fooled, and an audit is too slow, so with either there is no such test.
+    """
+    if players.opposed or not here.judged or not math.isfinite(referee.rank(here)[1]):
+        return False
+    present = players.snapshot()
+    try:
+        return any(
+            _falls_along(ray, players, referee, here, present)
+            for origin in origins
+            for ray in _rays(present[: len(players.trained)], origin)
+        )
+    finally:
+        players.restore(present)
+
+
+def _rays(present: list[Tensor], origin: list[Tensor]) -> Iterator[list[Tensor]]:
+    way = [now - then for now, then in zip(present, origin, strict=False)]
+    longest = max((float(part.abs().max()) for part in way if part.numel()), default=0.0)
+    if longest > 0:
+        yield way
+        # Settled parameters still jitter, and far out their jitter would hide the fall.
+        yield [part * (part.abs() >= _LEADING_SHARE * longest) for part in way]
+
+
+def _falls_along(
+    ray: list[Tensor], players: Players, referee: Referee, here: Check, present: list[Tensor]
+) -> bool:
+    cost, last_gain = referee.rank(here)[1], 0.0
+    for stride in range(1, _STRIDES + 1):
+        far = [start + _STRIDE**stride * part for start, part in zip(present, ray, strict=False)]
+        players.restore([*far, *present[len(far) :]])
+        players.keep_in_bounds()
+        try:
+            check = referee.check(here.step, here.multipliers)
+        except (ValueError, RuntimeError):
+            return False  # The model refuses such weights.
+        if check.objective == -math.inf:
+            return not referee.beyond(check.values).any()
+        broken, further = referee.rank(check)
+        gain = cost - further
+        # The gains of a logarithm stay level; those of anything with a floor die away.
+        if broken or gain <= 0.7 * last_gain:
+            return False
+        cost, last_gain = further, gain
+    return True

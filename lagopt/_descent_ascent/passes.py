@@ -1,0 +1,71 @@
+"""Endless passes over the training data, and finding the same place in them again."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from .._checkpoint import CheckpointMismatch, digest
+from .batches import generators_of, moved, set_states, tensors_in
+
+_NOTHING = object()
+
+
+class Passes:
+    """An iterator cannot be saved. So a pass is begun again from the same random state, and wound forward."""
+
+    def __init__(self, data: Iterable[Any], device: torch.device) -> None:
+        self._data = data
+        self._device = device
+        self._generators = [torch.default_generator, *generators_of(data)]
+        self._begin()
+        self._waiting = self._first
+
+    def __next__(self) -> Any:
+        batch, self._waiting = self._waiting, _NOTHING
+        if batch is _NOTHING:
+            batch = next(self._current, _NOTHING)
+            self._taken += 1
+        if batch is _NOTHING:
+            self._begin()
+            batch = self._first
+        return moved(batch, self._device)
+
+    def _begin(self) -> None:
+        self._states = [generator.get_state() for generator in self._generators]
+        self._current: Iterator[Any] = iter(self._data)
+        self._first = next(self._current, _NOTHING)
+        self._taken = 1
+        if self._first is _NOTHING:
+            raise ValueError("data= gave no batch. It must not be empty, and must start again on each pass.")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "at_start": self._states,
+            "now": [generator.get_state() for generator in self._generators],
+            "first_batch": digest(*tensors_in(self._first)),
+            "taken": self._taken,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if len(state["now"]) != len(self._generators):
+            raise CheckpointMismatch("the data's generator")
+        first = self._begin_again(state)
+        if first != state["first_batch"]:
+            if self._begin_again(state) == first and not getattr(self._data, "persistent_workers", False):
+                raise CheckpointMismatch("the training data")
+            warnings.warn(
+                "data= draws on randomness or state that a checkpoint cannot hold. The run goes on, "
+                "but on other batches than if it had not stopped.",
+                stacklevel=2,
+            )
+        for _ in range(state["taken"] - 1):
+            next(self._current, None)
+        self._taken = state["taken"]
+        set_states(self._generators, state["now"])
+
+    def _begin_again(self, state: dict[str, Any]) -> str:
+        set_states(self._generators, state["at_start"])
+        self._begin()
+        return digest(*tensors_in(self._first))

@@ -1,0 +1,35 @@
+"""The solver as a user sees it."""
+
+from dataclasses import dataclass
+
+from .._solver import Search, Statement
+from .batches import check_reiterable
+from .search import Game
+from .settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescentAscent(Settings):
+    """Gradient descent on the model and ascent on the multipliers, a minibatch at a time.
+
+    Attributes:
+        lr: The full step size of the model's default optimiser, AdamW.
+        adversary_lr: The same for the adversaries.
+        weight_decay: For the model's default optimiser.
+        steps: The most steps before repairs. The run ends sooner if the objective levels off.
+        rule: How the multipliers move: `AdaptivePI`, `DualAscent`, `PIControl` or `AugmentedLagrangian`.
+        order: "alternating" moves the multipliers and then the model, "simultaneous" moves both from the
+            same point, and "extragradient" looks one step ahead, at twice the cost.
+        primal_steps: Steps of the model for each step of the multipliers.
+        optimizer: An optimiser, or a function from the trained parameters to one.
+        scheduler: A scheduler, or a function from the optimiser to one. It replaces the built-in cooling.
+        adversary_optimizer: A function from the adversaries' parameters to their optimiser.
+        check_every: Steps between passes over the validation data.
+        tolerance: The relative gain under which the objective has levelled off; None to take all `steps`.
+        repairs: The most extra rounds, when a limit is missed or an audit leaves much of it unused.
+    """
+
+    def start(self, statement: Statement) -> Search:
+        check_reiterable(statement.data, "data")
+        check_reiterable(statement.validation, "validation")
+        return Game(self, statement)

@@ -1,0 +1,49 @@
+"""What must be the same for a run to go on from a checkpoint."""
+
+import dataclasses
+from numbers import Real
+
+import torch
+
+from ._checkpoint import digest
+from ._protocols import Audited
+from ._solver import Solver, Statement
+
+
+def identity_of(solver: Solver, statement: Statement, seed: int) -> dict[str, object]:
+    """Keyed by the words that a refusal uses. A model's first weights are no part of it: they are saved."""
+    constraints = [
+        (
+            name,
+            constraint.sense.value,
+            digest(torch.as_tensor(constraint.limit, dtype=torch.float64)),
+            _described(getattr(constraint, "tolerance", None)),
+            isinstance(constraint, Audited),
+        )
+        for name, constraint in statement.constraints.items()
+    ]
+    return {
+        "the constraints or their limits": constraints,
+        "the start or the bounds": digest(statement.variables, statement.lower, statement.upper),
+        "multipliers": {name: _described(each) for name, each in statement.multipliers.items()},
+        "max_steps": _described(statement.max_steps),
+        "seed": int(seed),
+        "the kind of device": statement.device.type,
+        "the solver": type(solver).__name__,
+        **{f"the solver's {name}": setting for name, setting in _settings(solver).items()},
+    }
+
+
+def _settings(holder: object) -> dict[str, object]:
+    fields = dataclasses.fields(holder) if dataclasses.is_dataclass(holder) else ()
+    return {field.name: _described(getattr(holder, field.name)) for field in fields}
+
+
+def _described(setting: object) -> object:
+    if isinstance(setting, Real):
+        return float(setting)
+    if isinstance(setting, str | None):
+        return setting
+    if dataclasses.is_dataclass(setting):
+        return (type(setting).__name__, _settings(setting))
+    return "given"
