@@ -15,7 +15,7 @@ from .rules import Ascent
 from .schedule import Schedule
 from .settings import Settings
 
-_WASTED_SHARE = 0.2
+_WASTED_SHARE = 0.25
 
 
 class Rounds:
