@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions
 from typing import Any
 
 from ._names import nearest
@@ -37,7 +37,9 @@ def component(name: str) -> Component:
     entry = _advertised()[matches[0]]
     try:
         loaded: Component = entry.load()
-    except Exception as error:
+        if not callable(loaded):
+            raise TypeError(f"{entry.value} is not a class or a function")
+    except (Exception, SystemExit) as error:
         raise ValueError(f"The plugin {_owner(entry)} could not load '{entry.name}': {error!r}") from error
     return loaded
 
@@ -56,9 +58,7 @@ def components() -> dict[str, Component]:
 @cache
 def _advertised() -> dict[str, EntryPoint]:
     # Ours come first: installing a package must not change what a limit such as "leakage" means.
-    entries = sorted(
-        entry_points(group="lagopt.components"), key=lambda e: (_owner(e) != "lagopt", _owner(e))
-    )
+    entries = sorted(_entry_points(), key=lambda e: (_owner(e) != "lagopt", _owner(e)))
     by_name: dict[str, EntryPoint] = {}
     for entry in entries:
         first = by_name.setdefault(entry.name, entry)
@@ -66,6 +66,18 @@ def _advertised() -> dict[str, EntryPoint]:
             message = f"The plugin {_owner(entry)} offers '{entry.name}', which {_owner(first)} has: ignored."
             warnings.warn(message, PluginWarning, stacklevel=2)
     return by_name
+
+
+def _entry_points() -> list[EntryPoint]:
+    """Package by package, as `importlib.metadata.entry_points` fails whole on one malformed file."""
+    found: list[EntryPoint] = []
+    for package in distributions():
+        try:
+            found += package.entry_points.select(group="lagopt.components")
+        except (TypeError, ValueError) as error:
+            message = f"The plugin {package.name} has entry points that cannot be read: {error!r}"
+            warnings.warn(message, PluginWarning, stacklevel=2)
+    return found
 
 
 def _owner(entry: EntryPoint) -> str:

@@ -1,0 +1,38 @@
+"""The examples run, and what they print is checked from the model alone."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(name):
+    with torch.random.fork_rng():
+        return runpy.run_path(str(EXAMPLES / name))
+
+
+def test_on_paper():
+    solution = run("on_paper.py")["solution"]
+    assert solution.variables.tolist() == pytest.approx([0.5, 0.5], abs=1e-6)
+    assert solution.constraints["budget"].multiplier == pytest.approx(1.0, abs=1e-6)
+
+
+def test_recall_floor():
+    example = run("recall_floor.py")
+    logits, labels = map(torch.cat, zip(*map(example["model"], example["held_out"]), strict=True))
+    recall = (logits[labels] > 0).double().mean().item()
+    assert example["solution"].feasible
+    assert example["solution"].constraints["recall"].value == pytest.approx(recall)
+    assert 0.9 <= recall < 0.94
+    # The classes' means are 1.79 deviations apart, so at this recall the best rule passes 69% of the rest.
+    assert (logits[~labels] <= 0).double().mean() > 0.62
+
+
+def test_sparse_network():
+    example = run("sparse_network.py")
+    assert example["solution"].feasible
+    assert (example["model"].first.weight.abs() <= 0.05).double().mean() >= 0.8
+    assert example["solution"].objective < 0.02, "the noise alone costs 0.01"
