@@ -90,6 +90,8 @@ class Layout:
                 )
         if not values:
             return self._like
+        if not any(self.shapes.values()):
+            return torch.stack(list(values)).to(self._like.dtype)
         return torch.cat([value.reshape(-1) for value in values]).to(self._like.dtype)
 
     def violation(self, values: Tensor) -> Tensor:

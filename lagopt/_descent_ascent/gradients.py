@@ -7,14 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_WIDER = {torch.float16: torch.float32}
+
 
 class NotFinite(Exception):
     """A step was not taken. The argument names the terms."""
 
 
 def all_finite(tensors: Iterable[Tensor | None]) -> bool:
-    sums = [tensor.detach().sum(dtype=torch.float32) for tensor in tensors if tensor is not None]
-    return math.isfinite(torch.stack(sums).sum())
+    with torch.no_grad():
+        # Summed in float32 at least, where half-precision gradients have room.
+        sums = [each.sum(dtype=_WIDER.get(each.dtype)) for each in tensors if each is not None]
+        return math.isfinite(torch.stack(sums).sum())
 
 
 def gradient_of(value: Tensor, parameters: list[Tensor]) -> list[Tensor]:

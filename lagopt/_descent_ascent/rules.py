@@ -14,8 +14,6 @@ from torch.optim import Optimizer
 
 from .._layout import Layout
 
-_LAGRANGIAN = formulations.Lagrangian(ConstraintType.INEQUALITY)
-
 
 class Ascent:
     """A rule at work. This base climbs the plain Lagrangian with a torch optimiser.
@@ -36,13 +34,9 @@ class Ascent:
     def values(self) -> Tensor:
         return self.multiplier.weight.detach()
 
-    def penalty(self, violation: Tensor) -> Tensor:
-        """What the constraints add to the objective."""
-        added = _LAGRANGIAN.compute_contribution_to_primal_lagrangian(
-            ConstraintState(violation), self.multiplier
-        )
-        assert added is not None
-        return added.lagrangian_contribution
+    def prices(self, violation: Tensor) -> Tensor:
+        """The Lagrangian's slope in each violation: the weight of its gradient in the model's step."""
+        return self.values
 
     def ascend(self, violation: Tensor, seen: Tensor, pace: float) -> None:
         """One step. `violation` is 0 where not `seen`; `pace` falls from 1 as the model's steps shrink."""
@@ -125,15 +119,16 @@ class _Augmented(Ascent):
             (formulations.AugmentedLagrangian(ConstraintType.INEQUALITY), ~layout.equality & ~self._fixed),
         ]
 
-    def penalty(self, violation: Tensor) -> Tensor:
-        total = super().penalty(violation * self._fixed)
+    def prices(self, violation: Tensor) -> Tensor:
+        violation = violation.detach().requires_grad_()
+        prices = self.values * self._fixed
         for formulation, where in self._kinds:
             added = formulation.compute_contribution_to_primal_lagrangian(
                 ConstraintState(violation * where), self.multiplier, self._coefficient
             )
             assert added is not None
-            total = total + added.lagrangian_contribution
-        return total
+            prices = prices + torch.autograd.grad(added.lagrangian_contribution, violation)[0]
+        return prices
 
 
 @dataclass(frozen=True)

@@ -87,12 +87,11 @@ class Stepper:
         if moves_multipliers and self._settings.order == "alternating":
             self.ascent.ascend(violation, reading.seen, pace)
 
-        # The true violation with the surrogate's gradient, which is what a quadratic penalty must square.
-        slope = torch.where(reading.seen, reading.surrogates - reading.surrogates.detach(), 0.0)
-        lagrangian = reading.objective + self.ascent.penalty(violation + self._layout.sign * slope)
+        # The true violation sets the price, and the surrogate gives the direction.
+        weights = torch.where(reading.seen, self._layout.sign * self.ascent.prices(violation), 0.0)
         trained = self._players.trained
-        _backward(lagrangian, trained, keep_graph=True)
-        if not all_finite([lagrangian, *(parameter.grad for parameter in trained)]):
+        _backward(reading.objective + reading.surrogates.dot(weights), trained, keep_graph=True)
+        if not all_finite([reading.objective, violation, *(parameter.grad for parameter in trained)]):
             names = culprits(reading.terms(self._layout), trained)
             self._return_from_look_ahead()
             raise NotFinite(names or "the sum of the terms, which overflows")
