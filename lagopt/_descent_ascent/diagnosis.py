@@ -37,21 +37,22 @@ def in_conflict(
     return stuck | layout.spread([float(each) for each in opposed]).bool()
 
 
-def falls_without_end(players: Players, referee: Referee, here: Check, origins: list[list[Tensor]]) -> bool:
-    """Whether, further along the way from an earlier iterate, the objective keeps falling within the limits.
+def fall_ahead(players: Players, referee: Referee, here: Check, origins: list[list[Tensor]]) -> float:
+    """How far the objective falls within the limits, further along the way from an earlier iterate.
 
-    Adam's steps are bounded, so it would take for ever to get there. A frozen adversary can always be
-    fooled, and an audit is too slow, so with either there is no such test.
+    It is infinite if there is no floor, which Adam's bounded steps would never show. A frozen adversary can
+    always be fooled, and an audit is too slow, so with either there is no such test.
     """
     if players.opposed or not here.judged or not math.isfinite(referee.rank(here)[1]):
-        return False
+        return 0.0
     present = players.snapshot()
     try:
-        return any(
-            _falls_along(ray, players, referee, here, present)
+        falls = [
+            _fall_along(ray, players, referee, here, present)
             for origin in origins
             for ray in _rays(present[: len(players.trained)], origin)
-        )
+        ]
+        return max(falls, default=0.0)
     finally:
         players.restore(present)
 
@@ -65,10 +66,10 @@ def _rays(present: list[Tensor], origin: list[Tensor]) -> Iterator[list[Tensor]]
         yield [part * (part.abs() >= _LEADING_SHARE * longest) for part in way]
 
 
-def _falls_along(
+def _fall_along(
     ray: list[Tensor], players: Players, referee: Referee, here: Check, present: list[Tensor]
-) -> bool:
-    cost, last_gain = referee.rank(here)[1], 0.0
+) -> float:
+    cost, fallen, last_gain = referee.rank(here)[1], 0.0, 0.0
     for stride in range(1, _STRIDES + 1):
         far = [start + _STRIDE**stride * part for start, part in zip(present, ray, strict=False)]
         players.restore([*far, *present[len(far) :]])
@@ -76,13 +77,13 @@ def _falls_along(
         try:
             check = referee.check(here.step, here.multipliers)
         except (ValueError, RuntimeError):
-            return False  # The model refuses such weights.
+            return fallen  # The model refuses such weights.
         if check.objective == -math.inf:
-            return not referee.beyond(check.values).any()
+            return fallen if referee.beyond(check.values).any() else math.inf
         broken, further = referee.rank(check)
         gain = cost - further
         # The gains of a logarithm stay level; those of anything with a floor die away.
         if broken or gain <= 0.7 * last_gain:
-            return False
-        cost, last_gain = further, gain
-    return True
+            return fallen
+        cost, fallen, last_gain = further, fallen + gain, gain
+    return math.inf

@@ -7,6 +7,7 @@ from torch import Tensor
 
 _FEWEST_CHECKS = 6
 _SETTLED_SHARE = 0.3
+_STEADY_SHARE = 0.8
 
 
 def has_levelled_off(
@@ -33,3 +34,12 @@ def has_levelled_off(
     gain = float(merits[:split].min() - merits[split:].min())
     # The smaller yardstick: neither a bad start nor a constant in the objective may end the search early.
     return gain <= tolerance * min(abs(objectives[-1]), abs(float(merits[0] - merits.min())))
+
+
+def falls_steadily(objectives: Sequence[float]) -> bool:
+    """True if the later checks each gained, and their second half about as much as their first."""
+    gains = -torch.tensor(objectives[len(objectives) // 3 :], dtype=torch.float64).diff()
+    if len(gains) < 3 or (gains <= 0).any():
+        return False
+    earlier, later = gains.tensor_split(2)
+    return bool(later.mean() >= _STEADY_SHARE * earlier.mean())

@@ -9,7 +9,7 @@ from .._solution import Status
 from .._solver import Ending
 from .aim import Aim
 from .log import Log
-from .plateau import has_levelled_off
+from .plateau import falls_steadily, has_levelled_off
 from .referee import Check, Referee
 from .rules import Ascent
 from .schedule import Schedule
@@ -52,6 +52,16 @@ class Rounds:
         if schedule.holding and self._has_levelled_off():
             schedule.cool_down()
         return None
+
+    def stopped_too_soon(self, fall_ahead: float) -> bool:
+        """Whether the plateau was none. A large constant, or steps that died away, can feign one."""
+        objectives = [check.objective for check in self.log.checks]
+        size = max(abs(objectives[-1]), abs(objectives[0] - objectives[-1]))
+        schedule = self._schedule
+        at_full_pace = (schedule.first_round or schedule.end) // 2 // schedule.check_every + 1
+        return fall_ahead > (self._settings.tolerance or 0) * size or falls_steadily(
+            objectives[:at_full_pace]
+        )
 
     def _expected_miss(self, check: Check, trust: float) -> Tensor:
         """How far past its limit each entry would be, if the audit added this share of what it last did."""

@@ -11,7 +11,7 @@ from .._layout import Layout
 from .._solution import Status
 from .._solver import Ending, Outcome, Statement
 from .batches import moved
-from .diagnosis import falls_without_end, in_conflict
+from .diagnosis import fall_ahead, in_conflict
 from .gradients import NotFinite
 from .passes import Passes
 from .players import Players, model_of
@@ -25,6 +25,10 @@ from .window import Window
 
 _REPAIR_SHARE = 0.2
 _EARLY_LOOK = 10  # the check at which an objective with no floor is first looked for
+_STILL_FALLING = (
+    "The objective was still falling, and may have no floor. "
+    "Check that the steps do not shrink too soon, or set tolerance=None."
+)
 
 
 class Game:
@@ -85,14 +89,18 @@ class Game:
         self._last_good = self._players.snapshot()
         self._stepper.after_check(check.objective)
         ending = self._rounds.after_check(check, trained.values)
-        if (ending or len(self._log.checks) == _EARLY_LOOK) and self._is_unbounded(check):
-            return Ending(Status.UNBOUNDED)
+        if ending or len(self._log.checks) == _EARLY_LOOK:
+            fall = self._fall_ahead(check)
+            if math.isinf(fall):
+                return Ending(Status.UNBOUNDED)
+            if ending and ending.status is Status.CONVERGED and self._rounds.stopped_too_soon(fall):
+                return Ending(Status.OUT_OF_STEPS, _STILL_FALLING)
         if schedule.holding and schedule.step < schedule.cooling_from:
             self._last_hot = self._last_good
         return ending
 
     def _not_finite(self, culprit: str) -> Ending:
-        if self._is_unbounded(self._last_finite()):
+        if math.isinf(self._fall_ahead(self._last_finite())):
             return Ending(Status.UNBOUNDED)
         return Ending(Status.NOT_FINITE, f"Not finite at step {self._schedule.step}: {culprit}.")
 
@@ -105,8 +113,8 @@ class Game:
         self._players.restore(self._last_good)
         return last
 
-    def _is_unbounded(self, here: Check) -> bool:
-        return falls_without_end(self._players, self._referee, here, [self._last_hot, self._first])
+    def _fall_ahead(self, here: Check) -> float:
+        return fall_ahead(self._players, self._referee, here, [self._last_hot, self._first])
 
     def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
         output = self._players.model(next(self._batches))

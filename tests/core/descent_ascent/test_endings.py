@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.optim.lr_scheduler import ExponentialLR
 
-from lagopt import DescentAscent, Problem, Status, at_least, at_most
+from lagopt import DescentAscent, Problem, Status, at_least, at_most, equal_to
 
 
 def solve(objective, constraints=(), start=(0.5, 0.5), bounds=None, **settings):
@@ -51,6 +51,20 @@ def test_an_objective_that_falls_without_end_is_unbounded(objective, settings):
 )
 def test_a_distant_floor_is_neither_unbounded_nor_converged(floor):
     assert solve(lambda x: -x.sum(), steps=200, **floor).status is Status.OUT_OF_STEPS
+
+
+def test_a_steady_fall_under_a_large_constant_is_not_converged():
+    """The equality is soon broken along any ray, so the fall is not shown to be endless."""
+    line = equal_to(lambda x: x[0] - 2 * x[1], 0.0)
+    solution = solve(lambda x: 1e5 + 1e4 * x[2].square() - x[0], [line], start=(0.5, 0.5, 0.5))
+    assert solution.status is Status.OUT_OF_STEPS
+    assert "still falling" in solution.message
+
+
+def test_steps_that_died_away_are_not_convergence():
+    solution = solve(lambda x: bowl(x - 100), scheduler=lambda optimizer: ExponentialLR(optimizer, 0.9))
+    assert solution.status is Status.OUT_OF_STEPS
+    assert "still falling" in solution.message
 
 
 def nan_gradient_past_one(x):
