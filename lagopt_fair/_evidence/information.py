@@ -29,10 +29,11 @@ def audit_information(
     rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
     The training `adversary` is scored beside them: it can only raise the finding.
     """
-    if len(held_out.person.unique()) < 4:
+    known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
+    if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
         return Estimate(math.nan, 0.0, math.inf)
     held_out = held_out.at_most(_MOST_ROWS)
-    log_prior = _log_prior(held_out if trained_on is None else Sample.joined([held_out, trained_on]))
+    log_prior = _log_prior(known)
     scores: dict[str, Tensor] = {}
     start, on_training = None, None
     if trained_on is not None and len(trained_on.person.unique()) >= 4:
@@ -89,7 +90,8 @@ def _gains(probes: Mapping[str, Probe], rows: Sample, log_prior: Tensor) -> dict
     """For each probe and for their means, each row's log p(u | z, stratum) - log p(u | stratum)."""
     draws = _DRAWS if rows.std.any() else 1
     z, stratum = torch.cat([rows.draw() for _ in range(draws)]), rows.stratum.repeat(draws)
-    guesses = {name: probe.logits(z, stratum).log_softmax(1) for name, probe in probes.items()}
+    n_groups = log_prior.shape[1]  # The adversary may know further groups, which have no rows here.
+    guesses = {name: probe.logits(z, stratum)[:, :n_groups].log_softmax(1) for name, probe in probes.items()}
     for count, name in zip(range(2, len(probes) + 1), ("both", "all three"), strict=False):
         guesses[name] = torch.stack(list(guesses.values())[:count]).logsumexp(0) - math.log(count)
     group = rows.group.repeat(draws)[:, None]
@@ -101,6 +103,8 @@ def _gains(probes: Mapping[str, Probe], rows: Sample, log_prior: Tensor) -> dict
 
 def _best(scores: Mapping[str, Tensor], rows: Sample, confidence: float) -> Estimate:
     found = {name: mean_with_interval(gains, rows.person, confidence) for name, gains in scores.items()}
+    if any(math.isnan(each.value) for each in found.values()):
+        return Estimate(math.nan, 0.0, math.inf)
     value, low, high = (max(0.0, *(float(each[part]) for each in found.values())) for part in range(3))  # type: ignore[arg-type]
     return Estimate(value, low, high, {name: float(each.value) for name, each in found.items()})
 

@@ -25,6 +25,7 @@ class Defaults(NamedTuple):
     batch_size: int = 256
     least_std: float = 0.0
     gain: float = 1.0
+    rate: float | None = None
 
 
 def choose(
@@ -39,14 +40,21 @@ def choose(
     if all(isinstance(term, LabelLoss) for term in objectives):
         # A label is soon learned by heart, so go gently. And learn it first: a z that hides the groups from
         # the start settles on features that tell little of either.
+        # Near the certificate's floor, the adversary must be calm to resolve the limit at all, and its noise
+        # must not be mistaken for room to spend on the rate.
+        nats = min((_nats_that_fit(gap, task) for gap in gaps), default=math.inf)
+        tight = nats < 2
         return Defaults(
+            rate=max(nats, 0.7) if tight else None,
             n_components=min(len(task.needed_label("label").classes) - 1, 4) if gaps else 10,
-            solver=DescentAscent(lr=3e-3, weight_decay=0.2, steps=steps(1_800), repairs=3),
+            solver=DescentAscent(
+                lr=3e-3, adversary_lr=1e-3 if tight else 5e-3, weight_decay=0.2, steps=steps(1_800), repairs=3
+            ),
             multipliers={limit.name: Multiplier(start=0.02 if limit in gaps else 0.2) for limit in active},
         )
     if gaps:
         return Defaults(
-            n_components=min(_dimensions_that_fit(gap, task) for gap in gaps),
+            n_components=min(max(round(min(_nats_that_fit(gap, task) for gap in gaps) - 0.4), 2), 10),
             solver=DescentAscent(lr=1e-2, steps=steps(2_700), tolerance=None, repairs=3),
             multipliers={gap.name: Multiplier(start=20.0) for gap in gaps},
             # Tight clusters in z each add to the gap, and are too small for the adversary to see.
@@ -65,18 +73,21 @@ def choose(
     return Defaults(10, solver, {}, batch_size=384, gain=0.25)
 
 
-def unstated_rate(limits: Sequence[Constraint[Encoded]], n_components: int) -> list[Rate]:
+def unstated_rate(
+    limits: Sequence[Constraint[Encoded]], n_components: int, chosen: float | None
+) -> list[Rate]:
     """With no rate limit the noise vanishes, and z hides the groups in detail too fine for any adversary."""
-    if any(isinstance(limit, Rate) for limit in limits):
-        return []
-    if not any(isinstance(limit, Leakage) and math.isfinite(limit.limit) for limit in limits):
-        return []
-    rate = Rate(min(max(3.0, n_components), 30.0), name="default_rate")
+    if chosen is None:
+        leaks = any(isinstance(limit, Leakage) and math.isfinite(limit.limit) for limit in limits)
+        if not leaks or any(isinstance(limit, Rate) for limit in limits):
+            return []
+        chosen = min(max(3.0, n_components), 30.0)
+    rate = Rate(chosen, name="default_rate")
     rate.tolerance = rate.limit  # It steers, and is no part of the verdict.
     return [rate]
 
 
-def _dimensions_that_fit(gap: ParityGap, task: Task) -> int:
-    """About one for each nat that the certificate can bear, which is ln(rows * limit ** 2) and a constant."""
+def _nats_that_fit(gap: ParityGap, task: Task) -> float:
+    """About the rate that the certificate can bear, which is ln(rows * limit ** 2) less a constant."""
     fewest = float(Strata(task, gap.of, gap.given, gap.name).counts.min())
-    return min(max(round(math.log(1 + fewest * gap.limit**2) - 2), 2), 10)
+    return math.log(1 + fewest * gap.limit**2) - 1.6

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import secrets
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -24,12 +25,17 @@ from . import certification, defaults, inputs
 from .split import Split, split_rows
 from .terms import constraints_of, weighted_objectives
 from .training import Trainer
-from .verdict import Verdict
+from .verdict import LimitWarning, Verdict
 
 if TYPE_CHECKING:
     from .._estimator import FairEncoder
 
 MOST_COMPONENTS = 1_024
+REPEATED_IDS = (
+    "Some persons have several rows. A certified gap is for one random row of each person: it can be wider "
+    "when every row is counted, or when a person's rows are used together. "
+    "Release one row a person to avoid that."
+)
 
 
 @dataclass
@@ -52,6 +58,7 @@ class Fitted:
     history: pd.DataFrame
     rate: float
     group_rows: dict[str, list[int]]
+    persons: int
     seed: int
     training_rows: NDArray[Any] | None = None
 
@@ -85,7 +92,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
     trainer = Trainer(
         encoder,
         objective,
-        [*limits, *defaults.unstated_rate(limits, n_components)],
+        [*limits, *defaults.unstated_rate(limits, n_components, usual.rate)],
         training,
         held_out,
         params.batch_size or usual.batch_size,
@@ -95,9 +102,12 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
         seed,
         params.progress,
     )
+    persons = int(rows.person.max()) + 1
     certified: dict[str, Verdict] = {}
     if gaps:
         certification.plan(gaps, trainer, sealed)
+        if persons < len(rows):
+            warnings.warn(REPEATED_IDS, LimitWarning, stacklevel=3)
         certified = certification.train_and_certify(gaps, trainer, sealed)
     else:
         trainer.train()
@@ -124,6 +134,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
             name: part.group.bincount(minlength=len(rows.task.groups)).tolist()
             for name, part in parts.items()
         },
+        persons=persons,
         seed=seed,
         training_rows=split.training,
     )
@@ -152,7 +163,8 @@ def _code(
             if params.positive is not None or any(getattr(term, "needs_label", False) for term in terms):
                 raise
     person, _ = pd.factorize(inputs.id_column(frame, params.id_column))
-    split = split_rows(group, person, any(isinstance(term, ParityGap) for term in terms), seed)
+    gaps = [term for term in terms if isinstance(term, ParityGap)]
+    split = split_rows(group, person, bool(gaps), seed, merges_groups=any(gap.of for gap in gaps))
     features = inputs.feature_columns(frame, sensitive, params.id_column, labels)
     schema = Schema.learn(features.iloc[split.training], params.types)
     counts = count_rows(

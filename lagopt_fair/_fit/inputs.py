@@ -13,14 +13,24 @@ from .._features import TableWarning, as_frame, find_columns, normalise_ids
 
 def sensitive_columns(frame: pd.DataFrame, names: str | Sequence[str] | None, given: Any) -> pd.DataFrame:
     """The columns `names` of the table, or else `given`: fairlearn's `sensitive_features`."""
-    names = [names] if isinstance(names, str) else [str(name) for name in names or ()]
+    names = [names] if isinstance(names, str) else [str(name) for name in (() if names is None else names)]
     if given is None:
         if not names:
             raise ValueError("Name the sensitive columns with sensitive=[...], or pass sensitive_features=.")
         return frame[list(dict.fromkeys(find_columns(frame, names)))]
     if np.ndim(given) == 1:
-        given = {str(getattr(given, "name", None) or "sensitive"): _as_series(given)}
+        given = {
+            str(
+                name if isinstance(name := getattr(given, "name", None), str) and name else "sensitive"
+            ): _as_series(given)
+        }
     columns = as_frame(given)
+    if not all(
+        isinstance(name, str)
+        for name in (given if isinstance(given, dict) else getattr(given, "columns", [0]))
+    ):
+        # The made-up names of an array's columns would be taken for those of X.
+        columns = columns.set_axis([f"sensitive{index}" for index in range(columns.shape[1])], axis=1)
     _check_length("sensitive_features", len(columns), len(frame))
     if not names or set(names) <= set(columns.columns):
         return columns[names or list(columns.columns)]
@@ -66,4 +76,6 @@ def _as_series(values: Any) -> "pd.Series[Any]":
 
 def _check_length(argument: str, length: int, rows: int) -> None:
     if length != rows:
-        raise ValueError(f"{argument} has {length:,} rows and X has {rows:,}. They must match row for row.")
+        raise ValueError(
+            f"{argument} has {length:,} rows and the table has {rows:,}. They must match row for row."
+        )

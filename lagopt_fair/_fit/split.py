@@ -17,10 +17,13 @@ class Split(NamedTuple):
     sealed: NDArray[Any]
 
 
-def split_rows(group: NDArray[Any], person: NDArray[Any], seals: bool, seed: int) -> Split:
+def split_rows(
+    group: NDArray[Any], person: NDArray[Any], seals: bool, seed: int, *, merges_groups: bool = False
+) -> Split:
     """Row numbers, with each person on one side and each group shared out alike.
 
-    The label plays no part: the sealed rows of a group must be a plain random sample of it.
+    The sealed rows of whatever a certificate compares must be a plain random sample of it. So the label plays
+    no part, and nor do the groups where a limit `merges_groups` or a person is in several.
     """
     _, first_row = np.unique(person, return_index=True)
     if len(first_row) < _FEWEST_PERSONS:
@@ -31,10 +34,17 @@ def split_rows(group: NDArray[Any], person: NDArray[Any], seals: bool, seed: int
     held_out_share = min(0.12 if seals else 0.2, _MOST_HELD_OUT / len(group))
     generator = np.random.default_rng(seed)
     side = np.zeros(len(first_row), dtype=np.int8)
-    for each in np.unique(group):
-        members = generator.permutation(np.flatnonzero(group[first_row] == each))
-        sealed = min(round(SEALED_SHARE * len(members)), _MOST_SEALED_A_GROUP) if seals else 0
-        held_out = max(round(held_out_share * len(members)), min(2, len(members) // 3))
-        side[members[:sealed]] = 2
-        side[members[sealed : sealed + held_out]] = 1
+    of_person = group[first_row]
+    if seals:
+        strata = 0 * of_person if merges_groups or (of_person[person] != group).any() else of_person
+        most = _MOST_SEALED_A_GROUP * len(np.unique(group)) // len(np.unique(strata))
+        for each in np.unique(strata):
+            members = generator.permutation(np.flatnonzero(strata == each))
+            side[members[: min(round(SEALED_SHARE * len(members)), most)]] = 2
+    for each in np.unique(of_person):
+        persons = int((of_person == each).sum())
+        members = generator.permutation(np.flatnonzero((of_person == each) & (side == 0)))
+        side[members[: max(round(held_out_share * persons), min(2, len(members) // 3))]] = 1
+    if not (side == 1).any():
+        raise ValueError("No group has persons enough to hold some out. Merge groups, or give more rows.")
     return Split(*(np.flatnonzero(side[person] == each) for each in range(3)))

@@ -44,6 +44,13 @@ def constraints_of(stated: Limits | None, confidence: float) -> list[Constraint[
         return [_constraint(key, _number(key, limit), confidence) for key, limit in limits.items()]
     if not isinstance(stated, list | tuple):
         raise ValueError(f"limits must be a dict such as {PAPERS_LIMITS}, or a list of constraints.")
+    for limit in stated:
+        if hasattr(limit, "guesser"):
+            raise ValueError(f"The limit '{limit.name}' was trained on other rows already. Make a new one.")
+        if isinstance(limit, Limit) and confidence not in (limit.confidence, 0.95):
+            raise ValueError(
+                f"The limit '{limit.name}' has its own confidence. Set confidence={confidence} on it."
+            )
     return copy.deepcopy(list(stated))
 
 

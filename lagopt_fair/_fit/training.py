@@ -55,7 +55,10 @@ class Trainer:
         solver, starts = self.solver, self.starts
         if self.solutions:
             solver = dataclasses.replace(
-                solver, lr=solver.lr / 4, steps=max(200, self.solutions[0].steps // 3)
+                solver,
+                lr=solver.lr / 4,
+                repairs=min(1, solver.repairs),
+                steps=max(200, self.solutions[0].steps // 3),
             )
             starts = {
                 name: Multiplier(start=float(torch.as_tensor(result.multiplier).mean()))

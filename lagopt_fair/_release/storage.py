@@ -1,5 +1,6 @@
 """The stored encoder: one safetensors file with JSON metadata, and no pickle. See docs/formats.md."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -8,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.torch
@@ -48,7 +50,8 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "history": fitted.history.reset_index().to_dict("list"),
             **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
-        }
+        },
+        default=_listed,
     )
     metadata = {"lagopt_encoder": str(FORMAT), "encoder": described, "sha256": _digest(described, tensors)}
     with replacing(Path(path)) as partial:
@@ -71,7 +74,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
         encoder = Encoder(
             task,
             stored["n_components"],
-            params.get("network"),
+            copy.deepcopy(params.get("network")),
             sees_group=stored["sees_group"],
             least_std=stored["least_std"],
             gain=stored["gain"],
@@ -100,7 +103,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
     return fitted, params
 
 
-_PLAIN_FIELDS = ("input_columns", "id_column", "rate", "group_rows", "seed")
+_PLAIN_FIELDS = ("input_columns", "id_column", "rate", "group_rows", "persons", "seed")
 
 
 def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -151,7 +154,13 @@ def _objective(stated: Any, encoder: Encoder, task: Task) -> ObjectiveTerm[Encod
 
 def _is_plain(value: object) -> bool:
     try:
-        json.dumps(value)
+        json.dumps(value, default=_listed)
     except TypeError:
         return False
     return True
+
+
+def _listed(value: object) -> Any:
+    if isinstance(value, np.generic | np.ndarray | pd.Index):
+        return value.tolist()
+    raise TypeError(f"A {type(value).__name__} is not JSON.")

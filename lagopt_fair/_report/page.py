@@ -74,6 +74,7 @@ def report_page(encoder: FairEncoder, X: Any, y: Any, sensitive_features: Any = 
         groups=fitted.task.groups,
         group_rows=fitted.group_rows,
         rows=len(frame),
+        persons=fitted.persons,
         label=label,
         label_name=getattr(y, "name", None),
         predicts_label=y is not None,

@@ -7,7 +7,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, LimitNotMetError, ParityGap
+from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, ParityGap, write_report
 from lagopt_fair._evidence.certificate import Certificate
 from lagopt_fair._fit.split import split_rows
 
@@ -102,3 +102,26 @@ def test_all_looks_at_the_sealed_rows_together_spend_only_the_stated_risk(make_p
         encoder.fit(*make_people(2000))
     assert len(risks) == 8
     assert sum(risks) == pytest.approx(0.1)
+
+
+def test_a_limit_on_one_column_is_certified_on_a_plain_sample_of_its_groups(monkeypatch):
+    """Capping each intersection apart would overweigh the small ones in the group that they merge into."""
+    monkeypatch.setattr("lagopt_fair._fit.split._MOST_SEALED_A_GROUP", 600)
+    group = np.repeat([0, 1, 2, 3], [18_000, 2_000, 2_000, 2_000])
+    sizes = np.bincount(group[split_rows(group, np.arange(len(group)), True, 0, merges_groups=True).sealed])
+    assert sizes[0] / sizes[1] == pytest.approx(9, rel=0.2)
+
+
+def test_repeated_ids_are_warned_of_and_named_in_the_report(make_people, tmp_path):
+    X, y = make_people(2000)
+    X = X.assign(id=np.arange(2000) // 2)
+    encoder = quick({"parity_gap": 0.9}, id_column="id", solver=DescentAscent(steps=50, repairs=0))
+    with pytest.warns(LimitWarning, match="one random row of each person"):
+        encoder.fit(X, y)
+    write_report(encoder, X, y, tmp_path / "report.html")
+    assert "one random row of each person" in (tmp_path / "report.html").read_text()
+
+
+def test_a_confidence_that_a_listed_limit_would_ignore_is_refused(make_people):
+    with pytest.raises(ValueError, match="has its own confidence"):
+        quick([ParityGap(0.9)], confidence=0.999).fit(*make_people(500))

@@ -192,3 +192,18 @@ def test_bad_input_is_named_before_training(people, monkeypatch, params, message
     monkeypatch.setattr("lagopt.Run.solve", lambda run: pytest.fail("training began"))
     with pytest.raises(ValueError, match=message):
         FairEncoder(**{"sensitive": "sex", **params}).fit(people[0])
+
+
+def test_an_array_of_sensitive_features_is_not_taken_for_columns_of_an_array(people):
+    X, u = people[0][["height", "score"]].to_numpy(), people[0][["sex", "region"]].to_numpy()
+    encoder = quick({"rate": 50}, sensitive=None, solver=DescentAscent(steps=20)).fit(X, sensitive_features=u)
+    assert list(encoder.columns_["column"]) == ["x0", "x1"]
+    with pytest.raises(ValueError, match="fitted with sensitive_features="):
+        encoder.transform(X)
+
+
+def test_a_group_with_no_positive_row_does_not_stop_an_opportunity_audit(people):
+    X, y = people
+    X = X.assign(sex=X.sex.where((y == "yes") | (X.index % 9 > 0), "Z"))
+    encoder = quick({"opportunity_leakage": 2}, solver=DescentAscent(steps=20)).fit(X, y)
+    assert encoder.verdict_["opportunity_leakage"].value < np.log(2)

@@ -1,0 +1,46 @@
+"""The audit on channels whose information is known."""
+
+import math
+
+import pytest
+import torch
+
+from lagopt import RandomStream
+from lagopt_fair._evidence.information import audit_information
+from lagopt_fair._evidence.sample import Sample
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with RandomStream(0, torch.device("cpu")):
+        yield
+
+
+def channel(rows, shift):
+    """z is N(-shift, 1) or N(shift, 1) by group, beside a coordinate that is large and tells nothing."""
+    group = torch.arange(rows) % 2
+    mean = torch.stack([shift * (2.0 * group - 1), 3 * torch.randn(rows)], dim=1)
+    return Sample(mean, torch.ones_like(mean), group, 0 * group, torch.arange(rows))
+
+
+def test_the_interval_holds_the_information_of_a_known_channel():
+    found = audit_information(channel(3000, 1.0), channel(3000, 1.0), 0.99)
+    assert found.low < 0.3368 < found.high < found.low + 0.05
+
+
+def test_groups_hidden_on_the_training_rows_alone_are_found():
+    assert audit_information(channel(2000, 1.0), channel(2000, 0.0), 0.95).value > 0.28
+
+
+def test_groups_shown_on_the_training_rows_alone_count_against_the_limit():
+    found = audit_information(channel(2000, 0.0), channel(4000, 1.0), 0.95)
+    assert found.value < 0.01
+    assert found.high > 0.25
+
+
+def test_few_rows_cannot_vouch_for_a_small_limit():
+    assert audit_information(channel(30, 0.0), None, 0.95).high > 0.1
+
+
+def test_nan_is_not_read_as_no_leakage():
+    assert audit_information(channel(200, math.nan), None, 0.95).high == math.inf
