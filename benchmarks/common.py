@@ -57,6 +57,9 @@ def outside_leakage(z, group, test_z, test_group):
     blind = log_loss(test_group, np.tile(counts / counts.sum(), (len(test_group), 1)), labels=groups)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        guesses = {name: probe.fit(z, group).predict_proba(test_z) for name, probe in probes.items()}
+        guesses = {
+            name: probe.fit(z.astype(float), group).predict_proba(test_z.astype(float))
+            for name, probe in probes.items()
+        }
     guesses["both"] = sum(guesses.values()) / len(probes)
     return {name: blind - log_loss(test_group, guess, labels=groups) for name, guess in guesses.items()}
