@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
 
+from . import _storage as storage
 from ._features import as_frame
 from ._fit import inputs
 from ._fit.fitting import Fitted, fit
@@ -22,8 +23,7 @@ from ._fit.terms import Limits, Objectives
 from ._fit.verdict import LimitNotMetError, LimitWarning
 from ._model.encoder import Encoded
 from ._model.networks import Network
-from ._release import storage
-from ._release.sampling import sample
+from ._model.sampling import sample
 
 
 class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -15,10 +15,9 @@ from torch import Tensor
 
 from lagopt import Estimate, RandomStream
 
-from .probes import Net, Trees
+from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping, log_shares
 from .sample import Sample
 
-_MOST_ROWS = 100_000
 _CPU = torch.device("cpu")
 
 
@@ -58,7 +57,7 @@ class Comparison(NamedTuple):
 def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> Comparison:
     """Train the same boosted trees on each version, as a vendor would: for accuracy alone."""
     n_classes = 1 + max(int(learning.target.max()), int(scoring.target.max()), positive)
-    log_prior = _log_prior(learning.target, torch.zeros_like(learning.target), (1, n_classes))
+    log_prior = log_shares(learning.target, torch.zeros_like(learning.target), (1, n_classes))
     no_stratum = torch.zeros_like(scoring.target)
     logits = []
     for seen, unseen in ((learning.raw, scoring.raw), (learning.z, scoring.z)):
@@ -70,7 +69,7 @@ def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> 
                 torch.zeros_like(learning.target),
                 learning.person,
             )
-            logits.append(Trees(*_fitting_and_stopping(rows), log_prior).logits(unseen, no_stratum))
+            logits.append(Trees(*fitting_and_stopping(rows), log_prior).logits(unseen, no_stratum))
     return Comparison(*(_scores(each, scoring, positive) for each in (*logits, log_prior[no_stratum])))
 
 
@@ -85,9 +84,9 @@ def widest_gap(rows: Sample, confidence: float) -> Estimate:
         return Estimate(math.nan, 0.0, 1.0)
     n_strata, n_groups = int(rows.stratum.max()) + 1, int(rows.group.max()) + 1
     learns = rows.folds(2) == 0
-    learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(_MOST_ROWS)
-    log_prior = _log_prior(learning.group, learning.stratum, (n_strata, n_groups))
-    parts = _fitting_and_stopping(learning)
+    learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
+    log_prior = log_shares(learning.group, learning.stratum, (n_strata, n_groups))
+    parts = fitting_and_stopping(learning)
     guesses = [
         probe.logits(scoring.mean, scoring.stratum).log_softmax(1)
         for probe in (Trees(*parts, log_prior), Net(*parts, log_prior))
@@ -123,17 +122,6 @@ def _rate(yes: NDArray[Any], rows: NDArray[Any], risk: float) -> tuple[NDArray[A
     low = np.where(yes > 0, stats.beta.ppf(risk, np.maximum(yes, 1), rows - yes + 1), 0.0)
     high = np.where(yes < rows, stats.beta.isf(risk, yes + 1, np.maximum(rows - yes, 1)), 1.0)
     return yes / rows, yes / rows - low, high - yes / rows
-
-
-def _fitting_and_stopping(rows: Sample) -> tuple[Sample, Sample]:
-    rows = rows.at_most(_MOST_ROWS)
-    stops = rows.folds(7) == 0
-    return rows[~stops], rows[stops]
-
-
-def _log_prior(target: Tensor, stratum: Tensor, shape: tuple[int, int]) -> Tensor:
-    counts = torch.full(shape, 1e-3).index_put_((stratum, target), torch.ones(()), accumulate=True)
-    return (counts / counts.sum(1, keepdim=True)).log()
 
 
 def _scores(logits: Tensor, rows: Versions, positive: int) -> Scores:

@@ -10,12 +10,11 @@ from lagopt import Estimate
 
 from .._model.encoder import kl_from_prior
 from .intervals import mean_with_interval
-from .probes import Net, Probe, Trees
+from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping, log_shares
 from .sample import Sample
 
 TRAINING_ROWS = "training rows"
 
-_MOST_ROWS = 100_000
 _DRAWS = 3
 
 
@@ -32,12 +31,14 @@ def audit_information(
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
         return Estimate(math.nan, 0.0, math.inf)
-    held_out = held_out.at_most(_MOST_ROWS)
-    log_prior = _log_prior(known)
+    held_out = held_out.at_most(MOST_ROWS)
+    log_prior = log_shares(
+        known.group, known.stratum, (int(known.stratum.max()) + 1, int(known.group.max()) + 1)
+    )
     scores: dict[str, Tensor] = {}
     start, on_training = None, None
     if trained_on is not None and len(trained_on.person.unique()) >= 4:
-        fitting, stopping = _split_off_stopping(trained_on.at_most(_MOST_ROWS))
+        fitting, stopping = fitting_and_stopping(trained_on)
         start = Net(fitting, stopping, log_prior)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
         scores |= _gains(
@@ -76,7 +77,7 @@ def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> d
     folds = rows.folds(count)
     scores: dict[str, Tensor] = {}
     for fold in range(count):
-        fitting, stopping = _split_off_stopping(rows[folds != fold])
+        fitting, stopping = fitting_and_stopping(rows[folds != fold])
         probes: dict[str, Probe] = {
             "trees": Trees(fitting, stopping, log_prior),
             "network": Net(fitting, stopping, log_prior, start),
@@ -107,14 +108,3 @@ def _best(scores: Mapping[str, Tensor], rows: Sample, confidence: float) -> Esti
         return Estimate(math.nan, 0.0, math.inf)
     value, low, high = (max(0.0, *(float(each[part]) for each in found.values())) for part in range(3))  # type: ignore[arg-type]
     return Estimate(value, low, high, {name: float(each.value) for name, each in found.items()})
-
-
-def _split_off_stopping(rows: Sample) -> tuple[Sample, Sample]:
-    stops = rows.folds(7) == 0
-    return rows[~stops], rows[stops]
-
-
-def _log_prior(rows: Sample) -> Tensor:
-    counts = rows.mean.new_full((int(rows.stratum.max()) + 1, int(rows.group.max()) + 1), 1e-3)
-    counts.index_put_((rows.stratum, rows.group), counts.new_ones(()), accumulate=True)
-    return (counts / counts.sum(1, keepdim=True)).log()

@@ -12,6 +12,22 @@ from torch.nn import functional
 from .._model.networks import one_hot, perceptron
 from .sample import Sample
 
+MOST_ROWS = 100_000
+
+
+def fitting_and_stopping(rows: Sample) -> tuple[Sample, Sample]:
+    """The rows that a probe learns from, and those that tell it when to stop."""
+    rows = rows.at_most(MOST_ROWS)
+    stops = rows.folds(7) == 0
+    return rows[~stops], rows[stops]
+
+
+def log_shares(target: Tensor, stratum: Tensor, shape: tuple[int, int]) -> Tensor:
+    """log p(target | stratum): the guess that needs no z."""
+    counts = torch.full(shape, 1e-3, device=target.device)
+    counts.index_put_((stratum, target), counts.new_ones(()), accumulate=True)
+    return (counts / counts.sum(1, keepdim=True)).log()
+
 
 class Probe(Protocol):
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:

@@ -18,8 +18,8 @@ from lagopt import ObjectiveTerm, RandomStream, weighted_sum
 
 from .._features import Groups, Label, Schema
 from .._model.encoder import Encoded, Encoder, kl_from_prior
+from .._model.sampling import derive_key
 from .._model.task import Rows, Task, count_rows
-from .._release.sampling import derive_key
 from .._terms.gaps import ParityGap
 from . import certification, defaults, inputs
 from .split import Split, split_rows

@@ -92,7 +92,9 @@ def test_the_classifier_is_scored_on_rows_that_were_not_trained_on(fit, report):
     assert f"come from {1500 - len(fit[0].fitted_.training_rows)} rows" in words(report)
     raw, z, blind = figures(report, "Accuracy")
     assert raw > 0.97
-    assert raw >= z > blind + 0.1
+    assert z > blind + 0.1
+    # z was trained on the label, so on a few hundred rows it can edge past trees on the raw table.
+    assert z == pytest.approx(raw, abs=0.02)
 
 
 def test_it_holds_nothing_that_removes_the_noise(fit, report):

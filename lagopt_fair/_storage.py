@@ -1,4 +1,4 @@
-"""The stored encoder: one safetensors file with JSON metadata, and no pickle. See docs/formats.md."""
+"""The stored encoder: one safetensors file with JSON metadata, and no pickle. See docs/fairness.md."""
 
 import copy
 import dataclasses
@@ -18,13 +18,13 @@ from torch import Tensor, nn
 
 from lagopt import ObjectiveTerm, RandomStream, weighted_sum
 
-from .._features import Groups, Label, Schema
-from .._fit.fitting import Fitted
-from .._fit.terms import weighted_objectives
-from .._fit.verdict import Verdict
-from .._model.encoder import Encoded, Encoder
-from .._model.task import Rows, Task
-from .._table import replacing
+from ._features import Groups, Label, Schema
+from ._fit.fitting import Fitted
+from ._fit.terms import weighted_objectives
+from ._fit.verdict import Verdict
+from ._model.encoder import Encoded, Encoder
+from ._model.task import Rows, Task
+from ._table import replacing
 
 FORMAT = 1
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 from torch import Tensor
 
-from .._model.encoder import Encoded, Encoder
-from .._model.task import Rows
+from .encoder import Encoded, Encoder
+from .task import Rows
 
 _BLOCK = 512
 

@@ -1,1 +1,0 @@
-"""What leaves a fit: the sampled z, the stored encoder, and the report."""
