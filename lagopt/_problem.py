@@ -194,7 +194,8 @@ def _box(variables: Tensor, bounds: tuple[Bound, Bound]) -> tuple[Tensor, Tensor
         raise ValueError("variables must be a floating-point tensor, such as torch.zeros(2, dtype=float).")
     if variables.numel() == 0 or not variables.isfinite().all():
         raise ValueError("variables must hold a finite starting point.")
-    if len(bounds) != 2:
+    # scipy's pair for each variable would pass for (lower, upper) where there are two variables.
+    if len(bounds) != 2 or any(isinstance(side, list | tuple) for side in bounds):
         raise ValueError("bounds must be one (lower, upper) pair; each may be a tensor like the variables.")
     sides = []
     for bound, absent in zip(bounds, (-torch.inf, torch.inf), strict=True):

@@ -10,25 +10,37 @@ import torch
 from torch import Tensor, nn
 
 
-def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any]) -> Any:
-    """Merge objects of one structure (tuples, lists, dicts, dataclasses) leaf by leaf."""
+def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any], rows: Sequence[int] = ()) -> Any:
+    """Merge objects of one structure (tuples, lists, dicts, dataclasses) leaf by leaf.
+
+    Plain lists or tuples with an item for each of their batch's `rows` count as leaves.
+    """
     first = items[0]
     merged: Any
+    if rows and all(map(_lists_rows, items, rows)):
+        return on_leaves(items)
     if isinstance(first, Mapping):
         merged = copy.copy(first) if isinstance(first, dict) else {}
         for key in first:
-            merged[key] = combine([item[key] for item in items], on_leaves)
+            merged[key] = combine([item[key] for item in items], on_leaves, rows)
         return merged
     if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
-        parts = [combine(group, on_leaves) for group in zip(*items, strict=True)]
+        parts = [combine(group, on_leaves, rows) for group in zip(*items, strict=True)]
         return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
     if dataclasses.is_dataclass(first) and not isinstance(first, type):
         merged = copy.copy(first)
         for field in dataclasses.fields(first):
-            part = combine([getattr(item, field.name) for item in items], on_leaves)
+            part = combine([getattr(item, field.name) for item in items], on_leaves, rows)
             object.__setattr__(merged, field.name, part)
         return merged
     return on_leaves(items)
+
+
+def _lists_rows(item: Any, rows: int) -> bool:
+    """A pair (x, y) is no list of rows just because its batch has two."""
+    if type(item) not in (list, tuple) or len(item) != rows:
+        return False
+    return not any(isinstance(part, Tensor) and part.shape[:1] == (rows,) for part in item)
 
 
 def moved(batch: Any, device: torch.device) -> Any:
@@ -77,6 +89,22 @@ class Outputs:
             with torch.no_grad():
                 output = self._model(batch)
             yield output, count_rows(batch)
+
+    @torch.no_grad()
+    def of_all_rows(self) -> Any:
+        """The output for all batches as one, which is exact for any model, and takes the most memory."""
+        batches = list(self._batches())
+
+        def join(leaves: Sequence[Any]) -> Any:
+            if isinstance(leaves[0], Tensor) and leaves[0].dim():
+                return torch.cat(list(leaves))
+            if isinstance(leaves[0], list | tuple):
+                return [item for leaf in leaves for item in leaf]
+            if any(leaf != leaves[0] for leaf in leaves):
+                raise ValueError(f"The batches hold a {type(leaves[0]).__name__} that differs between them.")
+            return leaves[0]
+
+        return self._model(combine(batches, join, list(map(count_rows, batches))))
 
     def of_doubled_batch(self) -> Any:
         """The output for the first batch's rows twice over, which shows what in it has an entry a row."""

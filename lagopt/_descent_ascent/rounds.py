@@ -86,6 +86,12 @@ class Rounds:
         unmet = referee.beyond(best.values) > 0
         if unmet.any() and stuck.any():
             in_conflict = self._learned & self._conflict(last.multipliers, stuck)
+            if in_conflict.sum() == 1:
+                detail = (
+                    f"The multiplier of {layout.named(in_conflict)} reached its cap. If the objective is "
+                    "in far larger units, rescale it, or raise the cap with Multiplier(cap=...)."
+                )
+                return Ending(Status.INFEASIBLE, detail)
             return Ending(Status.INFEASIBLE, f"In conflict: {layout.named(in_conflict)}.")
         if unmet.any():
             return Ending(

@@ -49,7 +49,10 @@ class Stepper:
         reading = read_batch(self._statement, self._layout, output)
         self._move(reading, inset, pace, moves_multipliers)
         self._answer(output)
-        if self.scheduler is not None and not isinstance(self.scheduler, ReduceLROnPlateau):
+        # Repairs outlast a schedule of a set length, which then stays at its last rate.
+        length = getattr(self.scheduler, "total_steps", torch.inf)
+        spent = getattr(self.scheduler, "last_epoch", 0) + 1 >= length
+        if not (self.scheduler is None or spent or isinstance(self.scheduler, ReduceLROnPlateau)):
             self.scheduler.step()
         return reading
 

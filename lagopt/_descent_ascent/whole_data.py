@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._layout import Layout, checked_objective
+from .._protocols import Measurement
 from .._solver import Statement
 from .batches import Outputs, combine, tensors_in
 from .readings import measure_all
@@ -42,9 +43,37 @@ def read_all(statement: Statement, layout: Layout, outputs: Outputs) -> tuple[fl
 
     if len(rows) > 1:
         every = kept if len(kept) == len(rows) else list(outputs.with_rows())
-        found = measure_all(statement, _joined(every, outputs))
+        found = _measure_joined(statement, every, outputs)
     whole = layout.flatten([each.value for each in found])
     return objective / sum(rows), torch.where(layout.spread(counted).bool(), totals / counts, whole)
+
+
+class _Unjoined:
+    """Stands for a part of the outputs that is not a tensor of rows. A term that reads it fails."""
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError
+
+    def __bool__(self) -> bool:
+        raise TypeError
+
+
+def _measure_joined(
+    statement: Statement, batches: list[tuple[Any, int]], outputs: Outputs
+) -> list[Measurement]:
+    try:
+        return measure_all(statement, _joined(batches, outputs))
+    except (TypeError, AttributeError, ValueError, IndexError):
+        pass  # A term read an unjoined part. Any other cause comes up again below.
+    try:
+        output = outputs.of_all_rows()
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(
+            "A constraint reads a part of the output that cannot be joined across validation batches, "
+            f"and the model does not take them as one ({error}). Put the rows first in every tensor, or have "
+            "each constraint return Measurement(value, rows=...)."
+        ) from error
+    return measure_all(statement, output)
 
 
 def _joined(batches: list[tuple[Any, int]], outputs: Outputs) -> Any:
@@ -58,7 +87,9 @@ def _joined(batches: list[tuple[Any, int]], outputs: Outputs) -> Any:
             return set()  # The model takes batches of one size only.
         return {id(usual) for usual, doubled in pairs if usual.shape == doubled.shape}
 
-    return combine([output for output, _ in batches], lambda leaves: _join(leaves, rows, unmoved_by_rows))
+    return combine(
+        [output for output, _ in batches], lambda leaves: _join(leaves, rows, unmoved_by_rows), rows
+    )
 
 
 def _join(leaves: Sequence[Any], rows: list[int], unmoved_by_rows: Callable[[], set[int]]) -> Any:
@@ -74,9 +105,6 @@ def _join(leaves: Sequence[Any], rows: list[int], unmoved_by_rows: Callable[[], 
         return torch.cat(list(leaves)) if as_long and id(first) not in unmoved_by_rows() else first
     elif all(leaf.dim() == 0 for leaf in leaves):
         return sum(leaf * count for leaf, count in zip(leaves, rows, strict=True)) / sum(rows)
-    elif all(leaf.dim() and leaf.shape[1:] == first.shape[1:] for leaf in leaves):
+    elif [leaf.shape for leaf in leaves] == [(count, *first.shape[1:]) for count in rows]:
         return torch.cat(list(leaves))
-    raise ValueError(
-        f"The model's outputs hold a {type(first).__name__} that cannot be joined across validation batches. "
-        "Give validation= as one batch, or have each constraint return Measurement(value, rows=...)."
-    )
+    return _Unjoined()

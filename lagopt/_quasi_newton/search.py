@@ -63,7 +63,8 @@ class _Search:
             raise ValueError("QuasiNewton takes no batches. Call step() with no argument.")
         terms, course, record = self._terms, self._course, self._record
         if course is None:
-            return Ending(Status.NOT_FINITE, f"{terms.culprit(terms.start)} is not finite at the start.")
+            detail = f"{terms.culprit(terms.start)} is not finite at the start, or its gradient is not."
+            return Ending(Status.NOT_FINITE, f"{detail} Start strictly inside where it is defined.")
 
         descent = course.descent
         pause = descent.step()

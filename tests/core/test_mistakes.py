@@ -23,6 +23,7 @@ def learning(objective=torch.mean, constraints=(), data=DATA, **more):
         (lambda: Problem(torch.sum, variables=torch.zeros(2, dtype=torch.long)), "floating-point"),
         (lambda: Problem(torch.sum, variables=X, bounds=(1.0, 0.0)), "at most its upper bound"),
         (lambda: Problem(torch.sum, variables=X, bounds=(torch.zeros(3), None)), r"shape \(3,\)"),
+        (lambda: Problem(torch.sum, variables=X, bounds=[(0, 0.5), (2, 3)]), r"one \(lower, upper\) pair"),
         (lambda: Problem(torch.sum, [torch.sum], variables=X), "Wrap a function in at_most"),
         (
             lambda: learning(constraints=[at_most(torch.sum, 1, name="a")] * 2),

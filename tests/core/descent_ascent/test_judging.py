@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import OneCycleLR
 
 from lagopt import DescentAscent, Estimate, Measurement, Problem, Sense, Status, at_least, at_most
 
@@ -111,3 +112,35 @@ def test_dropout_is_off_when_limits_are_judged():
     model = nn.Sequential(Scale(1.0), nn.Dropout(0.5))
     problem = Problem(towards_two, [at_most(torch.max, 1.5, name="peak")], model=model, data=[torch.ones(64)])
     assert problem.start().finish().constraints["peak"].value == 1.0
+
+
+class WithExtra(Scale):
+    def __init__(self, extra):
+        super().__init__(1.0)
+        self.extra = extra
+
+    def forward(self, batch):
+        return self.factor * batch, self.extra(self.factor * batch)
+
+
+@pytest.mark.parametrize(
+    ("extra", "read", "expected"),
+    [
+        (list, lambda extra: torch.stack(extra).max(), 11.0),
+        (lambda rows: torch.stack([rows, -rows], 1).mean(0), lambda extra: extra[0], 5.5),
+        (lambda rows: rows[None], lambda extra: extra[-1].mean(), 5.5),
+    ],
+    ids=["a list of rows", "means over rows", "rows in the second dimension"],
+)
+def test_outputs_that_are_not_tensors_of_rows_are_judged_on_all_rows(extra, read, expected):
+    limit = at_most(lambda output: read(output[1]), 2.0, name="extra")
+    problem = Problem(
+        lambda out: out[0].sum(), [limit], model=WithExtra(extra), data=torch.arange(12.0).split(4)
+    )
+    assert problem.start().finish().constraints["extra"].value == expected
+
+
+def test_a_scheduler_of_a_set_length_survives_repairs():
+    solver = DescentAscent(steps=20, repairs=1, scheduler=lambda each: OneCycleLR(each, 1e-4, total_steps=20))
+    problem = Problem(towards_two, [at_least(torch.mean, 1.0)], model=Scale(), data=[torch.ones(8)])
+    assert problem.solve(solver).steps > 20
