@@ -64,7 +64,7 @@ class Fitted:
 
     @property
     def carries_nothing(self) -> bool:
-        return self.rate < 0.02
+        return self.rate < 0.1
 
 
 def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: Any, seed: int) -> Fitted:
