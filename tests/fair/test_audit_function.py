@@ -7,7 +7,7 @@ import torch
 from scipy import integrate, stats
 
 from lagopt import DescentAscent, RandomStream
-from lagopt_fair import FairEncoder, audit
+from lagopt_fair import FairEncoder, LimitWarning, audit
 from lagopt_fair._evidence.downstream import Versions, compare, widest_gap
 from lagopt_fair._evidence.sample import Sample
 
@@ -57,7 +57,8 @@ def test_the_means_are_caught_where_the_sample_passes(generator):
     X["height"] = 2 * male + generator.normal(size=2000)
     solver = DescentAscent(steps=300, lr=2e-2)
     # The rate bounds the sample's true leakage, and says nothing of the means.
-    encoder = FairEncoder("sex", {"rate": 0.1}, n_components=2, solver=solver, random_state=0).fit(X)
+    with pytest.warns(LimitWarning, match="carries nothing"):
+        encoder = FairEncoder("sex", {"rate": 0.1}, n_components=2, solver=solver, random_state=0).fit(X)
     with torch.no_grad():
         means, _ = encoder.fitted_.encoder.law(encoder.fitted_.task.rows(X))
     sampled, exposed = (audit(z, male, limits={"leakage": 0.1}) for z in (encoder.transform(X), means))
