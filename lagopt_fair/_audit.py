@@ -16,15 +16,16 @@ from ._evidence.information import audit_information
 from ._evidence.sample import Sample
 from ._features import Groups, Label, as_frame, normalise_ids
 from ._fit import inputs
+from ._fit.split import FEWEST_PERSONS
 from ._fit.terms import constraints_of
-from ._terms.gaps import ParityGap
+from ._model.task import no_label
+from ._terms.gaps import ParityGap, refuse_continuous
 from ._terms.leakage import Leakage
 
 Outcome = Literal["exceeded", "undecided", "no excess found"]
 
 _ALWAYS = ("leakage", "parity_gap")
 _WITH_LABEL = ("odds_leakage", "odds_gap", "opportunity_leakage", "opportunity_gap")
-_FEWEST_PERSONS = 20
 _LINEAR_RANGE = 10.0
 
 
@@ -85,6 +86,7 @@ def audit(
     limits: Mapping[str, float] | None = None,
     confidence: float = 0.95,
     cuts: Mapping[str, Sequence[float]] | None = None,
+    continuous: str | None = None,
     keep_missing: bool = False,
     positive: object = None,
     random_state: int = 0,
@@ -105,44 +107,50 @@ def audit(
     if ids is not None and len(ids) != len(numbers):
         raise ValueError(f"There are {len(ids):,} ids for {len(numbers):,} rows of z. Give one for each row.")
     sensitive = inputs.sensitive_columns(numbers, None, sensitive_features)
-    groups = Groups.learn(sensitive, cuts, keep_missing)
-    group = groups.encode(sensitive)
+    groups = Groups.learn(sensitive, cuts, keep_missing, continuous)
+    group, lean = groups.encode(sensitive), groups.lean(sensitive)
     label, classes = None, np.zeros_like(group)
     if y is not None:
         labels = inputs.label_column(numbers, y)
         label = Label.learn(labels, positive)
         classes = label.encode(labels)
     person = np.arange(len(group)) if ids is None else pd.factorize(normalise_ids(pd.Series(ids)))[0]
-    if person.max() + 1 < _FEWEST_PERSONS:
-        raise ValueError(f"An audit needs {_FEWEST_PERSONS} or more persons, and got {person.max() + 1}.")
+    if person.max() + 1 < FEWEST_PERSONS:
+        raise ValueError(f"An audit needs {FEWEST_PERSONS} or more persons, and got {person.max() + 1}.")
 
-    terms = _terms(limits or {}, confidence, has_label=label is not None)
-    coarser = [groups.project(term.of or groups.columns)[1] for term in terms]
+    terms = _terms(limits or {}, confidence, groups, has_label=label is not None)
+    projections = [groups.project(term.of or groups.columns) for term in terms]
     mean = torch.tensor(numbers.to_numpy(), dtype=torch.float32).contiguous()
     findings = {}
-    for term, group_of in zip(terms, coarser, strict=True):
+    for term, (compared, group_of) in zip(terms, projections, strict=True):
         stratum = classes if term.given == "label" else np.zeros_like(classes)
-        rows = Sample(mean, torch.zeros_like(mean), *map(torch.tensor, (group_of[group], stratum, person)))
+        places = [group_of[group], stratum, person, *([] if compared.continuous is None else [lean])]
+        rows = Sample(mean, torch.zeros_like(mean), *map(torch.tensor, places))
         if label is not None and term.given == "positive":
             rows = rows[torch.from_numpy(classes == label.positive)]
         with RandomStream(random_state, mean.device):
             findings[term.name] = _finding(term, rows)
-    sizes = dict(zip(groups.names, np.bincount(group).tolist(), strict=True))
+    sizes = dict(zip(groups.names, np.bincount(group, minlength=len(groups)).tolist(), strict=True))
     return Audit(findings, sizes, None if label is None else label.classes[label.positive], confidence)
 
 
-def _terms(limits: Mapping[str, float], confidence: float, has_label: bool) -> list[Leakage | ParityGap]:
+def _terms(
+    limits: Mapping[str, float], confidence: float, groups: Groups, has_label: bool
+) -> list[Leakage | ParityGap]:
     """The stated limits, then with no limit the usual figures that they leave out."""
     terms = []
     for name, term in zip(limits, constraints_of(limits, confidence), strict=True):
         if not isinstance(term, Leakage | ParityGap):
             raise ValueError(f"'{name}' cannot be audited. Choose from {', '.join(_ALWAYS + _WITH_LABEL)}.")
         if term.needs_label and not has_label:
-            raise ValueError(f"'{name}' needs a label, and none was given. Pass y, or use --label COL.")
+            raise no_label(name)
+        if isinstance(term, ParityGap):
+            refuse_continuous(term, groups)
         terms.append(term)
     stated = {term.registered_as for term in terms if not term.of}
     others = {name: math.inf for name in _ALWAYS + _WITH_LABEL * has_label if name not in stated}
-    return [*terms, *(t for t in constraints_of(others, confidence) if isinstance(t, Leakage | ParityGap))]
+    usual = (Leakage,) if groups.continuous else (Leakage, ParityGap)
+    return [*terms, *(term for term in constraints_of(others, confidence) if isinstance(term, usual))]
 
 
 def _finding(term: Leakage | ParityGap, rows: Sample) -> Finding:

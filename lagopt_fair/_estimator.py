@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
@@ -41,6 +41,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             follows its id and not its position.
         types: Column types that replace the guessed ones.
         cuts: Edges at which a sensitive column of numbers is cut, such as `{"age": [25]}`.
+        continuous: A sensitive column of numbers that is not cut. Its leakage can be limited, but no gap.
         keep_missing: Whether rows with no sensitive value are a group, and not an error.
         positive: The label's positive class. By default 1, true or yes, or else the rarest.
         needs_sensitive: If false, the encoder does not see u, so `transform` does not ask for it.
@@ -75,6 +76,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         id_column: str | None = None,
         types: Mapping[str, str] | None = None,
         cuts: Mapping[str, Sequence[float]] | None = None,
+        continuous: str | None = None,
         keep_missing: bool = False,
         positive: object = None,
         needs_sensitive: bool = True,
@@ -95,6 +97,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.id_column = id_column
         self.types = types
         self.cuts = cuts
+        self.continuous = continuous
         self.keep_missing = keep_missing
         self.positive = positive
         self.needs_sensitive = needs_sensitive
@@ -118,7 +121,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"on_unmet must be 'raise' or 'warn', not {self.on_unmet!r}.")
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
-        fitted = fit(self, as_frame(X), y, sensitive_features, self._seed())
+        fitted = fit(self, X, y, sensitive_features, self._seed())
         if not all(each.met for each in fitted.verdict.values()):
             if self.on_unmet == "raise":
                 raise LimitNotMetError(fitted.verdict)
@@ -150,6 +153,11 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         check_is_fitted(self)
+        if input_features is not None:
+            if self.fitted_.has_names and list(input_features) != self.fitted_.input_columns:
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
         return np.array([f"z{index}" for index in range(self.n_components_)], dtype=object)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -162,6 +170,12 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Open a saved encoder. The file holds no code, so pass your own `network` or `objective` again."""
         fitted, params = storage.load(path, params)
         return cls(**params)._holding(fitted)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
     def _seed(self) -> int:
         if self.random_state is None:
@@ -177,22 +191,29 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.columns_ = fitted.task.schema.describe()
         self.n_components_ = fitted.encoder.n_components
         self.n_features_in_ = len(fitted.input_columns)
-        self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
+        if fitted.has_names:
+            self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
         return self
 
     def _encode(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterable[Encoded]:
         check_is_fitted(self)
         frame, fitted = as_frame(X), self.fitted_
         task = fitted.task
-        group = np.zeros(len(frame), dtype=np.int64)
+        if not inputs.has_names(X):
+            if frame.shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"X has {frame.shape[1]} features, but FairEncoder is expecting {self.n_features_in_} "
+                    "features as input. Columns with no names must be those of the fit, in its order."
+                )
+            if not fitted.has_names:
+                frame = frame.set_axis(fitted.input_columns, axis=1)
+        sensitive = None
         if with_groups or fitted.encoder.n_groups:
             if sensitive_features is None and not set(task.groups.columns) <= set(fitted.input_columns):
                 raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
-            group = task.groups.encode(
-                inputs.sensitive_columns(frame, task.groups.columns, sensitive_features)
-            )
+            sensitive = inputs.sensitive_columns(frame, task.groups.columns, sensitive_features)
         classes = None
         if y is not None and task.label is not None:
             classes = task.label.encode(inputs.label_column(frame, y))
         ids = inputs.id_column(frame, fitted.id_column)
-        return sample(fitted.encoder, fitted.key, task.coded(frame, group, classes), ids)
+        return sample(fitted.encoder, fitted.key, task.coded(frame, sensitive, classes), ids)

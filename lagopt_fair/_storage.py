@@ -103,7 +103,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
     return fitted, params
 
 
-_PLAIN_FIELDS = ("input_columns", "id_column", "rate", "group_rows", "persons", "seed")
+_PLAIN_FIELDS = ("input_columns", "has_names", "id_column", "rate", "group_rows", "persons", "seed")
 
 
 def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:

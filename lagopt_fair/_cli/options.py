@@ -61,6 +61,7 @@ group_options = _together(
         help="A sensitive column. Repeat it for the intersections of several.",
     ),
     assignments("--cut", "cuts", "COL=EDGE[,EDGE]", _edges, help="Cut a sensitive number into groups."),
+    click.option("--continuous", metavar="COL", help="Keep a sensitive number whole, to limit its leakage."),
     click.option("--keep-missing", is_flag=True, help="Keep rows with no sensitive value, as a group."),
     click.option("--label", metavar="COL", help="The outcome that will be predicted from z."),
     click.option(

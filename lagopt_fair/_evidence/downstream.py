@@ -15,8 +15,9 @@ from torch import Tensor
 
 from lagopt import Estimate, RandomStream
 
-from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping, log_shares
-from .sample import Sample
+from .._model import membership
+from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping
+from .sample import Sample, log_shares
 
 _CPU = torch.device("cpu")
 
@@ -57,7 +58,7 @@ class Comparison(NamedTuple):
 def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> Comparison:
     """Train the same boosted trees on each version, as a vendor would: for accuracy alone."""
     n_classes = 1 + max(int(learning.target.max()), int(scoring.target.max()), positive)
-    log_prior = log_shares(learning.target, torch.zeros_like(learning.target), (1, n_classes))
+    log_prior = log_shares(learning.target.bincount(minlength=n_classes)[None])
     no_stratum = torch.zeros_like(scoring.target)
     logits = []
     for seen, unseen in ((learning.raw, scoring.raw), (learning.z, scoring.z)):
@@ -82,10 +83,10 @@ def widest_gap(rows: Sample, confidence: float) -> Estimate:
     """
     if len(rows.person.unique()) < 8:
         return Estimate(math.nan, 0.0, 1.0)
-    n_strata, n_groups = int(rows.stratum.max()) + 1, int(rows.group.max()) + 1
+    n_strata, n_groups = rows.shape
     learns = rows.folds(2) == 0
     learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
-    log_prior = log_shares(learning.group, learning.stratum, (n_strata, n_groups))
+    log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
     parts = fitting_and_stopping(learning)
     guesses = [
         probe.logits(scoring.mean, scoring.stratum).log_softmax(1)

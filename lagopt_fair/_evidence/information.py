@@ -8,9 +8,10 @@ from torch import Tensor
 
 from lagopt import Estimate
 
+from .._model import membership
 from .._model.encoder import kl_from_prior
 from .intervals import mean_with_interval
-from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping, log_shares
+from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
 from .sample import Sample
 
 TRAINING_ROWS = "training rows"
@@ -32,9 +33,7 @@ def audit_information(
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
         return Estimate(math.nan, 0.0, math.inf)
     held_out = held_out.at_most(MOST_ROWS)
-    log_prior = log_shares(
-        known.group, known.stratum, (int(known.stratum.max()) + 1, int(known.group.max()) + 1)
-    )
+    log_prior = known.log_prior()
     scores: dict[str, Tensor] = {}
     start, on_training = None, None
     if trained_on is not None and len(trained_on.person.unique()) >= 4:
@@ -95,9 +94,9 @@ def _gains(probes: Mapping[str, Probe], rows: Sample, log_prior: Tensor) -> dict
     guesses = {name: probe.logits(z, stratum)[:, :n_groups].log_softmax(1) for name, probe in probes.items()}
     for count, name in zip(range(2, len(probes) + 1), ("both", "all three"), strict=False):
         guesses[name] = torch.stack(list(guesses.values())[:count]).logsumexp(0) - math.log(count)
-    group = rows.group.repeat(draws)[:, None]
+    group, lean = rows.group.repeat(draws), None if rows.lean is None else rows.lean.repeat(draws)
     return {
-        name: (guess - log_prior[stratum]).gather(1, group).reshape(draws, -1).mean(0)
+        name: membership.own(guess - log_prior[stratum], group, lean).reshape(draws, -1).mean(0)
         for name, guess in guesses.items()
     }
 

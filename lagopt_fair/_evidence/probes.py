@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 from torch.nn import functional
 
+from .._model import membership
 from .._model.networks import one_hot, perceptron
 from .sample import Sample
 
@@ -20,13 +21,6 @@ def fitting_and_stopping(rows: Sample) -> tuple[Sample, Sample]:
     rows = rows.at_most(MOST_ROWS)
     stops = rows.folds(7) == 0
     return rows[~stops], rows[stops]
-
-
-def log_shares(target: Tensor, stratum: Tensor, shape: tuple[int, int]) -> Tensor:
-    """log p(target | stratum): the guess that needs no z."""
-    counts = torch.full(shape, 1e-3, device=target.device)
-    counts.index_put_((stratum, target), counts.new_ones(()), accumulate=True)
-    return (counts / counts.sum(1, keepdim=True)).log()
 
 
 class Probe(Protocol):
@@ -110,18 +104,25 @@ class Net:
         logits: Tensor = self._network(inputs) + self._log_prior[stratum]
         return logits
 
+    def _loss(self, z: Tensor, rows: Sample) -> Tensor:
+        logits = self.logits(z, rows.stratum)
+        if rows.lean is None:
+            return functional.cross_entropy(logits, rows.group)
+        log_ratios = logits.log_softmax(1) - self._log_prior[rows.stratum]
+        return -membership.own(log_ratios, rows.group, rows.lean).mean()
+
     def _train(self, fitting: Sample, stopping: Sample, steps: int, lr: float) -> None:
         optimizer = torch.optim.Adam(self._network.parameters(), lr, betas=(0.9, 0.99), fused=True)
         stopping_z, best_loss, best = stopping.draw(), math.inf, self._network.state_dict()
         for step in range(steps + 1):
             if (steps - step) % (steps // 6) == 0:
                 with torch.no_grad():
-                    logits = self.logits(stopping_z, stopping.stratum)
-                if (loss := float(functional.cross_entropy(logits, stopping.group))) < best_loss:
+                    loss = float(self._loss(stopping_z, stopping))
+                if loss < best_loss:
                     best_loss, best = loss, copy.deepcopy(self._network.state_dict())
             optimizer.param_groups[0]["lr"] = lr * min((step + 1) / 20, 1.0, 2 * (1 - step / steps))
             batch = fitting[torch.randint(len(fitting), (self.BATCH,), device=fitting.group.device)]
             optimizer.zero_grad()
-            functional.cross_entropy(self.logits(batch.draw(), batch.stratum), batch.group).backward()
+            self._loss(batch.draw(), batch).backward()
             optimizer.step()
         self._network.load_state_dict(best)

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .._model import membership
+
 
 @dataclass(frozen=True)
 class Sample:
     """Each row's law of z, its group, the stratum within which groups are compared, and whose row it is.
 
-    A representation whose law is not known is its own `mean`, with `std` 0.
+    A representation whose law is not known is its own `mean`, with `std` 0. `lean` is that of `Rows`.
     """
 
     mean: Tensor
@@ -21,16 +23,27 @@ class Sample:
     group: Tensor
     stratum: Tensor
     person: Tensor
+    lean: Tensor | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Sample]) -> Sample:
-        return cls(*(torch.cat(tensors) for tensors in zip(*(vars(p).values() for p in parts), strict=True)))
+        return cls(*map(torch.cat, zip(*(part._tensors() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.group)
 
     def __getitem__(self, which: Tensor | slice) -> Sample:
-        return Sample(*(tensor[which] for tensor in vars(self).values()))
+        return Sample(*(tensor[which] for tensor in self._tensors()))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """How many strata and groups these rows reach."""
+        groups = self.group if self.lean is None else self.group + (self.lean > 0)
+        return int(self.stratum.max()) + 1, int(groups.max()) + 1
+
+    def log_prior(self) -> Tensor:
+        """log p(group | stratum): the guess that needs no z."""
+        return log_shares(membership.counts(self.group, self.lean, self.stratum, self.shape))
 
     def draw(self) -> Tensor:
         return torch.addcmul(self.mean, self.std, torch.randn_like(self.mean))
@@ -50,3 +63,11 @@ class Sample:
         first = torch.ones_like(persons, dtype=torch.bool)
         first[1:] = persons[1:] != persons[:-1]
         return shuffled[order[first]]
+
+    def _tensors(self) -> list[Tensor]:
+        return [tensor for tensor in vars(self).values() if tensor is not None]
+
+
+def log_shares(counts: Tensor) -> Tensor:
+    smoothed = counts + 1e-3
+    return (smoothed / smoothed.sum(1, keepdim=True)).log().float()

@@ -16,16 +16,18 @@ from lagopt_fair._features._spelling import MISSING_AMONG_NUMBERS, number_key, p
 
 MAX_NUMERIC_LEVELS = 20
 MISSING = "(missing)"
+STEPS_BETWEEN_KNOTS = 256
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """Levels are the column's values in order, or the ranges between its cuts; then missing."""
+    """Levels are the column's values in order, the ranges between its cuts, or its knots; then missing."""
 
     name: str
     levels: tuple[str, ...]
     keys: tuple[str, ...] = ()
     cuts: tuple[float, ...] = ()
+    knots: tuple[float, ...] = ()
 
     @classmethod
     def from_values(cls, cells: Cells) -> Attribute:
@@ -37,9 +39,8 @@ class Attribute:
             )
             raise ValueError(
                 f"The sensitive column {name!r} is continuous: it holds {len(cells):,} different numbers. "
-                "Say "
-                f'where to cut it into groups, such as cuts={{"{name}": [{median}]}} or --cut '
-                f"{name}={median}. "
+                f'Say where to cut it into groups, such as cuts={{"{name}": [{median}]}} or --cut '
+                f'{name}={median}, or keep it whole with continuous="{name}" or --continuous {name}. '
                 f"If the numbers are codes, name the column {name + '_code'!r}."
             )
         return cls(
@@ -61,11 +62,29 @@ class Attribute:
         levels = (f"{shown[0]} or under", *between, f"over {shown[-1]}", MISSING)
         return cls(name, levels, cuts=tuple(edges.tolist()))
 
+    @classmethod
+    def from_knots(cls, cells: Cells, count: int) -> Attribute:
+        """Up to `count` knots at even ranks. A heap of equal values takes the room of one knot at most."""
+        cells = cells.without_markers()
+        values, place = np.unique(numbers_of(cells), return_inverse=True)
+        if len(values) < 2 or not np.isfinite(values).all():
+            raise ValueError(
+                f"The continuous column {cells.name!r} must hold two or more different numbers, all finite."
+            )
+        if len(values) > count:
+            room = np.bincount(place, cells.counts).clip(max=cells.n_present / count).cumsum()
+            values = np.unique(values[np.searchsorted(room, (np.arange(count) + 0.5) / count * room[-1])])
+        levels = (*(f"about {number_key(knot)}" for knot in values.tolist()), MISSING)
+        return cls(cells.name, levels, knots=tuple(values.tolist()))
+
     @property
     def missing_level(self) -> int:
         return len(self.levels) - 1
 
     def encode(self, cells: Cells) -> NDArray[np.int64]:
+        if self.knots:
+            cells = cells.without_markers()
+            return cells.per_row(self._steps(cells).round().astype(np.int64), self.missing_level)
         if self.cuts:
             cells = cells.without_markers()
             return cells.per_row(np.searchsorted(self.cuts, numbers_of(cells)), self.missing_level)
@@ -78,3 +97,14 @@ class Attribute:
                     "limit covers it. Correct or remove those rows, or fit again with that group."
                 )
         return cells.per_row(np.where(levels < 0, self.missing_level, levels), self.missing_level)
+
+    def lean(self, cells: Cells) -> NDArray[np.float32]:
+        """How far each row lies from its nearest knot towards the next, from -0.5 to 0.5."""
+        cells = cells.without_markers()
+        steps = self._steps(cells)
+        return cells.per_row((steps - steps.round()).astype(np.float32), 0)
+
+    def _steps(self, cells: Cells) -> NDArray[np.float64]:
+        """Each value's place along the knots. It is rounded, so that a row's noise can follow it exactly."""
+        place = np.interp(numbers_of(cells), self.knots, np.arange(len(self.knots)))
+        return np.round(place * STEPS_BETWEEN_KNOTS) / STEPS_BETWEEN_KNOTS

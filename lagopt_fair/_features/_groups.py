@@ -10,17 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lagopt_fair._features._attribute import Attribute
+from lagopt_fair._features._attribute import MISSING, Attribute
 from lagopt_fair._features._cells import Cells
 from lagopt_fair._features._frame import find_columns
 from lagopt_fair._features._spelling import listed
 
 MAX_GROUPS = 200
 MIN_GROUP_ROWS = 10
+_FEWEST_KNOTS, _MOST_KNOTS = 4, 32
+_PARTS = ("levels", "keys", "cuts", "knots")
 
 
 @dataclass(frozen=True)
 class Groups:
+    """With a continuous column, a group is one of its knots, and neighbouring knots have numbers in a row."""
+
     attributes: tuple[Attribute, ...]
     levels: tuple[tuple[int, ...], ...]  # Per group, its level of each attribute.
 
@@ -30,6 +34,7 @@ class Groups:
         frame: pd.DataFrame,
         cuts: Mapping[str, Sequence[float]] | None = None,
         keep_missing: bool = False,
+        continuous: str | None = None,
     ) -> Groups:
         """Find the groups in a frame of sensitive columns. A value equal to a cut is in the lower group."""
         if not frame.shape[1]:
@@ -37,21 +42,26 @@ class Groups:
                 "No sensitive column was given. Name one with sensitive=[...] or --sensitive COL."
             )
         edges = _cuts_by_column(frame, cuts or {})
+        whole = _continuous_column(frame, continuous, edges)
         attributes, per_row = [], []
         for name in frame.columns:
             cells = Cells.read(frame[name], name)
-            attribute = (
-                Attribute.from_cuts(name, edges[name]) if name in edges else Attribute.from_values(cells)
-            )
+            if name == whole:
+                attribute = Attribute(name, ("any", MISSING), knots=(0.0,))
+            elif name in edges:
+                attribute = Attribute.from_cuts(name, edges[name])
+            else:
+                attribute = Attribute.from_values(cells)
             attributes.append(attribute)
             per_row.append(attribute.encode(cells))
             if not keep_missing:
                 _refuse_missing(attribute, per_row[-1])
         levels, group_of_row = _intersections(per_row)
         groups = cls(tuple(attributes), levels)
-        groups._check_number()
+        finer = groups if whole is None else groups._with_knots(Cells.read(frame[whole], whole))
+        finer._check_number()
         groups._check_sizes(np.bincount(group_of_row))
-        return groups
+        return finer
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -59,6 +69,11 @@ class Groups:
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(attribute.name for attribute in self.attributes)
+
+    @property
+    def continuous(self) -> str | None:
+        """The column that is kept continuous."""
+        return next((attribute.name for attribute in self.attributes if attribute.knots), None)
 
     @property
     def members(self) -> tuple[tuple[str, ...], ...]:
@@ -87,11 +102,19 @@ class Groups:
             )
         return np.array([known[levels] for levels in seen], dtype=np.int64)[seen_of_row]
 
+    def lean(self, frame: pd.DataFrame) -> NDArray[np.float32] | None:
+        """With a continuous column, how far each row lies from its group towards the next."""
+        if self.continuous is None:
+            return None
+        (name,) = find_columns(frame, [self.continuous])
+        return self.attributes[self.columns.index(self.continuous)].lean(Cells.read(frame[name], name))
+
     def project(self, columns: Sequence[str]) -> tuple[Groups, NDArray[np.int64]]:
         """The coarser groups of some of the columns, and the coarser group that each group falls in."""
         chosen = [self.columns.index(name) for name in _find_sensitive(self.columns, columns)]
         if not chosen:
             raise ValueError(f"No sensitive column was chosen. Choose from {listed(self.columns)}.")
+        chosen.sort(key=lambda index: bool(self.attributes[index].knots))
         levels, coarser = _intersections([np.array(self.levels)[:, index] for index in chosen])
         groups = Groups(tuple(self.attributes[index] for index in chosen), levels)
         groups._check_number()
@@ -99,18 +122,31 @@ class Groups:
 
     def to_json(self) -> dict[str, Any]:
         attributes = [
-            {"name": a.name, "levels": list(a.levels), "keys": list(a.keys), "cuts": list(a.cuts)}
-            for a in self.attributes
+            {"name": a.name} | {part: list(getattr(a, part)) for part in _PARTS} for a in self.attributes
         ]
         return {"attributes": attributes, "levels": [list(levels) for levels in self.levels]}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Groups:
         attributes = tuple(
-            Attribute(a["name"], tuple(a["levels"]), tuple(a["keys"]), tuple(a["cuts"]))
-            for a in stored["attributes"]
+            Attribute(a["name"], *(tuple(a[part]) for part in _PARTS)) for a in stored["attributes"]
         )
         return cls(attributes, tuple(tuple(levels) for levels in stored["levels"]))
+
+    def _with_knots(self, cells: Cells) -> Groups:
+        """Spread the one level of the continuous column over knots, as dense as a kernel estimate's."""
+        index = self.columns.index(cells.name)
+        usual = min(round(2 * (cells.n_present / len(self)) ** 0.2), _MOST_KNOTS, MAX_GROUPS // len(self))
+        attribute = Attribute.from_knots(cells, max(usual, _FEWEST_KNOTS))
+        spread = (range(attribute.missing_level), [attribute.missing_level])
+        return Groups(
+            (*self.attributes[:index], attribute, *self.attributes[index + 1 :]),
+            tuple(
+                (*levels[:index], level, *levels[index + 1 :])
+                for levels in self.levels
+                for level in spread[levels[index]]
+            ),
+        )
 
     def _member(self, levels: tuple[int, ...]) -> tuple[str, ...]:
         return tuple(
@@ -151,13 +187,24 @@ def _find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]
         return find_columns(pd.DataFrame(columns=list(sensitive)), names)
     except ValueError as error:
         raise ValueError(
-            f"Only a sensitive column can be cut or limited, but got {listed(names)}. "
+            f"Only a sensitive column can be cut, kept continuous or limited, but got {listed(names)}. "
             f"Choose from {listed(sensitive, 20)}."
         ) from error
 
 
 def _cuts_by_column(frame: pd.DataFrame, cuts: Mapping[str, Sequence[float]]) -> dict[str, Sequence[float]]:
     return dict(zip(_find_sensitive(list(frame.columns), list(cuts)), cuts.values(), strict=True))
+
+
+def _continuous_column(frame: pd.DataFrame, name: str | None, cut: Mapping[str, object]) -> str | None:
+    if name is None:
+        return None
+    if not isinstance(name, str):
+        raise ValueError(f"continuous must name one sensitive column, not {name!r}. Cut the others.")
+    (name,) = _find_sensitive(list(frame.columns), [name])
+    if name in cut:
+        raise ValueError(f"The column {name!r} cannot be both cut and continuous. Choose one.")
+    return name
 
 
 def _refuse_missing(attribute: Attribute, levels: NDArray[np.int64]) -> None:

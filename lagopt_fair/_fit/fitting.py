@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 
 from lagopt import ObjectiveTerm, RandomStream, weighted_sum
 
-from .._features import Groups, Label, Schema
+from .._features import Groups, Label, Schema, as_frame
 from .._model.encoder import Encoded, Encoder, kl_from_prior
 from .._model.sampling import derive_key
-from .._model.task import Rows, Task, count_rows
-from .._terms.gaps import ParityGap
+from .._model.task import Rows, Task
+from .._terms.gaps import ParityGap, refuse_continuous
 from . import certification, defaults, inputs
-from .split import Split, split_rows
+from .split import FEWEST_PERSONS, Split, split_rows
 from .terms import constraints_of, weighted_objectives
-from .training import Trainer
+from .training import BATCH_TO_JUDGE, Trainer
 from .verdict import LimitWarning, Verdict
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Fitted:
     """The frozen result of a fit: all that `transform`, the report and the stored file need.
 
     Attributes:
+        has_names: Whether `input_columns` came with the table, and were not made up for an array.
         rate: C1 on the held-out rows, whether or not it was limited.
         group_rows: For "training", "held out" and "sealed", the rows of each group.
         training_rows: The positions of the rows that were trained on. They are not stored.
@@ -53,6 +54,7 @@ class Fitted:
     objective: ObjectiveTerm[Encoded] | None
     key: bytes
     input_columns: list[str]
+    has_names: bool
     id_column: str | None
     verdict: dict[str, Verdict]
     history: pd.DataFrame
@@ -67,7 +69,8 @@ class Fitted:
         return self.rate < 0.1
 
 
-def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: Any, seed: int) -> Fitted:
+def fit(params: FairEncoder, X: Any, y: Any, sensitive_features: Any, seed: int) -> Fitted:
+    frame = as_frame(X)
     _check_sizes(params)
     device = _usable(params.device)
     with RandomStream(seed, device):
@@ -118,7 +121,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
         name: Verdict.of(trainer.results[name], limit, trained[name].multiplier) for name, limit in stated
     }
     with torch.no_grad():
-        rates = torch.cat([kl_from_prior(*encoder.law(batch)) for batch in held_out.batches(1024)])
+        rates = torch.cat([kl_from_prior(*encoder.law(batch)) for batch in held_out.batches(BATCH_TO_JUDGE)])
     parts = {"training": training, "held out": held_out, "sealed": sealed}
     return Fitted(
         task=rows.task,
@@ -126,6 +129,7 @@ def fit(params: FairEncoder, frame: pd.DataFrame, y: Any, sensitive_features: An
         objective=objective,
         key=secrets.token_bytes(32) if params.random_state is None else derive_key(seed, encoder, rows),
         input_columns=list(frame.columns),
+        has_names=inputs.has_names(X),
         id_column=params.id_column,
         verdict=verdict | certified,
         history=trainer.history,
@@ -149,8 +153,13 @@ def _code(
     seed: int,
 ) -> tuple[Rows, Split]:
     """Code all rows, by what is learned from the training rows alone."""
+    if len(frame) < FEWEST_PERSONS:
+        raise ValueError(
+            f"The table is too small (n_samples={len(frame)}, n_features={frame.shape[1]}). A fit needs "
+            f"{FEWEST_PERSONS} or more rows, so that some can be held out to judge the limits."
+        )
     sensitive = inputs.sensitive_columns(frame, params.sensitive, sensitive_features)
-    groups = Groups.learn(sensitive, params.cuts, params.keep_missing)
+    groups = Groups.learn(sensitive, params.cuts, params.keep_missing, params.continuous)
     group = groups.encode(sensitive)
     labels = None if y is None else inputs.label_column(frame, y)
     label = classes = None
@@ -164,13 +173,14 @@ def _code(
                 raise
     person, _ = pd.factorize(inputs.id_column(frame, params.id_column))
     gaps = [term for term in terms if isinstance(term, ParityGap)]
+    for gap in gaps:
+        refuse_continuous(gap, groups)
     split = split_rows(group, person, bool(gaps), seed, merges_groups=any(gap.of for gap in gaps))
     features = inputs.feature_columns(frame, sensitive, params.id_column, labels)
     schema = Schema.learn(features.iloc[split.training], params.types)
-    counts = count_rows(
-        groups, label, group[split.training], None if classes is None else classes[split.training]
-    )
-    return Task(schema, groups, label, counts).coded(features, group, classes, person), split
+    rows = Task(schema, groups, label).coded(features, sensitive, classes, person)
+    rows.task.count(rows[torch.from_numpy(split.training)])
+    return rows, split
 
 
 def _check_sizes(params: FairEncoder) -> None:

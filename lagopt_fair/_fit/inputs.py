@@ -11,6 +11,18 @@ from numpy.typing import NDArray
 from .._features import TableWarning, as_frame, find_columns, normalise_ids
 
 
+def has_names(table: Any) -> bool:
+    """Whether the columns can be found by name, and not by position alone."""
+    if isinstance(table, list) and table:
+        table = table[0]
+    if isinstance(table, np.ndarray):
+        return table.dtype.names is not None
+    names = getattr(
+        table, "column_names", getattr(table, "columns", table if isinstance(table, dict) else None)
+    )
+    return names is not None and all(isinstance(name, str) for name in names)
+
+
 def sensitive_columns(frame: pd.DataFrame, names: str | Sequence[str] | None, given: Any) -> pd.DataFrame:
     """The columns `names` of the table, or else `given`: fairlearn's `sensitive_features`."""
     names = [names] if isinstance(names, str) else [str(name) for name in (() if names is None else names)]
@@ -19,16 +31,10 @@ def sensitive_columns(frame: pd.DataFrame, names: str | Sequence[str] | None, gi
             raise ValueError("Name the sensitive columns with sensitive=[...], or pass sensitive_features=.")
         return frame[list(dict.fromkeys(find_columns(frame, names)))]
     if np.ndim(given) == 1:
-        given = {
-            str(
-                name if isinstance(name := getattr(given, "name", None), str) and name else "sensitive"
-            ): _as_series(given)
-        }
+        name = getattr(given, "name", None)
+        given = {name if isinstance(name, str) and name else "sensitive": _as_series(given)}
     columns = as_frame(given)
-    if not all(
-        isinstance(name, str)
-        for name in (given if isinstance(given, dict) else getattr(given, "columns", [0]))
-    ):
+    if not has_names(given):
         # The made-up names of an array's columns would be taken for those of X.
         columns = columns.set_axis([f"sensitive{index}" for index in range(columns.shape[1])], axis=1)
     _check_length("sensitive_features", len(columns), len(frame))
@@ -40,6 +46,8 @@ def sensitive_columns(frame: pd.DataFrame, names: str | Sequence[str] | None, gi
 
 
 def label_column(frame: pd.DataFrame, y: Any) -> "pd.Series[Any]":
+    if not hasattr(y, "__len__"):
+        y = np.asarray(y)
     if np.ndim(y) == 2 and np.shape(y)[1] == 1:
         y = as_frame(y).iloc[:, 0]
     if np.ndim(y) != 1:

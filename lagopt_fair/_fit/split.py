@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 SEALED_SHARE = 0.3
 _MOST_SEALED_A_GROUP = 50_000
 _MOST_HELD_OUT = 50_000
-_FEWEST_PERSONS = 20
+FEWEST_PERSONS = 20
 
 
 class Split(NamedTuple):
@@ -26,9 +26,9 @@ def split_rows(
     no part, and nor do the groups where a limit `merges_groups` or a person is in several.
     """
     _, first_row = np.unique(person, return_index=True)
-    if len(first_row) < _FEWEST_PERSONS:
+    if len(first_row) < FEWEST_PERSONS:
         raise ValueError(
-            f"The id column has only {len(first_row)} different values, and a fit needs {_FEWEST_PERSONS} "
+            f"The id column has only {len(first_row)} different values, and a fit needs {FEWEST_PERSONS} "
             "or more persons. Name the column that tells persons apart, or none."
         )
     held_out_share = min(0.12 if seals else 0.2, _MOST_HELD_OUT / len(group))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .columns import Columns
-from .networks import Network, build, one_hot
-from .task import Rows, Task
+from .networks import Network, build
+from .task import Rows, Task, no_label
 
 _LEAST_STD, _MOST_LOG_STD = 1e-3, 3.0
 
@@ -33,7 +33,7 @@ class Encoded:
 
     def labels(self, needed_by: str) -> Tensor:
         if self.rows.label is None:
-            raise ValueError(f"'{needed_by}' needs a label, and none was given. Pass y, or use --label COL.")
+            raise no_label(needed_by)
         return self.rows.label
 
 
@@ -85,7 +85,7 @@ class Encoder(nn.Module):
         """The mean and log deviation of z. Never release them: the mean alone gives the groups away."""
         inputs = self.columns.inputs(rows)
         if self.n_groups:
-            inputs.append(one_hot(rows.group, self.n_groups))
+            inputs.append(rows.membership())
         mean, log_std = (self.gain * self.network(torch.cat(inputs, dim=1))).chunk(2, dim=1)
         log_std = log_std.clamp(math.log(self.least_std), _MOST_LOG_STD)
         if self.noise_share:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 from torch import Tensor
 
+from .._features import STEPS_BETWEEN_KNOTS
 from .encoder import Encoded, Encoder
 from .task import Rows
 
@@ -46,7 +47,11 @@ def sample(encoder: Encoder, key: bytes, rows: Rows, ids: NDArray[Any]) -> Itera
 
 
 def _content(rows: Rows, with_group: bool = True) -> Tensor:
-    parts = [rows.flags, rows.categories, rows.bins, *([rows.group[:, None]] if with_group else [])]
+    parts = [rows.flags, rows.categories, rows.bins]
+    if with_group:
+        parts.append(rows.group[:, None])
+        if rows.lean is not None:
+            parts.append(rows.lean[:, None] * STEPS_BETWEEN_KNOTS)
     return torch.cat([part.to(torch.int16) for part in parts], dim=1)
 
 

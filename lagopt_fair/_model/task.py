@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from .._features import Groups, Label, Schema
+from . import membership
 
 
 class Task:
@@ -21,31 +21,50 @@ class Task:
         counts: Groups by classes; one class if there is no label.
     """
 
-    def __init__(self, schema: Schema, groups: Groups, label: Label | None, counts: Tensor) -> None:
+    def __init__(
+        self, schema: Schema, groups: Groups, label: Label | None, counts: Tensor | None = None
+    ) -> None:
         self.schema = schema
         self.groups = groups
         self.label = label
-        self.counts = counts
+        n_classes = 1 if label is None else len(label.classes)
+        self.counts = torch.zeros(len(groups), n_classes, dtype=torch.float64) if counts is None else counts
 
     @classmethod
-    def learn(cls, X: pd.DataFrame, sensitive: Sequence[str], y: pd.Series[Any] | None = None) -> Task:
+    def learn(
+        cls,
+        X: pd.DataFrame,
+        sensitive: Sequence[str],
+        y: pd.Series[Any] | None = None,
+        *,
+        continuous: str | None = None,
+    ) -> Task:
         """Learn the coding from training rows, for use in a `Problem` of your own."""
-        groups = Groups.learn(X[list(sensitive)])
-        label = None if y is None else Label.learn(y)
-        classes = None if label is None or y is None else label.encode(y)
-        counts = count_rows(groups, label, groups.encode(X), classes)
-        return cls(Schema.learn(X.drop(columns=list(sensitive))), groups, label, counts)
+        groups = Groups.learn(X[list(sensitive)], continuous=continuous)
+        task = cls(
+            Schema.learn(X.drop(columns=list(sensitive))), groups, None if y is None else Label.learn(y)
+        )
+        task.count(task.rows(X, y))
+        return task
 
     def rows(self, X: pd.DataFrame, y: pd.Series[Any] | None = None) -> Rows:
         """Code a table that holds the feature columns and the sensitive ones."""
         classes = None if self.label is None or y is None else self.label.encode(y)
-        return self.coded(X, self.groups.encode(X), classes)
+        return self.coded(X, X, classes)
 
-    def coded(self, X: pd.DataFrame, group: Any, classes: Any = None, person: Any = None) -> Rows:
-        """Code the feature columns, beside groups, classes and persons that are numbered already."""
+    def coded(
+        self, X: pd.DataFrame, sensitive: pd.DataFrame | None, classes: Any = None, person: Any = None
+    ) -> Rows:
+        """Code the features and groups, beside classes and persons that are numbered already.
+
+        With no `sensitive` columns all rows are put in group 0, for an encoder that does not look.
+        """
+        group = torch.zeros(len(X), dtype=torch.long) if sensitive is None else self.groups.encode(sensitive)
+        lean = None if sensitive is None else self.groups.lean(sensitive)
         flags, categories, bins = map(torch.from_numpy, self.schema.encode(X))
         return Rows(
             group=torch.as_tensor(group),
+            lean=None if lean is None else torch.from_numpy(lean),
             label=None if classes is None else torch.as_tensor(classes),
             person=torch.arange(len(X)) if person is None else torch.as_tensor(person),
             flags=flags,
@@ -54,21 +73,29 @@ class Task:
             task=self,
         )
 
+    def count(self, training: Rows) -> None:
+        """Take `counts` from these rows."""
+        classes = torch.zeros_like(training.group) if training.label is None else training.label
+        n_groups, n_classes = self.counts.shape
+        found = membership.counts(training.group, training.lean, classes, (n_classes, n_groups))
+        self.counts = found.T.contiguous().cpu()
+
     def needed_label(self, by: str) -> Label:
         if self.label is None:
-            raise ValueError(f"'{by}' needs a label, and none was given. Pass y, or use --label COL.")
+            raise no_label(by)
         return self.label
 
 
-def count_rows(groups: Groups, label: Label | None, group: Any, classes: Any) -> Tensor:
-    counts = np.zeros((len(groups), 1 if label is None else len(label.classes)))
-    np.add.at(counts, (group, 0 if classes is None else classes), 1)
-    return torch.from_numpy(counts)
+def no_label(needed_by: str) -> ValueError:
+    return ValueError(f"'{needed_by}' needs a label, and none was given. Pass y, or use --label COL.")
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Coded rows, or one batch of them. Rows with the same `person` are not independent."""
+    """Coded rows, or one batch of them. Rows with the same `person` are not independent.
+
+    With a continuous sensitive column, `lean` says how far each row lies from its group towards the next.
+    """
 
     group: Tensor
     label: Tensor | None
@@ -77,12 +104,17 @@ class Rows:
     categories: Tensor
     bins: Tensor
     task: Task
+    lean: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.group)
 
     def __getitem__(self, which: Tensor | slice) -> Rows:
         return replace(self, **{name: tensor[which] for name, tensor in self._tensors()})
+
+    def membership(self) -> Tensor:
+        """u as the networks see it, rows by groups: one-hot, or shared between two neighbouring knots."""
+        return membership.weights(self.group, self.lean, len(self.task.groups))
 
     def to(self, device: str | torch.device) -> Rows:
         return replace(self, **{name: tensor.to(device) for name, tensor in self._tensors()})

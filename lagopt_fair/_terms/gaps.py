@@ -10,6 +10,7 @@ from lagopt import Estimate, Measurement
 
 from .._evidence.certificate import Certificate, certify, least_bounds
 from .._evidence.sample import Sample
+from .._features import Groups
 from .._model.encoder import Encoded, kl_from_prior
 from .guesser import GroupLimit, mean_of_counted
 
@@ -49,6 +50,7 @@ class ParityGap(GroupLimit):
         return (1 - self.confidence) * self.risk_share
 
     def prepare(self, output: Encoded) -> None:
+        refuse_continuous(self, output.task.groups)
         super().prepare(output)
         sealed = output.task.counts / 2 if self.sealed_counts is None else self.sealed_counts
         self.counts = self.strata.of_counts(sealed).clamp(min=1.0)
@@ -116,6 +118,14 @@ class ParityGap(GroupLimit):
         ]
         quick = certify(Sample.joined(chosen), self._shape, self.risk, effort=1 / _FORECASTS)
         return quick.bound
+
+
+def refuse_continuous(gap: ParityGap, groups: Groups) -> None:
+    if (name := groups.continuous) is not None:
+        raise ValueError(
+            f"'{gap.name}' compares groups, and {name!r} is kept continuous. Limit the leakage instead, or "
+            f"cut the column with --cut {name}=EDGE (cuts= in Python)."
+        )
 
 
 class OddsGap(ParityGap):

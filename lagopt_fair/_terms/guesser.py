@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lagopt import Adversary, Measurement
 
+from .._model import membership
 from .._model.encoder import Encoded
 from .._model.networks import Detector, Network, build, one_hot
 from .base import Limit
@@ -41,7 +42,8 @@ class Guesser(nn.Module):
     def information(self, output: Encoded) -> Measurement:
         """The mean log ratio of each row's own group."""
         group, stratum, counted = self.strata.place(output)
-        return mean_of_counted(self.log_ratios(output.z, stratum).gather(1, group[:, None])[:, 0], counted)
+        own = membership.own(self.log_ratios(output.z, stratum), group, self.strata.lean(output))
+        return mean_of_counted(own, counted)
 
     def loss(self, output: Encoded, /) -> Tensor:
         return -self.information(output).value

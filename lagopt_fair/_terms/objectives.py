@@ -8,7 +8,7 @@ from lagopt import ObjectiveTerm
 
 from .._model.columns import Columns, entropies
 from .._model.encoder import Encoded
-from .._model.networks import Network, build, one_hot
+from .._model.networks import Network, build
 
 _LEAST_ENTROPY = 0.5
 
@@ -43,8 +43,7 @@ class Reconstruction(ObjectiveTerm[Encoded]):
             self.register_buffer("weights", spread.mean() / spread, persistent=False)
 
     def __call__(self, output: Encoded, /) -> Tensor:
-        group = one_hot(output.rows.group, len(output.task.groups))
-        parameters = self.decoder(torch.cat([output.z, group], dim=1))
+        parameters = self.decoder(torch.cat([output.z, output.rows.membership()], dim=1))
         losses = self.columns.losses(self.gain * parameters, output.rows)
         return losses @ self.weights if self.balanced and self.training else losses.sum()
 

@@ -53,11 +53,16 @@ class Strata(nn.Module):
         counted = None if self.given == "nothing" else output.labels(self.owner) == self.positive
         return group, torch.zeros_like(group), counted
 
+    def lean(self, output: Encoded) -> Tensor | None:
+        return None if self.groups.continuous is None else output.rows.lean
+
     def sample(self, outputs: Iterable[Encoded]) -> Sample:
         """The rows that count, gathered for an audit."""
         parts = []
         for output in outputs:
             group, stratum, counted = self.place(output)
-            part = Sample(output.mean, output.log_std.exp(), group, stratum, output.rows.person)
+            part = Sample(
+                output.mean, output.log_std.exp(), group, stratum, output.rows.person, self.lean(output)
+            )
             parts.append(part if counted is None else part[counted])
         return Sample.joined(parts)
