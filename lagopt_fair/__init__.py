@@ -11,10 +11,14 @@ if TYPE_CHECKING:
     from ._audit import Finding as Finding
     from ._audit import audit as audit
     from ._estimator import FairEncoder as FairEncoder
+    from ._evidence.downstream import Gaps as Gaps
     from ._features import TableWarning as TableWarning
     from ._fit.verdict import LimitNotMetError as LimitNotMetError
     from ._fit.verdict import LimitWarning as LimitWarning
     from ._fit.verdict import Verdict as Verdict
+    from ._measures.gaps import group_gaps as group_gaps
+    from ._measures.information import Information as Information
+    from ._measures.information import information as information
     from ._model.encoder import Encoded as Encoded
     from ._model.encoder import Encoder as Encoder
     from ._model.task import Task as Task
@@ -33,8 +37,11 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "_audit": ["Audit", "Finding", "audit"],
     "_estimator": ["FairEncoder"],
+    "_evidence.downstream": ["Gaps"],
     "_features": ["TableWarning"],
     "_fit.verdict": ["LimitNotMetError", "LimitWarning", "Verdict"],
+    "_measures.gaps": ["group_gaps"],
+    "_measures.information": ["Information", "information"],
     "_model.encoder": ["Encoded", "Encoder"],
     "_model.task": ["Task"],
     "_report": ["write_report"],

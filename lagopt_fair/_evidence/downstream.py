@@ -47,6 +47,25 @@ class Scores(NamedTuple):
     opportunity_gap: float
 
 
+class Gaps(NamedTuple):
+    """A gap is the largest difference between two groups in how often they get any one decision.
+
+    Within a class of y, only the groups that have rows of it are compared. With no two such groups there is
+    no gap: that class is left out, and a figure with nothing left is NaN.
+
+    Attributes:
+        parity: The gap over all rows.
+        odds: The largest of the gaps within each class of y, as in fairlearn.
+        odds_sum: Their sum, as in Song et al. (2019).
+        opportunity: The gap within the positive class.
+    """
+
+    parity: float
+    odds: float = math.nan
+    odds_sum: float = math.nan
+    opportunity: float = math.nan
+
+
 class Comparison(NamedTuple):
     """`blind` is a classifier that sees nothing, and always says the commonest class."""
 
@@ -129,7 +148,7 @@ def _scores(logits: Tensor, rows: Versions, positive: int) -> Scores:
     decision = logits.argmax(1)
     right = (decision == rows.target).double()
     of_class = {int(each): rows.target == each for each in rows.target.unique()}
-    gaps = {each: _gap(decision[members], rows.group[members]) for each, members in of_class.items()}
+    gaps = gaps_of(decision, rows.group, rows.target, positive)
     has_both = positive in of_class and len(of_class) > 1
     return Scores(
         accuracy=float(right.mean()),
@@ -137,14 +156,23 @@ def _scores(logits: Tensor, rows: Versions, positive: int) -> Scores:
         auc=float(roc_auc_score(of_class[positive], logits.softmax(1)[:, positive]))
         if has_both
         else math.nan,
-        parity_gap=_gap(decision, rows.group),
-        odds_gap=max((gap for gap in gaps.values() if not math.isnan(gap)), default=math.nan),
-        opportunity_gap=gaps.get(positive, math.nan),
+        parity_gap=gaps.parity,
+        odds_gap=gaps.odds,
+        opportunity_gap=gaps.opportunity,
     )
 
 
+def gaps_of(decision: Tensor, group: Tensor, target: Tensor | None = None, positive: int = 1) -> Gaps:
+    """Decisions, groups and true classes are each numbered from 0."""
+    parity = _gap(decision, group)
+    if target is None:
+        return Gaps(parity)
+    within = {int(each): _gap(decision[target == each], group[target == each]) for each in target.unique()}
+    known = [gap for gap in within.values() if not math.isnan(gap)] or [math.nan]
+    return Gaps(parity, max(known), sum(known), within.get(positive, math.nan))
+
+
 def _gap(decision: Tensor, group: Tensor) -> float:
-    """The largest difference between two groups in how often they get any one decision."""
     groups, place = group.unique(return_inverse=True)
     if len(groups) < 2:
         return math.nan

@@ -1,0 +1,1 @@
+"""Figures that describe a representation or a decision, and judge no limit."""
