@@ -28,16 +28,21 @@ def delimited_rows(path: Path, options: ReadOptions) -> tuple[Iterator[Row], str
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
-    advice = "Give its encoding with --encoding, such as cp1252 or utf-16, or save it as CSV UTF-8."
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=encoding, newline="") as file:
-            for line in file:
+            for number, line in enumerate(file, start=1):
                 if "\0" in line:
-                    raise ValueError(f"{path} holds NUL characters, which text does not. {advice}")
+                    raise ValueError(
+                        f"Line {number:,} of {path} holds a NUL character, which text does not. Remove it, "
+                        "or give --encoding utf-16 if that is how the file was saved."
+                    )
                 yield line
     except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding.removesuffix('-sig')} text. {advice}") from error
+        raise ValueError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Give its encoding with --encoding, such as "
+            "cp1252 or utf-16, or save it as CSV UTF-8."
+        ) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from error
 

@@ -1,6 +1,5 @@
 """Finding the table among a file's rows: titles above it, its header, its body."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
@@ -8,14 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from lagopt_fair._table._records import BLANKS, NUMBER, refuse_other_rows
+
 Row = tuple[int, list[str]]  # The line number and the cells.
 
 TEXT = pd.StringDtype("pyarrow")
 _SAMPLE_ROWS = 200
 _CELLS_PER_CHUNK = 500_000  # Python strings are large, so only this many exist at once.
-_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
-_BLANKS = ("", "?", "NA")
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def text_table(rows: Iterator[Row], names: Sequence[str] | None, path: Path) -> pd.DataFrame:
@@ -31,8 +29,7 @@ def text_table(rows: Iterator[Row], names: Sequence[str] | None, path: Path) -> 
     header += [""] * (width - len(header))
     table = _read_body(chain(body, rows), header, path)
     table = _name_columns(table, header, path)
-    _refuse_second_header(table, path)
-    _refuse_total_row(table, path)
+    refuse_other_rows(table, path)
     return table
 
 
@@ -72,18 +69,18 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 def _looks_like_data(header: list[str], body: list[Row]) -> bool:
     """Whether most cells of the supposed header are like the cells under them."""
-    numbers = [float(cell.replace(",", ".")) for cell in header if _NUMBER.fullmatch(cell)]
+    numbers = [float(cell.replace(",", ".")) for cell in header if NUMBER.fullmatch(cell)]
     if len(numbers) > 1 and all(high - low == 1 for low, high in pairwise(numbers)):
         return False  # Columns named 0, 1, 2 or 2019, 2020.
     alike = len(numbers)
     for index, name in enumerate(header):
-        if name in _BLANKS or _NUMBER.fullmatch(name):
+        if name in BLANKS or NUMBER.fullmatch(name):
             continue
         under = [cells[index].strip() for _, cells in body if index < len(cells)]
-        if not numbers and sum(bool(_NUMBER.fullmatch(cell)) for cell in under) > len(under) / 2:
+        if not numbers and sum(bool(NUMBER.fullmatch(cell)) for cell in under) > len(under) / 2:
             return False  # A word above numbers is a name, even if joined exports repeat it further down.
         alike += name in under
-    return alike > 0 and alike >= sum(name not in _BLANKS for name in header) / 2
+    return alike > 0 and alike >= sum(name not in BLANKS for name in header) / 2
 
 
 def _read_body(rows: Iterator[Row], header: list[str], path: Path) -> pd.DataFrame:
@@ -123,34 +120,6 @@ def _name_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.Data
             "the header, pass over it with --skip-rows, or give --names for a file with no header."
         )
     return table[kept].set_axis(names, axis="columns")
-
-
-def _refuse_second_header(table: pd.DataFrame, path: Path) -> None:
-    """Raise if the first row has words over every column of numbers, as a row of units does."""
-    if len(table) < 10:
-        return
-    first, *rest = table.head(30).to_numpy().tolist()
-    over_numbers = [
-        cell
-        for index, cell in enumerate(first)
-        if cell and all(_NUMBER.fullmatch(row[index]) for row in rest)
-    ]
-    # One word repeated is a marker of missing values.
-    if len(set(over_numbers)) > 1 and not any(
-        _NUMBER.fullmatch(cell) or cell in _BLANKS for cell in over_numbers
-    ):
-        line = table.index[0]
-        raise ValueError(
-            f"Line {line} of {path} ({', '.join(over_numbers[:4])}, ...) holds names or units, not a record. "
-            f"Delete it. If it is the header, pass over the lines above it with --skip-rows {line - 1}; with "
-            f"--names, use --skip-rows {line}."
-        )
-
-
-def _refuse_total_row(table: pd.DataFrame, path: Path) -> None:
-    name, cell = next((name, cell) for name, cell in table.iloc[-1].items() if cell)
-    if cell.casefold().rstrip(":") in _TOTALS and (table[name] == cell).sum() == 1:
-        raise ValueError(f"Line {table.index[-1]:,} of {path} is a {cell!r} row, not a record. Delete it.")
 
 
 def _filled_width(cells: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
@@ -46,6 +47,8 @@ def _choose_sheet(sheets: dict[str, pd.DataFrame], wanted: str | None, path: Pat
 
 
 def _text_of(cell: object, decimal: str) -> str:
+    if isinstance(cell, timedelta):
+        cell = cell.total_seconds()
     if isinstance(cell, float):  # Spelled as --decimal says, which is meant for numbers stored as text.
         return "" if pd.isna(cell) else repr(cell).replace(".", decimal)
     return str(cell).removesuffix(" 00:00:00")

@@ -1,7 +1,9 @@
 import gzip
+from datetime import date, timedelta
 from importlib.resources import files
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -69,6 +71,15 @@ def test_ordinary_forms_read_alike(read, content, options):
         (CLEAN + '010,Bern,"5\n011,Bern,6\n', {}, "Line 5 .*quotation mark"),
         (CLEAN + "Total,,1226.5\n", {}, "Line 5 .*'Total' row"),
         ("a,b\ncm,kg\n" + "170,60\n" * 12, {}, r"Line 2 .*\(cm, kg.*units"),
+        ("a,b,c\n,,kg\n" + "x,y,60\n" * 12, {}, r"Line 2 .*\(kg.*units"),
+        ("id,city,pay\n,,-\n" + BODY, {}, "Line 2 .*only dashes.*units"),
+        ("id|city|pay\n---|:--|--:\n" + BODY.replace(",", "|"), {}, "Line 2 .*only dashes"),
+        (CLEAN + CLEAN, {}, "Line 5 .*another header"),
+        ("a_id,text\n1,x\n2,y\n,\nb_id,text\n1,z\n", {}, r"Line 5 .*\(b_id, text.*more than one table"),
+        (CLEAN + "Average,,408.8\n", {}, "Line 5 .*'Average' row"),
+        (CLEAN + "Source: payroll,,\n", {}, "Line 5 .*a note"),
+        (CLEAN.replace("None", "None\0"), {}, "Line 3 .*NUL"),
+        (CLEAN.encode("utf-16-le").replace(b"\xfc", b"u"), {}, "Line 1 .*NUL.*--encoding"),
         ("made by,me\n" + CLEAN, {}, "Column 3 .*no name.*--skip-rows"),
         ("a,b,a\n1,2,3\n", {}, "more than one column named 'a'"),
         ("a;b\nx;1.234\ny;56\n", {}, "'1.234' on line 2.*--decimal"),
@@ -87,6 +98,19 @@ def test_ordinary_forms_read_alike(read, content, options):
 def test_what_cannot_be_read_says_why(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "age,Tea,Milk\n30,Tea,Milk\n41,,Milk\n52,Tea,\n",
+        "n,other\n1,a\n2,b\n3,other\n4,c\n",
+        "town,a,b\nOslo,-,-\n" + "Bern,1,2\n" * 12,
+        "name,a,b\nAnn Lee,,\nBo Ek,1,2\nCy Ott,,\n",
+    ],
+)
+def test_records_that_resemble_other_rows_are_kept(read, content):
+    assert len(read(content)) == content.count("\n") - 1
 
 
 def test_a_missing_file(tmp_path):
@@ -135,6 +159,18 @@ def test_every_format_gives_the_same_codes(tmp_path):
             Schema.learn(table).encode(table), Schema.learn(frame).encode(frame), strict=True
         ):
             np.testing.assert_array_equal(got, expected)
+
+
+def test_a_workbooks_dates_and_durations(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["day", "serial", "stay"])
+    for days in (40, 3, 700):
+        book.active.append([date(2020, 1, 1) + timedelta(days), 43_831 + days, timedelta(hours=days)])
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx")
+    assert table.iloc[0].tolist() == ["2020-02-10", 43_871, 40 * 3_600]
+    assert Schema.learn(table).describe()["type"].tolist() == ["date", "number", "number"]
+    assert Schema.learn(table).encode(table).bins.T.tolist() == [[1, 0, 2]] * 3
 
 
 def test_a_named_parquet_index_is_a_column(tmp_path):
