@@ -13,6 +13,8 @@ from lagopt_fair._features._spelling import listed
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
 
 _CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
+# Only as the whole name: "age_at_diagnosis" is a number.
+_DIAGNOSIS = re.compile(r"(diag|diagnosis|dx|icd)[\W_0-9]*", re.IGNORECASE)
 _ID_WORDS = frozenset({"id", "nbr", "no", "nr", "number", "key", "ssn", "phone"})
 _ENOUGH_ROWS = 20  # Among fewer, measurements too are all different.
 
@@ -24,7 +26,7 @@ def infer_column(cells: Cells) -> Column:
         return LeftOut(cells.name, "constant") if is_constant else Binned.learn_dates(bare)
     if bare.is_numeric:
         cells = bare
-    else:
+    elif not is_named_as_code(cells.name):
         refuse_spoilt_numbers(bare)
     if not len(cells):
         return LeftOut(cells.name, "empty")
@@ -55,17 +57,16 @@ def column_of_type(cells: Cells, kind: str) -> Column:
 
 
 def is_named_as_code(name: str) -> bool:
-    return _last_word(name) in _CODE_WORDS
+    return _last_word(name) in _CODE_WORDS or bool(_DIAGNOSIS.fullmatch(name))
 
 
 def _infer_numbers(cells: Cells) -> Column:
     numbers, rows = cells.numbers, cells.n_present
-    if not (np.isfinite(numbers) & (numbers == np.floor(numbers))).all():
-        return Binned.learn_numbers(cells)
+    is_whole = (np.isfinite(numbers) & (numbers == np.floor(numbers))).all()
     named_id = _last_word(cells.name) in _ID_WORDS and rows >= _ENOUGH_ROWS and len(cells) > rows / 2
     # Whole numbers this close together would repeat by chance if they were measurements.
     counter = len(cells) == rows >= 50 and np.ptp(numbers) < max(4 * rows, rows**2 / 40)
-    if named_id or counter:
+    if is_whole and (named_id or counter):
         return LeftOut(cells.name, "id")
     return _infer_text(cells) if is_named_as_code(cells.name) else Binned.learn_numbers(cells)
 

@@ -30,10 +30,9 @@ def refuse_spoilt_numbers(cells: Cells) -> None:
     marked = np.array([bool(_WITH_MARKS.fullmatch(key)) for key in cells.keys]) & ~is_number
     if marked.any() and cells.counts[marked | is_number].sum() >= 0.9 * cells.n_present:
         raise _not_a_number(cells, strays)
-    if (
-        cells.counts[[i for i in strays if _CODE.fullmatch(cells.keys[i])]].sum()
-        > cells.counts[strays].sum() / 2
-    ):
+    codes = [index for index in strays if _CODE.fullmatch(cells.keys[index])]
+    # One alone is as likely a slip or a marker.
+    if len(codes) > 1 and cells.counts[codes].sum() > cells.counts[strays].sum() / 2:
         return
     with_unit = np.array([bool(_WITH_UNIT.fullmatch(key)) for key in cells.keys]) & ~is_number
     numeric = is_number | with_unit

@@ -70,6 +70,7 @@ def test_notations_that_have_one_reading(values):
         (["1,200", "950", "12,000"], "'1,200'.*--decimal"),
         ([*map(str, range(50)), "ask Bob", "ask Bob"], "2 of its cells.*--missing 'ask Bob'"),
         (["1", "2", "3"] * 10 + ["tree"], "--missing 'tree'"),
+        ([*map(str, range(50)), "x1"], "--missing 'x1'.*--type x=category"),
         ([f"{n} kg" for n in range(50)], "remove units"),
     ],
 )
@@ -115,6 +116,14 @@ def test_the_order_seen_in_training_is_kept():
     assert schema.encode(table(["03/04/2021"])).bins.tolist() == [[2]]
     with pytest.raises(ValueError, match=r"day first.*'12/31/1999'"):
         schema.encode(table(["12/31/1999"]))
+
+
+def test_dates_and_serial_numbers_do_not_stand_for_each_other():
+    serials = table([44_259, 36_525, 44_289])
+    with pytest.raises(ValueError, match=r"should hold dates.*'36525'"):
+        Schema.learn(table(DATES)).encode(serials)
+    with pytest.raises(ValueError, match=r"should hold numbers.*'1999-12-31'"):
+        Schema.learn(serials).encode(table(DATES))
 
 
 def test_an_impossible_date_is_named():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair._features import Schema, TableWarning
+from lagopt_fair._features import Schema, TableWarning, as_frame
 
 
 def table(values):
@@ -64,6 +64,11 @@ def test_row_order_and_dtypes_do_not_change_the_schema(people):
     assert Schema.learn(people.astype(object)) == schema
     assert Schema.learn(people.astype({"height": np.float32})) == schema
     assert Schema.learn(people.astype("string")) == schema
+
+
+def test_a_polars_table_is_typed_like_a_pandas_one(people):
+    polars = pytest.importorskip("polars")
+    assert Schema.learn(as_frame(polars.from_pandas(people))) == Schema.learn(people)
 
 
 def test_columns_are_found_by_name(people):
@@ -189,3 +194,10 @@ def test_codes_that_are_partly_numbers_are_categories():
     assert type_of([*map(str, range(200, 240)), "V57", "E909"] * 5) == "category"
     assert type_of(["0", "1", "2", "3+"] * 10) == "category"
     assert type_of(["9th", "10th", "11th", "Masters"] * 10) == "category"
+
+
+@pytest.mark.parametrize("name", ["diag_1", "DX2", "icd9", "icd_code"])
+def test_a_name_shows_codes_where_the_training_rows_do_not(name):
+    codes = ["250.83", "428", "414", "38"] * 10
+    assert type_of(codes, name) == type_of([*codes, "V57"], name) == "category"
+    assert type_of(codes, "age_at_diagnosis") == "number"
