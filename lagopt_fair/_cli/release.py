@@ -74,12 +74,23 @@ def print_verdict(encoder: FairEncoder) -> None:
 
 def conclude(encoder: FairEncoder, folder: Folder) -> None:
     """List the files, and end with status 3 if there is no release."""
+    _print_reading(encoder)
     if not unmet(encoder):
         click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
     print_table([(f"  {path}", _PURPOSES[path.name]) for path in folder.files if path.exists()])
     if missed := unmet(encoder):
         raise NotMet(f"No release was written, because of {', '.join(missed)}.")
+
+
+def _print_reading(encoder: FairEncoder) -> None:
+    """The choices that were made for the user, who may not open the report."""
+    counts = encoder.columns_["type"].value_counts()
+    types = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    click.echo(f"Column types: {types}. The report lists them, and --type changes one.")
+    if (label := encoder.fitted_.task.label) is not None:
+        click.echo(f"The positive class is {label.classes[label.positive]!r}, and --positive changes it.")
+    click.echo()
 
 
 def _verdict(encoder: FairEncoder, rows: int) -> dict[str, Any]:

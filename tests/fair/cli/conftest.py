@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from click.testing import CliRunner
 
 from lagopt import DescentAscent
@@ -72,3 +73,9 @@ def released(first_fit, tmp_path):
 @pytest.fixture
 def contents():
     return lambda folder: {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    for gradient in ("backward", "grad"):
+        monkeypatch.setattr(torch.autograd, gradient, lambda *_, **__: pytest.fail("Training began."))

@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from lagopt_fair import FairEncoder
 from lagopt_fair._table import read_table
@@ -17,12 +16,6 @@ IMPOSSIBLE = ["--sensitive", "sex", "--label", "hired", "--id", "person", "--lim
 
 def strict_json(path):
     return json.loads(path.read_text(), parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
-
-
-@pytest.fixture
-def no_training(monkeypatch):
-    for gradient in ("backward", "grad"):
-        monkeypatch.setattr(torch.autograd, gradient, lambda *_, **__: pytest.fail("Training began."))
 
 
 def test_help_imports_nothing_heavy():
@@ -43,6 +36,8 @@ def test_the_release_is_the_id_and_exactly_the_encoders_z(first_fit, people):
     assert {path.name for path in out.iterdir()} == FILES
     assert result.stderr == ""
     assert "private" in result.stdout
+    assert "Column types: 3 number, 1 drop." in result.stdout
+    assert "The positive class is 'yes'" in result.stdout
     release = read_table(out / "release.csv", text_columns=["person"])
     assert list(release) == ["person", "z0", "z1", "z2"]
     assert release.pop("person").tolist() == people["person"].tolist()
@@ -125,6 +120,10 @@ def test_the_table_is_never_overwritten(run, table, tmp_path):
         ("--limit parity_gap=0.01", "cannot be certified"),
         ("--limit rate=5 --objective label", "--label"),
         ("--limit rate=5 --label hird", "'hired'"),
+        ("--limit rate=5 --sensitive twon", "nearest names are 'town'"),
+        ("--limit rate=5 --id persn", "nearest names are 'person'"),
+        ("--limit rate=5 --drop hieght", "nearest names are 'height'"),
+        ("--limit rate=5 --type hieght=number", "nearest names are 'height'"),
         ("--limit rate=5 --label score", "cut it into classes"),
         ("--limit rate=5 --label hired --positive maybe", "'maybe'"),
         ("--limit rate=5 --positive yes", "--label"),
