@@ -6,22 +6,13 @@ Adult with 20 seeds; or, given the path of diabetic_data.csv.gz, Diabetes 130 wi
 import argparse
 import time
 
-import pandas as pd
-from sklearn.model_selection import GroupShuffleSplit
-
 from lagopt_fair import FairEncoder
 from lagopt_fair.datasets import load_adult
 
 from .common import finish, outside_leakage, record, use_one_thread
+from .data import load_diabetes
 
 LIMIT = 0.02
-
-
-def load_diabetes(path):
-    stays = pd.read_csv(path, keep_default_na=False, na_values="?", low_memory=False)
-    stays = stays[stays.gender != "Unknown/Invalid"].drop(columns=["encounter_id", "readmitted"])
-    (split,) = GroupShuffleSplit(1, test_size=0.25, random_state=0).split(stays, groups=stays.patient_nbr)
-    return [stays.iloc[rows] for rows in split]
 
 
 def main():
@@ -30,8 +21,8 @@ def main():
     path = parser.parse_args().diabetes
     use_one_thread()
     if path:
-        name, seeds, (train, test) = "diabetes", 5, load_diabetes(path)
-        params = {"sensitive": ["age", "gender"], "id_column": "patient_nbr"}
+        name, seeds, params = "diabetes", 5, {"sensitive": ["age", "gender"], "id_column": "patient_nbr"}
+        train, test = (table.drop(columns="readmitted") for table in load_diabetes(path))
     else:
         name, seeds, params = "adult", 20, {"sensitive": ["sex"]}
         train, test = (table.drop(columns="income") for table in load_adult())
