@@ -1,6 +1,7 @@
 """State a limit, and get a model that keeps it."""
 
 from ._descent_ascent import AdaptivePI, AugmentedLagrangian, DescentAscent, DualAscent, PIControl
+from ._display import plot_curve
 from ._multiplier import Multiplier
 from ._problem import Problem
 from ._protocols import Adversary, Audited, Constraint, Estimate, Measurement, Objective, Sense
@@ -9,6 +10,7 @@ from ._randomness import RandomStream
 from ._registry import PluginWarning, component, components, register
 from ._run import Run
 from ._solution import ConstraintResult, Solution, Status
+from ._sweep import Sweep, sweep
 from ._terms import ConstraintTerm, ObjectiveTerm, at_least, at_most, equal_to, weighted_sum
 from ._testing import check_constraint
 
@@ -36,12 +38,15 @@ __all__ = [
     "Sense",
     "Solution",
     "Status",
+    "Sweep",
     "at_least",
     "at_most",
     "check_constraint",
     "component",
     "components",
     "equal_to",
+    "plot_curve",
     "register",
+    "sweep",
     "weighted_sum",
 ]

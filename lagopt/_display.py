@@ -1,9 +1,10 @@
-"""A solution for people: as text, and as a figure."""
+"""Results for people: as text, and as figures."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import torch
 
 from ._protocols import Sense
@@ -71,4 +72,28 @@ def as_figure(solution: Solution) -> Figure:
                 axes.plot(history.index, history[f"{column}_audit"], "o", label="audit")
             if axes.get_legend_handles_labels()[0]:
                 axes.legend()
+    return figure
+
+
+def plot_curve(table: pd.DataFrame, swept: list[str], value: str, met: str) -> Figure:
+    """`value` against the last swept column. A row that is not `met` gets a cross, and is off the line."""
+    from matplotlib import pyplot
+
+    *others, along = swept
+    figure, axes = pyplot.subplots(figsize=(6.4, 4), layout="constrained")
+    for key, rows in table.sort_values(along).groupby(others or (lambda _: 0)):
+        label = (
+            ", ".join(f"{name} {each:g}" for name, each in zip(others, key, strict=True)) if others else None
+        )
+        (line,) = axes.plot(rows[along], rows[value].where(rows[met]), "o-", label=label)
+        axes.plot(rows[along], rows[value].mask(rows[met]), "x", color=line.get_color())
+    if not table[met].all():
+        axes.plot([], [], "kx", label="not met")
+    if 0 < 20 * table[along].min() < table[along].max():
+        axes.set_xscale("log")
+    texts = [axes.set_xlabel(along), axes.set_ylabel(value)]
+    if axes.get_legend_handles_labels()[0]:
+        texts += axes.legend(frameon=False).get_texts()
+    for text in texts:
+        text.set_parse_math(False)
     return figure

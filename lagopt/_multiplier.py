@@ -27,3 +27,14 @@ class Multiplier:
     def fixed(cls, value: float) -> "Multiplier":
         """A multiplier that is not learned: the constraint becomes a penalty of this weight."""
         return cls(start=value, floor=value, cap=value)
+
+    @classmethod
+    def of(cls, setting: "float | Multiplier | None") -> "Multiplier":
+        """What an entry of `multipliers=` means: a number is a fixed multiplier, and none a learned one."""
+        return (
+            cls() if setting is None else setting if isinstance(setting, Multiplier) else cls.fixed(setting)
+        )
+
+    @property
+    def is_learned(self) -> bool:
+        return self.floor != self.cap

@@ -123,10 +123,7 @@ class Problem(Generic[Output]):
             raise ValueError(
                 f"There is no constraint '{name}' to set a multiplier for. {nearest(name, self.constraints)}"
             )
-        settings = {
-            name: setting if isinstance(setting, Multiplier) else Multiplier.fixed(setting)
-            for name, setting in multipliers.items()
-        }
+        settings = {name: Multiplier.of(setting) for name, setting in multipliers.items()}
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
         held = self.variables if self.model is None else next(self.model.parameters(), None)

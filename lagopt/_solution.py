@@ -1,14 +1,16 @@
 """What a solve returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from ._display import as_figure, as_text
+from ._multiplier import Multiplier
 from ._protocols import Estimate, Sense
 
 if TYPE_CHECKING:
@@ -106,6 +108,16 @@ class Solution:
         if unmet and self.status in (Status.OUT_OF_STEPS, Status.OUT_OF_TIME):
             message += f" That may not be enough: {unmet} may be out of reach, and need a looser limit."
         return message
+
+    def starts(self, stated: Mapping[str, float | Multiplier] | None = None) -> dict[str, Multiplier]:
+        """`multipliers=` for a run that goes on from here, each within the range that is `stated` for it."""
+        starts = {}
+        for name, result in self.constraints.items():
+            setting = Multiplier.of((stated or {}).get(name))
+            reached = float(torch.as_tensor(result.multiplier, dtype=torch.float64).mean())
+            floor = -setting.cap if setting.floor is None else setting.floor
+            starts[name] = replace(setting, start=min(max(reached, floor), setting.cap))
+        return starts
 
     def plot(self) -> "Figure":
         """The history: the objective, and each constraint with its limit and beside its multiplier."""

@@ -1,7 +1,9 @@
 """The solver as a user sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from .._solution import Solution
 from .._solver import Search, Statement
 from .batches import check_reiterable
 from .search import Game
@@ -28,6 +30,11 @@ class DescentAscent(Settings):
         tolerance: The relative gain under which the objective has levelled off; None to take all `steps`.
         repairs: The most extra rounds, when a limit is missed or an audit leaves much of it unused.
     """
+
+    def continued(self, solution: Solution, share: float) -> Self:
+        """For a run that goes on from `solution`: this `share` of its steps, and smaller ones."""
+        steps = min(max(2 * self.check_every, round(share * min(solution.steps, self.steps))), self.steps)
+        return replace(self, lr=max(share, 0.25) * self.lr, steps=steps, repairs=min(self.repairs, 1))
 
     def start(self, statement: Statement) -> Search:
         check_reiterable(statement.data, "data")
