@@ -18,7 +18,8 @@ from lagopt import DescentAscent, Multiplier
 from . import _storage as storage
 from ._features import as_frame
 from ._fit import inputs
-from ._fit.fitting import Fitted, fit
+from ._fit.fitted import Fitted
+from ._fit.fitting import Fit
 from ._fit.terms import Limits, Objectives
 from ._fit.verdict import LimitNotMetError, LimitWarning
 from ._model.encoder import Encoded
@@ -121,7 +122,9 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"on_unmet must be 'raise' or 'warn', not {self.on_unmet!r}.")
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
-        fitted = fit(self, X, y, sensitive_features, self._seed())
+        fit = Fit(self, X, y, sensitive_features, self._seed())
+        fit.plan(fit.problem)
+        fitted = fit.conclude(fit.trainer())
         if not all(each.met for each in fitted.verdict.values()):
             if self.on_unmet == "raise":
                 raise LimitNotMetError(fitted.verdict)
@@ -150,6 +153,14 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
         total = sum(float(objective(output)) * len(output.z) for output in outputs)
         return -total / sum(len(output.z) for output in outputs)
+
+    def workable_limits(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> dict[str, float]:
+        """For each stated rate and leakage, a limit that leaves the encoder room enough. Less may do.
+
+        This is the estimate of Song et al. (2019), section 4: the rate of a plain conditional VAE, which is
+        trained for it, and the entropy of the groups.
+        """
+        return Fit(self, X, y, sensitive_features, self._seed()).workable
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         check_is_fitted(self)

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from lagopt import ObjectiveTerm, RandomStream, weighted_sum
 
 from ._features import Groups, Label, Schema
-from ._fit.fitting import Fitted
+from ._fit.fitted import Fitted
 from ._fit.terms import weighted_objectives
 from ._fit.verdict import Verdict
 from ._model.encoder import Encoded, Encoder
@@ -103,7 +103,16 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
     return fitted, params
 
 
-_PLAIN_FIELDS = ("input_columns", "has_names", "id_column", "rate", "group_rows", "persons", "seed")
+_PLAIN_FIELDS = (
+    "input_columns",
+    "has_names",
+    "id_column",
+    "objective_value",
+    "rate",
+    "group_rows",
+    "persons",
+    "seed",
+)
 
 
 def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -5,10 +5,13 @@ import click
 from .audit import audit
 from .demo import demo
 from .fit import fit
+from .sweep import sweep
 from .transform import transform
 
 
-@click.group(commands=[fit, transform, audit, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[fit, transform, audit, sweep, demo], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="lagopt")
 def main() -> None:
     """Release a table as a representation z, under limits on what it tells of sex, race or age.

@@ -20,6 +20,16 @@ FILES = (RELEASE, ENCODER, VERDICT, REPORT)
 _REPORT_MARK = b'<meta name="generator" content="lagopt'
 
 
+def refuse_unwritable(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise ValueError(f"{nearest} is not a folder. Choose another --out.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ValueError(f"{folder} cannot be written: {error.strerror}. Choose another --out.") from error
+
+
 @dataclass(frozen=True)
 class Folder:
     path: Path
@@ -39,15 +49,7 @@ class Folder:
 
     def check(self) -> None:
         """Refuse a folder that cannot be written or would lose something. Nothing is changed."""
-        nearest = next(each for each in (self.path, *self.path.absolute().parents) if os.path.lexists(each))
-        if not nearest.is_dir():
-            raise ValueError(f"{nearest} is not a folder. Choose another --out.")
-        try:
-            tempfile.TemporaryFile(dir=nearest).close()
-        except OSError as error:
-            raise ValueError(
-                f"{self.path} cannot be written: {error.strerror}. Choose another --out."
-            ) from error
+        refuse_unwritable(self.path)
         for path in filter(os.path.lexists, self.files):
             if path.is_dir():
                 raise ValueError(f"{path} is a folder, where a file must go. Move it, or change --out.")

@@ -74,6 +74,36 @@ group_options = _together(
 
 SEED = click.IntRange(0, 2**32 - 1)
 
+encoder_options = _together(
+    group_options,
+    click.option(
+        "--id",
+        "id_column",
+        metavar="COL",
+        help="Tells persons apart. It is copied into the release, so it must not give the group away.",
+    ),
+    click.option("--drop", metavar="COL", multiple=True, help="A column to leave out."),
+    assignments(
+        "--type", "types", "COL=TYPE", str, help="boolean, category, number, date, date-dmy or date-mdy."
+    ),
+    assignments(
+        "--objective",
+        "objective",
+        "NAME[=WEIGHT]",
+        float,
+        bare=1.0,
+        help="What z should keep: reconstruction (the whole row) or label. [default: reconstruction]",
+    ),
+    click.option("--components", "n_components", metavar="N", type=int, help="The number of columns of z."),
+    click.option(
+        "--needs-sensitive/--no-needs-sensitive",
+        default=True,
+        help="Whether the encoder sees the sensitive columns, so that transform needs them. [default: yes]",
+    ),
+    click.option("--seed", "random_state", metavar="N", type=SEED, help="Makes the run repeatable."),
+    click.option("--device", metavar="NAME", default="cpu", show_default=True, help="Such as cuda."),
+)
+
 _reading_options = _together(
     click.option("--separator", metavar="CHAR", help="Between cells: one character, 'tab' or 'space'."),
     click.option("--decimal", metavar="MARK", help="The decimal mark, '.' or ','."),

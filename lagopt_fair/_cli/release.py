@@ -39,7 +39,7 @@ def fit_and_publish(
     page = report_page(encoder, X, y)
     with folder.publishing() as partial:
         (partial / REPORT).write_text(page, encoding="utf-8")
-        write_json({**_verdict(encoder, len(X)), **notes}, partial / VERDICT)
+        write_json({**verdict_record(encoder, len(X)), **notes}, partial / VERDICT)
         if not unmet(encoder):
             encoder.save(partial / ENCODER)
             write_table(release_table(encoder, X), partial / RELEASE)
@@ -93,7 +93,7 @@ def _print_reading(encoder: FairEncoder) -> None:
     click.echo()
 
 
-def _verdict(encoder: FairEncoder, rows: int) -> dict[str, Any]:
+def verdict_record(encoder: FairEncoder, rows: int) -> dict[str, Any]:
     fitted = encoder.fitted_
     label = fitted.task.label
     return {

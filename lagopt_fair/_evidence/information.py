@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,11 +18,23 @@ from .sample import Sample
 TRAINING_ROWS = "training rows"
 
 _DRAWS = 3
+_SHARE_AFTER_THE_FIRST = 0.2
+
+
+@dataclass
+class KeptProbe:
+    """The network of the last audit. For an encoder that has moved little since, it need not start again."""
+
+    network: Net | None = None
 
 
 @torch.no_grad()
 def audit_information(
-    held_out: Sample, trained_on: Sample | None, confidence: float, adversary: Probe | None = None
+    held_out: Sample,
+    trained_on: Sample | None,
+    confidence: float,
+    adversary: Probe | None = None,
+    kept: KeptProbe | None = None,
 ) -> Estimate:
     """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
 
@@ -38,7 +51,8 @@ def audit_information(
     start, on_training = None, None
     if trained_on is not None and len(trained_on.person.unique()) >= 4:
         fitting, stopping = fitting_and_stopping(trained_on)
-        start = Net(fitting, stopping, log_prior)
+        kept = kept or KeptProbe()
+        start = kept.network = Net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
         scores |= _gains(
             probes | ({"training adversary": adversary} if adversary else {}), held_out, log_prior

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._model import membership
-from .._model.networks import one_hot, perceptron
+from .._model.networks import Smoothing, one_hot, perceptron
 from .sample import Sample
 
 MOST_ROWS = 100_000
@@ -73,13 +73,18 @@ class Trees:
 class Net:
     """A network on standardised z, trained on new noise at every step and kept at its best on `stopping`.
 
-    Given `start`, it goes on from that network for a shorter while.
+    Given `start`, it goes on from that network, for a `share` of the steps and at a smaller step size.
     """
 
     BATCH = 256
 
     def __init__(
-        self, fitting: Sample, stopping: Sample, log_prior: Tensor, start: "Net | None" = None
+        self,
+        fitting: Sample,
+        stopping: Sample,
+        log_prior: Tensor,
+        start: "Net | None" = None,
+        share: float = 0.05,
     ) -> None:
         self._log_prior = log_prior
         if start is None:
@@ -87,9 +92,10 @@ class Net:
             self._centre: Tensor = z.mean(0)
             self._spread: Tensor = z.std(0, correction=0).clamp(min=1e-12)
             n_strata, n_groups = log_prior.shape
-            self._network: torch.nn.Module = perceptron(
-                z.shape[1] + n_strata, 128, 128, n_groups, activation=torch.nn.ReLU
-            ).to(z.device)
+            network = perceptron(z.shape[1] + n_strata, 128, 128, n_groups, activation=torch.nn.ReLU)
+            if fitting.lean is not None:
+                network.append(Smoothing(n_groups))
+            self._network: torch.nn.Module = network.to(z.device)
         else:
             self._centre, self._spread = start._centre, start._spread
             self._network = copy.deepcopy(start._network)
@@ -97,7 +103,11 @@ class Net:
             # Small clusters take long to find: a third of these steps misses a third of the leakage.
             steps = min(max(300, 28 * len(fitting) // self.BATCH), 5000)
             with torch.enable_grad():
-                self._train(fitting, stopping, *((steps, 1e-2) if start is None else (steps // 20, 2e-3)))
+                self._train(
+                    fitting,
+                    stopping,
+                    *((steps, 1e-2) if start is None else (int(share * steps), 1e-2 * share**0.5)),
+                )
 
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
         inputs = torch.cat([(z - self._centre) / self._spread, one_hot(stratum, len(self._log_prior))], dim=1)

@@ -22,7 +22,9 @@ _LOOKS = ((0.6, 0.0), (0.2, 0.2), (0.1, 0.45), (0.1, 0.8))
 _LOOKS_WITHOUT_NOISE = 2
 
 
-def plan(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows) -> None:
+def plan(
+    gaps: Sequence[ParityGap], trainer: Trainer, training: Rows, sealed: Rows, risk_share: float
+) -> None:
     """Tell the gaps how many rows will judge them, and refuse a limit that so few cannot support."""
     task = sealed.task
     persons_and_groups = torch.stack([sealed.person, sealed.group]).cpu().unique(dim=1)
@@ -31,17 +33,20 @@ def plan(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows) -> None:
     # The classes' shares come from the training rows: the sealed rows' labels must influence nothing.
     expected = sizes[:, None] * task.counts / task.counts.sum(1, keepdim=True).clamp(min=1)
     with RandomStream(trainer.seed, sealed.group.device):
-        (first,) = trainer.outputs(trainer.training[:2])
+        (first,) = trainer.outputs(training[:2])
         for gap in gaps:
-            gap.sealed_counts, gap.risk_share = expected, _LOOKS[-1][0] / len(gaps)
+            gap.sealed_counts, gap.risk_share = expected, risk_share * _LOOKS[-1][0] / len(gaps)
             gap.prepare(first)
             _refuse_if_unsupported(gap, gap.strata.of_counts(expected))
+            gap.risk_share = risk_share * _LOOKS[0][0] / len(gaps)
 
 
-def train_and_certify(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows) -> dict[str, Verdict]:
-    for look, (risk_share, unused) in enumerate(_LOOKS):
+def train_and_certify(
+    gaps: Sequence[ParityGap], trainer: Trainer, training: Rows, sealed: Rows, risk_share: float
+) -> dict[str, Verdict]:
+    for look, (of_look, unused) in enumerate(_LOOKS):
         for gap in gaps:
-            gap.risk_share, gap.caution = risk_share / len(gaps), unused * gap.room
+            gap.risk_share, gap.caution = risk_share * of_look / len(gaps), unused * gap.room
         # Noise costs more than training does, so the first looks go without, whatever the forecast.
         trainer.train(spared=[gap.name for gap in gaps] if look < _LOOKS_WITHOUT_NOISE else ())
         with RandomStream(trainer.seed + len(_LOOKS) + look, sealed.group.device):
@@ -54,14 +59,11 @@ def train_and_certify(gaps: Sequence[ParityGap], trainer: Trainer, sealed: Rows)
 
     verdicts = {}
     with RandomStream(trainer.seed, sealed.group.device):
-        trained_on = trainer.outputs(trainer.training)
+        trained_on = trainer.outputs(training)
         for gap in gaps:
             bound, distance = found[gap.name]
-            forecast = Verdict.of(
-                trainer.results[gap.name], gap, trainer.solutions[-1].constraints[gap.name].multiplier
-            )
             verdicts[gap.name] = dataclasses.replace(
-                forecast,
+                trainer.verdict(gap.name),
                 value=bound,
                 met=bound <= gap.limit,
                 estimate=distance,

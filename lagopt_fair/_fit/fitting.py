@@ -5,27 +5,26 @@ from __future__ import annotations
 import copy
 import secrets
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-import pandas as pd
 import torch
-from numpy.typing import NDArray
 
-from lagopt import ObjectiveTerm, RandomStream, weighted_sum
+from lagopt import ObjectiveTerm, Problem, RandomStream, Solution, weighted_sum
 
-from .._features import Groups, Label, Schema, as_frame
-from .._model.encoder import Encoded, Encoder, kl_from_prior
+from .._features import as_frame
+from .._model.encoder import Encoded, Encoder, mean_rate
 from .._model.sampling import derive_key
-from .._model.task import Rows, Task
-from .._terms.gaps import ParityGap, refuse_continuous
+from .._terms.gaps import gaps_among
 from . import certification, defaults, inputs
-from .split import FEWEST_PERSONS, Split, split_rows
+from .coding import code_table
+from .fitted import Fitted
 from .terms import constraints_of, weighted_objectives
-from .training import BATCH_TO_JUDGE, Trainer
+from .training import BATCH_TO_JUDGE, Trainer, mean_over
 from .verdict import LimitWarning, Verdict
+from .workable import workable_limits
 
 if TYPE_CHECKING:
     from .._estimator import FairEncoder
@@ -38,149 +37,111 @@ REPEATED_IDS = (
 )
 
 
-@dataclass
-class Fitted:
-    """The frozen result of a fit: all that `transform`, the report and the stored file need.
+class Fit:
+    """A checked and coded table, and the problem of encoding it. Nothing is trained until `conclude`."""
 
-    Attributes:
-        has_names: Whether `input_columns` came with the table, and were not made up for an array.
-        rate: C1 on the held-out rows, whether or not it was limited.
-        group_rows: For "training", "held out" and "sealed", the rows of each group.
-        training_rows: The positions of the rows that were trained on. They are not stored.
-    """
-
-    task: Task
-    encoder: Encoder
-    objective: ObjectiveTerm[Encoded] | None
-    key: bytes
-    input_columns: list[str]
-    has_names: bool
-    id_column: str | None
-    verdict: dict[str, Verdict]
-    history: pd.DataFrame
-    rate: float
-    group_rows: dict[str, list[int]]
-    persons: int
-    seed: int
-    training_rows: NDArray[Any] | None = None
+    def __init__(self, params: FairEncoder, X: Any, y: Any, sensitive_features: Any, seed: int) -> None:
+        frame = as_frame(X)
+        self.params, self.seed = params, seed
+        self._columns, self._has_names = list(frame.columns), inputs.has_names(X)
+        _check_sizes(params)
+        device = _usable(params.device)
+        with RandomStream(seed, device):
+            self.limits = limits = constraints_of(params.limits, params.confidence)
+            few_nats = any(gap.limit < 1 for gap in gaps_among(limits))
+            objectives = weighted_objectives(params.objective, few_nats)
+            terms = [*(term for _, term in objectives), *limits]
+            self._rows, self._split = code_table(params, frame, y, sensitive_features, terms, seed)
+            self.training, self.held_out, self.sealed = (
+                self._rows[torch.from_numpy(part)].to(device) for part in self._split
+            )
+            self.task = self._rows.task
+            usual = defaults.choose([term for _, term in objectives], limits, self.task)
+            n_components = int(params.n_components or usual.n_components)
+            encoder = self._encoder(n_components, usual).to(device)
+        self.solver = params.solver or usual.solver
+        self.multipliers = {**usual.multipliers, **(params.multipliers or {})}
+        self.problem = Problem(
+            weighted_sum(*objectives),
+            [*limits, *defaults.unstated_rate(limits, n_components, usual.rate)],
+            model=encoder,
+            data=self.training.batches(params.batch_size or usual.batch_size, shuffle=True),
+            validation=self.held_out.batches(BATCH_TO_JUDGE),
+        )
+        self._untrained = copy.deepcopy(encoder)
 
     @property
-    def carries_nothing(self) -> bool:
-        return self.rate < 0.1
+    def persons(self) -> int:
+        return int(self._rows.person.max()) + 1
 
+    def trainer(self, problem: Problem[Encoded] | None = None, solved: Solution | None = None) -> Trainer:
+        """For this fit's problem, or for a copy of it that is `solved` already."""
+        problem = problem or self.problem
+        return Trainer(problem, self.solver, self.multipliers, self.seed, self.params.progress, solved)
 
-def fit(params: FairEncoder, X: Any, y: Any, sensitive_features: Any, seed: int) -> Fitted:
-    frame = as_frame(X)
-    _check_sizes(params)
-    device = _usable(params.device)
-    with RandomStream(seed, device):
-        limits = constraints_of(params.limits, params.confidence)
-        gaps = [limit for limit in limits if isinstance(limit, ParityGap)]
-        objectives = weighted_objectives(params.objective, few_nats=any(gap.limit < 1 for gap in gaps))
-        terms = [*(term for _, term in objectives), *limits]
-        rows, split = _code(params, frame, y, sensitive_features, terms, seed)
-        training, held_out, sealed = (rows[torch.from_numpy(part)].to(device) for part in split)
-        usual = defaults.choose([term for _, term in objectives], limits, rows.task)
-        n_components = int(params.n_components or usual.n_components)
-        encoder = Encoder(
-            rows.task,
-            n_components,
-            copy.deepcopy(params.network),
-            sees_group=params.needs_sensitive,
-            least_std=usual.least_std,
-            gain=usual.gain if params.network is None else 1.0,
-        ).to(device)
+    def plan(self, problem: Problem[Encoded], risk_share: float = 1.0) -> None:
+        """Ready the gaps for their certificates, which may spend this share of the risk."""
+        if gaps := gaps_among(problem.constraints.values()):
+            certification.plan(gaps, self.trainer(problem), self.training, self.sealed, risk_share)
+            if self.persons < len(self._rows):
+                warnings.warn(REPEATED_IDS, LimitWarning, stacklevel=3)
 
-    objective = weighted_sum(*objectives)
-    trainer = Trainer(
-        encoder,
-        objective,
-        [*limits, *defaults.unstated_rate(limits, n_components, usual.rate)],
-        training,
-        held_out,
-        params.batch_size or usual.batch_size,
-        params.solver or usual.solver,
-        params.multipliers or {},
-        usual.multipliers,
-        seed,
-        params.progress,
-    )
-    persons = int(rows.person.max()) + 1
-    certified: dict[str, Verdict] = {}
-    if gaps:
-        certification.plan(gaps, trainer, sealed)
-        if persons < len(rows):
-            warnings.warn(REPEATED_IDS, LimitWarning, stacklevel=3)
-        certified = certification.train_and_certify(gaps, trainer, sealed)
-    else:
-        trainer.train()
-
-    stated = list(trainer.problem.constraints.items())[: len(limits)]
-    trained = trainer.solutions[-1].constraints
-    verdict = {
-        name: Verdict.of(trainer.results[name], limit, trained[name].multiplier) for name, limit in stated
-    }
-    with torch.no_grad():
-        rates = torch.cat([kl_from_prior(*encoder.law(batch)) for batch in held_out.batches(BATCH_TO_JUDGE)])
-    parts = {"training": training, "held out": held_out, "sealed": sealed}
-    return Fitted(
-        task=rows.task,
-        encoder=encoder,
-        objective=objective,
-        key=secrets.token_bytes(32) if params.random_state is None else derive_key(seed, encoder, rows),
-        input_columns=list(frame.columns),
-        has_names=inputs.has_names(X),
-        id_column=params.id_column,
-        verdict=verdict | certified,
-        history=trainer.history,
-        rate=float(rates.mean()),
-        group_rows={
-            name: part.group.bincount(minlength=len(rows.task.groups)).tolist()
-            for name, part in parts.items()
-        },
-        persons=persons,
-        seed=seed,
-        training_rows=split.training,
-    )
-
-
-def _code(
-    params: FairEncoder,
-    frame: pd.DataFrame,
-    y: Any,
-    sensitive_features: Any,
-    terms: Sequence[object],
-    seed: int,
-) -> tuple[Rows, Split]:
-    """Code all rows, by what is learned from the training rows alone."""
-    if len(frame) < FEWEST_PERSONS:
-        raise ValueError(
-            f"The table is too small (n_samples={len(frame)}, n_features={frame.shape[1]}). A fit needs "
-            f"{FEWEST_PERSONS} or more rows, so that some can be held out to judge the limits."
+    def conclude(self, trainer: Trainer, risk_share: float = 1.0) -> Fitted:
+        """Train as far as is needed, and judge every limit."""
+        certified: dict[str, Verdict] = {}
+        if gaps := gaps_among(trainer.problem.constraints.values()):
+            certified = certification.train_and_certify(gaps, trainer, self.training, self.sealed, risk_share)
+        else:
+            trainer.train()
+        stated = list(trainer.problem.constraints)[: len(self.limits)]
+        verdict = {name: certified.get(name) or trainer.verdict(name) for name in stated}
+        if any(not each.met and trainer.learns(name) for name, each in verdict.items()):
+            verdict |= {name: replace(verdict[name], workable=limit) for name, limit in self.workable.items()}
+        encoder, is_seeded = trainer.encoder, self.params.random_state is not None
+        parts = {"training": self.training, "held out": self.held_out, "sealed": self.sealed}
+        return Fitted(
+            task=self.task,
+            encoder=encoder,
+            objective=cast("ObjectiveTerm[Encoded]", trainer.problem.objective),
+            key=derive_key(self.seed, encoder, self._rows) if is_seeded else secrets.token_bytes(32),
+            input_columns=self._columns,
+            has_names=self._has_names,
+            id_column=self.params.id_column,
+            verdict=verdict,
+            history=trainer.history,
+            objective_value=mean_over(trainer.problem.objective, encoder, self.held_out, self.seed),
+            rate=mean_over(mean_rate, encoder, self.held_out, self.seed),
+            group_rows={
+                name: part.group.bincount(minlength=len(self.task.groups)).tolist()
+                for name, part in parts.items()
+            },
+            persons=self.persons,
+            seed=self.seed,
+            training_rows=self._split.training,
         )
-    sensitive = inputs.sensitive_columns(frame, params.sensitive, sensitive_features)
-    groups = Groups.learn(sensitive, params.cuts, params.keep_missing, params.continuous)
-    group = groups.encode(sensitive)
-    labels = None if y is None else inputs.label_column(frame, y)
-    label = classes = None
-    if labels is not None:
-        try:
-            label = Label.learn(labels, params.positive)
-            classes = label.encode(labels)
-        except ValueError:
-            # A Pipeline passes its target to every step, a continuous one too.
-            if params.positive is not None or any(getattr(term, "needs_label", False) for term in terms):
-                raise
-    person, _ = pd.factorize(inputs.id_column(frame, params.id_column))
-    gaps = [term for term in terms if isinstance(term, ParityGap)]
-    for gap in gaps:
-        refuse_continuous(gap, groups)
-    split = split_rows(group, person, bool(gaps), seed, merges_groups=any(gap.of for gap in gaps))
-    features = inputs.feature_columns(frame, sensitive, params.id_column, labels)
-    schema = Schema.learn(features.iloc[split.training], params.types)
-    rows = Task(schema, groups, label).coded(features, sensitive, classes, person)
-    rows.task.count(rows[torch.from_numpy(split.training)])
-    return rows, split
+
+    @cached_property
+    def workable(self) -> dict[str, float]:
+        """The paper's estimate for each stated limit that has one."""
+        return workable_limits(
+            self.limits,
+            self._untrained,
+            self.training,
+            self.held_out,
+            self.params.solver,
+            self.seed,
+            self.params.progress,
+        )
+
+    def _encoder(self, n_components: int, usual: defaults.Defaults) -> Encoder:
+        return Encoder(
+            self.task,
+            n_components,
+            copy.deepcopy(self.params.network),
+            sees_group=self.params.needs_sensitive,
+            least_std=usual.least_std,
+            gain=usual.gain if self.params.network is None else 1.0,
+        )
 
 
 def _check_sizes(params: FairEncoder) -> None:

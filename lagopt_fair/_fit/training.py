@@ -1,6 +1,5 @@
 """Train to the limits, and add noise where training alone does not reach them."""
 
-import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,10 +8,19 @@ from typing import Any
 import pandas as pd
 import torch
 
-from lagopt import Constraint, ConstraintResult, DescentAscent, Multiplier, Objective, Problem, Solution
+from lagopt import (
+    ConstraintResult,
+    DescentAscent,
+    Multiplier,
+    Objective,
+    Problem,
+    RandomStream,
+    Solution,
+)
 
 from .._model.encoder import Encoded, Encoder
 from .._model.task import Rows
+from .verdict import Verdict
 
 BATCH_TO_JUDGE = 1024
 
@@ -22,28 +30,22 @@ _CLOSE_ENOUGH = 0.85
 
 @dataclass
 class Trainer:
-    """Holds the latest `results`, always those of the encoder as it now stands."""
+    """Holds the latest `results`, always those of the encoder as it now stands.
 
-    encoder: Encoder
-    objective: Objective[Encoded]
-    constraints: Sequence[Constraint[Encoded]]
-    training: Rows
-    held_out: Rows
-    batch_size: int
+    Attributes:
+        solved: A solution of `problem` that takes the place of the first run.
+    """
+
+    problem: Problem[Encoded]
     solver: DescentAscent
     multipliers: Mapping[str, float | Multiplier]
-    starts: Mapping[str, Multiplier]
     seed: int
     progress: bool | None
+    solved: Solution | None = None
 
     def __post_init__(self) -> None:
-        self.problem = Problem(
-            self.objective,
-            self.constraints,
-            model=self.encoder,
-            data=self.training.batches(self.batch_size, shuffle=True),
-            validation=self.held_out.batches(BATCH_TO_JUDGE),
-        )
+        assert isinstance(self.problem.model, Encoder)
+        self.encoder = self.problem.model
         self.solutions: list[Solution] = []
         self.results: Mapping[str, ConstraintResult] = {}
 
@@ -52,22 +54,15 @@ class Trainer:
 
         No noise is added for the sake of the `spared` limits.
         """
-        solver, starts = self.solver, self.starts
+        solver, multipliers = self.solver, self.multipliers
         if self.solutions:
-            solver = dataclasses.replace(
-                solver,
-                lr=solver.lr / 4,
-                repairs=min(1, solver.repairs),
-                steps=max(200, self.solutions[0].steps // 3),
-            )
-            starts = {
-                name: Multiplier(start=float(torch.as_tensor(result.multiplier).mean()))
-                for name, result in self.solutions[-1].constraints.items()
-            }
-        multipliers = {**starts, **self.multipliers}
+            solver = solver.continued(self.solutions[0], 0.3)
+            multipliers = self.solutions[-1].starts(multipliers)
         self.encoder.noise_share = 0.0
         seed = self.seed + len(self.solutions)
-        solution = self.problem.solve(solver, multipliers=multipliers, seed=seed, progress=self.progress)
+        solution, self.solved = self.solved, None
+        if solution is None:
+            solution = self.problem.solve(solver, multipliers=multipliers, seed=seed, progress=self.progress)
         if solution.status is solution.status.INTERRUPTED:
             raise KeyboardInterrupt
         self.solutions.append(solution)
@@ -92,8 +87,11 @@ class Trainer:
 
     def learns(self, name: str) -> bool:
         """Whether this limit's multiplier is learned, so that training can be steered to it."""
-        setting = self.multipliers.get(name, Multiplier())
-        return isinstance(setting, Multiplier) and setting.floor != setting.cap
+        return Multiplier.of(self.multipliers.get(name)).is_learned
+
+    def verdict(self, name: str) -> Verdict:
+        multiplier = self.solutions[-1].constraints[name].multiplier
+        return Verdict.of(self.results[name], self.problem.constraints[name], multiplier)
 
     def _yields_to_noise(self, name: str) -> bool:
         return self.learns(name) and getattr(self.problem.constraints[name], "falls_with_noise", False)
@@ -126,6 +124,14 @@ class Trainer:
         """Judge the limits afresh, with no step of training."""
         self.encoder.noise_share = _share_of(variance)
         return self.problem.start(self.solver, seed=self.seed).finish().constraints
+
+
+@torch.no_grad()
+def mean_over(term: Objective[Encoded], encoder: Encoder, rows: Rows, seed: int) -> float:
+    with RandomStream(seed, rows.group.device):
+        return sum(float(term(encoder(part))) * len(part) for part in rows.batches(BATCH_TO_JUDGE)) / len(
+            rows
+        )
 
 
 def _share_of(variance: float) -> float:

@@ -22,6 +22,7 @@ class Verdict:
         estimate: The finding before any allowance for chance.
         on_training_rows: The same kind of figure on rows that the encoder learned from, where there is one.
         probes: What each probe found, for an audited limit.
+        workable: After a miss, the paper's estimate of a limit that leaves the encoder room enough.
     """
 
     value: float
@@ -35,6 +36,7 @@ class Verdict:
     multiplier: float
     on_training_rows: float | None = None
     probes: Mapping[str, float] = field(default_factory=dict)
+    workable: float | None = None
 
     @classmethod
     def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
@@ -83,6 +85,14 @@ class LimitNotMetError(RuntimeError):
             for name, each in self.verdict.items()
             if not each.met
         )
-        return (
+        message = (
             f"Not every limit is met: {missed}. Loosen a limit, drop one that conflicts, or give more rows."
         )
+        roomy = ", ".join(
+            f"{name} {each.workable:.3g}"
+            for name, each in self.verdict.items()
+            if each.workable is not None and each.workable > each.limit
+        )
+        if roomy:
+            message += f" By the estimate of Song et al., these limits are workable: {roomy}. Less may do."
+        return message

@@ -42,6 +42,10 @@ def kl_from_prior(mean: Tensor, log_std: Tensor) -> Tensor:
     return (0.5 * (mean.square() + torch.expm1(2 * log_std)) - log_std).sum(1)
 
 
+def mean_rate(output: Encoded) -> Tensor:
+    return kl_from_prior(output.mean, output.log_std).mean()
+
+
 class Encoder(nn.Module):
     """A diagonal Gaussian for each row.
 

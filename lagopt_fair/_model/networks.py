@@ -44,6 +44,24 @@ class Detector(nn.Module):
         return logits
 
 
+class Smoothing(nn.Module):
+    """Blurs logits over neighbouring knots, so that each learns from the rows of the others too.
+
+    The blur can be undone, so it slows down sharp guesses and rules none out.
+    """
+
+    blur: Tensor
+
+    def __init__(self, n_knots: int) -> None:
+        super().__init__()
+        apart = torch.arange(n_knots)[:, None] - torch.arange(n_knots)
+        blur = (-((apart / 1.5) ** 2) / 2).exp() + 0.2 * torch.eye(n_knots)
+        self.register_buffer("blur", blur / blur.norm(dim=0), persistent=False)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits @ self.blur
+
+
 def build(
     given: Network | None, n_inputs: int, hidden: tuple[int, ...], n_outputs: int, role: str
 ) -> nn.Module:

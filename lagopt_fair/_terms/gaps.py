@@ -11,7 +11,7 @@ from lagopt import Estimate, Measurement
 from .._evidence.certificate import Certificate, certify, least_bounds
 from .._evidence.sample import Sample
 from .._features import Groups
-from .._model.encoder import Encoded, kl_from_prior
+from .._model.encoder import Encoded, mean_rate
 from .guesser import GroupLimit, mean_of_counted
 
 # Between laws that differ a little, TV is about 0.4 sqrt(chi-square), and chi-square about 8 I(z; u).
@@ -81,7 +81,7 @@ class ParityGap(GroupLimit):
         leakage, _, rows = mean_of_counted(own * self.balance[stratum, group], counted)
 
         # Past where it would fill the room, exp(rate) goes on as a line, so that no step can explode.
-        rate = kl_from_prior(output.mean, output.log_std).mean()
+        rate = mean_rate(output)
         bend = rate.clamp(max=math.log1p(1 / self.grain_price))
         grain = bend.exp() * (1 + rate - bend) - 1
 
@@ -118,6 +118,10 @@ class ParityGap(GroupLimit):
         ]
         quick = certify(Sample.joined(chosen), self._shape, self.risk, effort=1 / _FORECASTS)
         return quick.bound
+
+
+def gaps_among(terms: Iterable[object]) -> list[ParityGap]:
+    return [term for term in terms if isinstance(term, ParityGap)]
 
 
 def refuse_continuous(gap: ParityGap, groups: Groups) -> None:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from lagopt import Adversary, Estimate, Measurement, Sense
 
 from .._evidence.intervals import mean_with_interval
-from .._model.encoder import Encoded, kl_from_prior
+from .._model.encoder import Encoded, kl_from_prior, mean_rate
 from .._model.networks import Network
 from .base import Limit
 from .objectives import LabelLoss
@@ -25,7 +25,7 @@ class Rate(Limit):
         self.expect_spread(0.3 * self.limit, float(output.task.counts.sum()))
 
     def __call__(self, output: Encoded, /) -> Measurement:
-        return Measurement(kl_from_prior(output.mean, output.log_std).mean(), rows=len(output.z))
+        return Measurement(mean_rate(output), rows=len(output.z))
 
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
         scored = [(kl_from_prior(output.mean, output.log_std), output.rows.person) for output in validation]

@@ -107,11 +107,21 @@ def test_limits_in_conflict_raise_or_warn_with_what_was_reached(people):
         LimitNotMetError, match=r"accuracy reached 0\.\d+ \(measured\), and must be >= 0.99"
     ) as raised:
         encoder.fit(*people)
+    assert "these limits are workable: rate " in str(raised.value)
     assert not pickle.loads(pickle.dumps(raised.value)).verdict["accuracy"].met
     with pytest.raises(NotFittedError):
         encoder.transform(people[0])
     with pytest.warns(LimitWarning, match="Not every limit is met"):
         assert not encoder.set_params(on_unmet="warn").fit(*people).verdict_["accuracy"].met
+
+
+def test_workable_limits_are_the_entropy_of_the_groups_and_the_rate_of_a_plain_autoencoder():
+    bits = np.random.default_rng(0).random((2000, 2)) < 0.5
+    table = pd.DataFrame({"sex": bits[:, 0], **{f"copy{index}": bits[:, 1] for index in range(8)}})
+    found = quick({"rate": 0.1, "leakage": 0.1, "odds_leakage": 0.1}).workable_limits(table, bits[:, 0])
+    assert found["leakage"] == pytest.approx(np.log(2), abs=0.01)
+    assert found["odds_leakage"] == pytest.approx(0, abs=1e-9)
+    assert np.log(2) < found["rate"] < 3
 
 
 def test_noise_repairs_what_a_blind_adversary_missed(people):

@@ -7,18 +7,18 @@ import torch
 from click.testing import CliRunner
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder
 from lagopt_fair._cli import main
+from lagopt_fair._fit import defaults
 
 
 def _run(*arguments):
-    real_fit = FairEncoder.fit
+    real_choose = defaults.choose
 
-    def brief_fit(self, X, y=None):
-        return real_fit(self.set_params(solver=DescentAscent(steps=100, lr=2e-2, repairs=0)), X, y)
+    def brief(*terms):
+        return real_choose(*terms)._replace(solver=DescentAscent(steps=100, lr=2e-2, repairs=0))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FairEncoder, "fit", brief_fit)
+        patch.setattr(defaults, "choose", brief)
         return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
 
 

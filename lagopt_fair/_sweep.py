@@ -1,0 +1,120 @@
+"""The trade-off curve: one fit for each of several limits."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median_low
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from sklearn.base import clone
+
+import lagopt
+from lagopt import Sense
+
+from ._estimator import FairEncoder
+from ._fit.fitting import Fit
+from ._fit.terms import PAPERS_LIMITS, constraints_of
+from ._terms.gaps import gaps_among
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_SETTINGS = 100
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The fitted `encoders`, and for each its `settings`: the swept limits by name."""
+
+    settings: list[dict[str, float]]
+    encoders: list[FairEncoder]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each encoder. `utility` is its `score` on the held-out rows, in nats a row."""
+        return pd.DataFrame(
+            {f"{name}_limit": limit for name, limit in setting.items()}
+            | {"utility": -encoder.fitted_.objective_value}
+            | {"met": all(each.met for each in encoder.verdict_.values())}
+            | {name: each.value for name, each in encoder.verdict_.items()}
+            | {"carries_nothing": encoder.fitted_.carries_nothing}
+            for setting, encoder in zip(self.settings, self.encoders, strict=True)
+        )
+
+    def plot(self) -> "Figure":
+        """Utility against the last swept limit, with a line for each value of the others."""
+        return lagopt.plot_curve(self.table, [f"{name}_limit" for name in self.settings[0]], "utility", "met")
+
+
+def sweep(
+    encoder: FairEncoder,
+    limits: Mapping[str, Sequence[float]],
+    X: Any,
+    y: Any = None,
+    *,
+    sensitive_features: Any = None,
+) -> Sweep:
+    """Fit `encoder` at every combination of the listed `limits`, for far less than as many fits would cost.
+
+    Its own limits hold in all of them, unless they are swept; the default ones do not. A limit that is
+    not met is marked in the table, and raises nothing. All certified gaps hold together at the stated
+    confidence, so any one may be chosen afterwards.
+
+    Args:
+        encoder: Gives the other parameters, and is not changed.
+        limits: Registered names, each with the values to try.
+    """
+    values = _checked(limits, encoder)
+    count = math.prod(map(len, values.values()))
+    if count > MOST_SETTINGS:
+        raise ValueError(f"The sweep has {count:,} settings, and the most is {MOST_SETTINGS}.")
+
+    def at(setting: Mapping[str, float]) -> FairEncoder:
+        changed: FairEncoder = clone(encoder).set_params(limits={**(encoder.limits or {}), **setting})  # type: ignore[dict-item]
+        return changed
+
+    # One network and one step size serve all settings, so they are chosen for the middle one.
+    middle = at({name: median_low(each) for name, each in values.items()})
+    fit = Fit(middle, X, y, sensitive_features, encoder._seed())
+    constraints = dict(zip(middle.limits, fit.problem.constraints, strict=False))  # type: ignore[arg-type]
+    for gap in gaps_among(fit.limits):
+        gap.limit = min(values.get(gap.name, [gap.limit]))
+    fit.plan(fit.problem, 1 / count)
+
+    solver = fit.solver
+    if encoder.solver is None and not gaps_among(fit.limits):
+        # Each run inherits the training before it. A long first one keeps that from tilting the curve.
+        solver = replace(solver, steps=2 * solver.steps)
+    solved = lagopt.sweep(
+        fit.problem,
+        solver,
+        limits={constraints[name]: each for name, each in values.items()},
+        multipliers=fit.multipliers,
+        seed=fit.seed,
+        progress=encoder.progress,
+    )
+    if len(solved.points) < count:
+        raise KeyboardInterrupt
+    # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
+    settings = [dict(zip(values, point.setting.values(), strict=True)) for point in solved.points]
+    encoders = [
+        at(setting)._holding(fit.conclude(fit.trainer(point.problem, point.solution), 1 / count))
+        for setting, point in zip(settings, solved.points, strict=True)
+    ]
+    return Sweep(settings, encoders)
+
+
+def _checked(limits: Mapping[str, Sequence[float]], encoder: FairEncoder) -> dict[str, list[float]]:
+    """Each list from its loosest limit to its tightest: what z has lost is hard to win back."""
+    if not isinstance(encoder.limits, Mapping | None):
+        raise ValueError(f"To sweep, give the encoder's limits as a dict such as {PAPERS_LIMITS}.")
+    if not isinstance(limits, Mapping) or not limits:
+        raise ValueError('Nothing is swept. Give limits such as {"leakage": [0.02, 0.05, 0.1]}.')
+    values = {}
+    for name, listed in limits.items():
+        if not pd.api.types.is_list_like(listed) or not len(listed):
+            raise ValueError(f"To sweep '{name}', give a list of numbers, not {listed!r}.")
+        made = [constraints_of({name: limit}, encoder.confidence)[0] for limit in listed]
+        values[name] = sorted(set(map(float, listed)), reverse=made[0].sense is not Sense.AT_LEAST)
+    return values
