@@ -19,6 +19,7 @@ from ._fit import inputs
 from ._fit.split import FEWEST_PERSONS
 from ._fit.terms import constraints_of
 from ._model.task import no_label
+from ._progress import bar
 from ._terms.gaps import ParityGap, refuse_continuous
 from ._terms.leakage import Leakage
 
@@ -89,6 +90,7 @@ def audit(
     continuous: str | None = None,
     keep_missing: bool = False,
     positive: object = None,
+    progress: bool | None = None,
     random_state: int = 0,
 ) -> Audit:
     """Find what fresh classifiers can tell of the groups from z. Rows are matched by position.
@@ -122,7 +124,9 @@ def audit(
     projections = [groups.project(term.of or groups.columns) for term in terms]
     mean = torch.tensor(numbers.to_numpy(), dtype=torch.float32).contiguous()
     findings = {}
-    for term, (compared, group_of) in zip(terms, projections, strict=True):
+    for term, (compared, group_of) in zip(
+        bar(terms, "auditing", "figure", progress), projections, strict=True
+    ):
         stratum = classes if term.given == "label" else np.zeros_like(classes)
         places = [group_of[group], stratum, person, *([] if compared.continuous is None else [lean])]
         rows = Sample(mean, torch.zeros_like(mean), *map(torch.tensor, places))

@@ -2,11 +2,12 @@
 
 import secrets
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -15,16 +16,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
 
+from . import _release as release
 from . import _storage as storage
 from ._features import as_frame
 from ._fit import inputs
 from ._fit.fitted import Fitted
 from ._fit.fitting import Fit
+from ._fit.parts import Part, Parts
+from ._fit.survey import Survey
 from ._fit.terms import Limits, Objectives
 from ._fit.verdict import LimitNotMetError, LimitWarning
 from ._model.encoder import Encoded
 from ._model.networks import Network
-from ._model.sampling import sample
+from ._table import write_table
 
 
 class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -114,6 +118,8 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """Train, and judge every limit. `y` is used only where a term needs it.
 
+        X may be a `Table` on disk, and `y` then names a column of it. Of a large table, a sample is used.
+
         Raises:
             LimitNotMetError: Unless `on_unmet="warn"`. The encoder is then left unfitted.
             ValueError: For bad input, before any training.
@@ -136,8 +142,20 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         """One sample of z a row, which stays the same while the row's id (else position) and content do."""
-        outputs = self._encode(X, None, sensitive_features, with_groups=self.needs_sensitive)
-        return np.concatenate([output.z.cpu().numpy() for output in outputs])
+        parts = self._parts(X, None, sensitive_features, with_groups=False)
+        return np.concatenate([release.z_of(self.fitted_, part) for part in parts])
+
+    def write_release(self, X: Any, path: str | PathLike[str], *, sensitive_features: Any = None) -> int:
+        """Write the id, if any, and z as CSV or Parquet, in bounded memory. Returns the number of rows."""
+        lengths: list[int] = []
+
+        def chunks() -> Iterator[pd.DataFrame]:
+            for part in self._parts(X, None, sensitive_features, with_groups=False):
+                lengths.append(len(part))
+                yield release.table_of(self.fitted_, part)
+
+        write_table(chunks(), path)
+        return sum(lengths)
 
     def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         return self.fit(X, y, sensitive_features=sensitive_features).transform(
@@ -147,12 +165,13 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @torch.no_grad()
     def score(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> float:
         """Minus the objective, in nats a row: by default -L_r."""
-        outputs = list(self._encode(X, y, sensitive_features, with_groups=True))
+        check_is_fitted(self)
         objective = self.fitted_.objective
         if objective is None:
             raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
-        total = sum(float(objective(output)) * len(output.z) for output in outputs)
-        return -total / sum(len(output.z) for output in outputs)
+        outputs = self._encode(X, y, sensitive_features, with_groups=True)
+        losses, rows = zip(*((float(objective(output)), len(output.z)) for output in outputs), strict=True)
+        return -float(np.average(losses, weights=rows))
 
     def workable_limits(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> dict[str, float]:
         """For each stated rate and leakage, a limit that leaves the encoder room enough. Less may do.
@@ -169,7 +188,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 raise ValueError("input_features is not equal to feature_names_in_.")
             if len(input_features) != self.n_features_in_:
                 raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
-        return np.array([f"z{index}" for index in range(self.n_components_)], dtype=object)
+        return np.array(release.z_names(self.fitted_), dtype=object)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted encoder. The file holds the key of the noise: keep it as private as the table."""
@@ -207,24 +226,25 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _encode(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterable[Encoded]:
+        for part in self._parts(X, y, sensitive_features, with_groups):
+            yield from release.encoded(self.fitted_, part)
+
+    def _parts(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterator[Part]:
         check_is_fitted(self)
-        frame, fitted = as_frame(X), self.fitted_
-        task = fitted.task
+        if isinstance(X, Survey):
+            return X.read("encoding")
+        fitted = self.fitted_
         if not inputs.has_names(X):
-            if frame.shape[1] != self.n_features_in_:
+            X = as_frame(X)
+            if X.shape[1] != self.n_features_in_:
                 raise ValueError(
-                    f"X has {frame.shape[1]} features, but FairEncoder is expecting {self.n_features_in_} "
+                    f"X has {X.shape[1]} features, but FairEncoder is expecting {self.n_features_in_} "
                     "features as input. Columns with no names must be those of the fit, in its order."
                 )
             if not fitted.has_names:
-                frame = frame.set_axis(fitted.input_columns, axis=1)
-        sensitive = None
-        if with_groups or fitted.encoder.n_groups:
-            if sensitive_features is None and not set(task.groups.columns) <= set(fitted.input_columns):
-                raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
-            sensitive = inputs.sensitive_columns(frame, task.groups.columns, sensitive_features)
-        classes = None
-        if y is not None and task.label is not None:
-            classes = task.label.encode(inputs.label_column(frame, y))
-        ids = inputs.id_column(frame, fitted.id_column)
-        return sample(fitted.encoder, fitted.key, task.coded(frame, sensitive, classes), ids)
+                X = X.set_axis(fitted.input_columns, axis=1)
+        sensitive = fitted.task.groups.columns if with_groups or fitted.encoder.n_groups else None
+        if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
+            raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
+        y = None if fitted.task.label is None else y
+        return Parts(X, y, sensitive_features, sensitive, fitted.id_column, self.progress).read("encoding")

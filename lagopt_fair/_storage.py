@@ -110,6 +110,7 @@ _PLAIN_FIELDS = (
     "objective_value",
     "rate",
     "group_rows",
+    "rows",
     "persons",
     "seed",
 )

@@ -15,6 +15,7 @@ from lagopt import Sense
 from ._estimator import FairEncoder
 from ._fit.fitting import Fit
 from ._fit.terms import PAPERS_LIMITS, constraints_of
+from ._progress import bar
 from ._terms.gaps import gaps_among
 
 if TYPE_CHECKING:
@@ -100,7 +101,9 @@ def sweep(
     settings = [dict(zip(values, point.setting.values(), strict=True)) for point in solved.points]
     encoders = [
         at(setting)._holding(fit.conclude(fit.trainer(point.problem, point.solution), 1 / count))
-        for setting, point in zip(settings, solved.points, strict=True)
+        for setting, point in zip(
+            settings, bar(solved.points, "judging", "setting", encoder.progress), strict=True
+        )
     ]
     return Sweep(settings, encoders)
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .console import NotMet, plain_messages
-from .options import EXISTING_FILE, SEED, assignments, group_options, reading_options
+from .options import EXISTING_TABLE, SEED, assignments, group_options, reading_options
 
 if TYPE_CHECKING:
     from .._table import ReadOptions
 
 
 @click.command(short_help="Find what any representation tells of the groups.")
-@click.argument("representation", type=EXISTING_FILE)
-@click.argument("table", type=EXISTING_FILE)
+@click.argument("representation", type=EXISTING_TABLE)
+@click.argument("table", type=EXISTING_TABLE)
 @group_options
 @click.option("--id", "id_column", metavar="COL", help="Joins the two files. [default: row by row]")
 @click.option("--drop", metavar="COL", multiple=True, help="A column of REPRESENTATION that is not z.")
@@ -37,7 +37,9 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
     """
     from .. import _audit
     from .._features import find_columns
-    from .._table import read_table
+    from .._fit.parts import Parts
+    from .._fit.survey import Survey
+    from .._table import Table
     from . import checks
     from .join import rows_of_table
     from .strict_json import write_json
@@ -48,16 +50,21 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
             raise ValueError(f"{out} cannot be written: there is no folder {out.parent}.")
     checks.refuse_repeated_limits(settings["limits"], settings["sensitive"])
     id_column = settings.pop("id_column")
-    as_text = [] if id_column is None else [id_column]
-    z = read_table(representation, text_columns=as_text).rename(columns=str)
-    people = read_table(table, reading, text_columns=as_text).rename(columns=str)
-    roles = {"--sensitive": settings.pop("sensitive"), "--label": [settings.pop("label")], "--id": as_text}
-    columns = checks.columns_by_role(people, roles)
-    people = rows_of_table(z, people, id_column)
-    label, ids = (people[columns[role][0]] if columns[role] else None for role in ("--label", "--id"))
-    z = z.drop(columns=find_columns(z, [*as_text, *settings.pop("drop")]))
-
-    found = _audit.audit(z, people[columns["--sensitive"]], label, ids=ids, **settings)
+    label, people = settings.pop("label"), Table(table, reading)
+    roles = {"--sensitive": settings.pop("sensitive"), "--label": [label], "--id": [id_column]}
+    sensitive = checks.columns_by_role(people, roles)["--sensitive"]
+    try:
+        z = Survey.of(Parts(Table(representation), id_column=id_column))
+    except ValueError as error:
+        raise ValueError(f"In the representation: {error}") from error
+    rows = rows_of_table(z, Parts(people, label, None, sensitive, id_column))
+    left_out = [*([] if id_column is None else [id_column]), *settings.pop("drop")]
+    numbers = z.sample.frame.drop(columns=find_columns(z.sample.frame, left_out))
+    with z.in_the_sample():
+        ids = None if id_column is None else rows.ids
+        found = _audit.audit(numbers, rows.sensitive, rows.labels, ids=ids, **settings)
+    if not z.is_whole:
+        click.echo(f"{len(numbers):,} of the {z.rows:,} rows were drawn at random for this audit.\n")
     click.echo(found)
     if out is not None:
         write_json(dataclasses.asdict(found), out)

@@ -1,20 +1,21 @@
 """Refusing options that contradict each other, before any work is done."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-
-import pandas as pd
 
 import lagopt
 
 from .._features import find_columns
+from .._table import ReadOptions, Table
 
 
-def columns_by_role(table: pd.DataFrame, roles: Mapping[str, Sequence[str | None]]) -> dict[str, list[str]]:
+def columns_by_role(table: Table, roles: Mapping[str, Sequence[str | None]]) -> dict[str, list[str]]:
     """The table's own names of the columns that each option names. An id that is sensitive would get out."""
     role_of: dict[str, str] = {}
+    first_rows = next(iter(replace(table, text_columns=[name for name in roles["--id"] if name])))
     for option, names in roles.items():
-        for column in find_columns(table, [name for name in names if name is not None]):
+        for column in find_columns(first_rows, [name for name in names if name is not None]):
             if role_of.setdefault(column, option) != option:
                 raise ValueError(
                     f"The column {column!r} is given to both {role_of[column]} and {option}. "
@@ -34,7 +35,16 @@ def refuse_repeated_limits(names: Iterable[str], sensitive: Sequence[str]) -> No
             raise ValueError(f"{first!r} and {name!r} are the same limit. Give it once.")
 
 
+def refuse_to_drop_rows(reading: ReadOptions, id_column: str | None) -> None:
+    if reading.drop_rows and id_column is None:
+        raise ValueError(
+            "With --drop-rows, the rows of z no longer line up with the table's, so the fit needs an --id."
+        )
+
+
 def refuse_to_replace(out: Path, kept: Iterable[Path]) -> None:
     for path in kept:
+        if path.is_dir() and out.resolve().is_relative_to(path.resolve()):
+            raise ValueError(f"{out} would become a part of the table {path}. Choose an --out outside it.")
         if out.resolve() == path.resolve() or (out.exists() and path.exists() and out.samefile(path)):
             raise ValueError(f"Writing {out} would replace {path}, which must stay. Choose another --out.")

@@ -9,14 +9,14 @@ import click
 
 from .console import plain_messages
 from .folder import Folder
-from .options import EXISTING_FILE, assignments, encoder_options, reading_options
+from .options import EXISTING_TABLE, assignments, encoder_options, reading_options
 
 if TYPE_CHECKING:
     from .._table import ReadOptions
 
 
 @click.command(short_help="Train an encoder, and release a table under limits.")
-@click.argument("table", type=EXISTING_FILE)
+@click.argument("table", type=EXISTING_TABLE)
 @click.option(
     "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
 )
@@ -45,11 +45,11 @@ def fit(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setting
     folder.check()
 
     from . import checks, release
-    from .encoder import encoder_and_table
+    from .encoder import encoder_and_survey
 
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
-    encoder, X, y = encoder_and_table(table, reading, settings)
-    release.fit_and_publish(encoder, X, y, folder, {"command": "fit", "missing": reading.missing})
+    encoder, survey = encoder_and_survey(table, reading, settings)
+    release.fit_and_publish(encoder, survey, folder, {"command": "fit", "missing": reading.missing})
     release.print_verdict(encoder)
     release.conclude(encoder, folder)

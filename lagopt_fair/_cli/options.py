@@ -12,7 +12,7 @@ from .console import BadInput
 
 Command = Callable[..., None]
 
-EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_TABLE = click.Path(exists=True, path_type=Path)
 
 
 def assignments(
@@ -48,6 +48,13 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(options), command)
 
 
+def _pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str, str]]:
+    for text in texts:
+        if "=" not in text[1:]:
+            raise click.BadParameter(f"{text!r} is not of the form COL=VALUE.")
+    return [(text[: text.index("=", 1)].strip(), text[text.index("=", 1) + 1 :]) for text in texts]
+
+
 def _edges(text: str) -> list[float]:
     return [float(edge) for edge in text.split(",")]
 
@@ -73,6 +80,10 @@ group_options = _together(
 )
 
 SEED = click.IntRange(0, 2**32 - 1)
+
+device_option = click.option(
+    "--device", metavar="NAME", default="cpu", show_default=True, help="Such as cuda."
+)
 
 encoder_options = _together(
     group_options,
@@ -101,7 +112,7 @@ encoder_options = _together(
         help="Whether the encoder sees the sensitive columns, so that transform needs them. [default: yes]",
     ),
     click.option("--seed", "random_state", metavar="N", type=SEED, help="Makes the run repeatable."),
-    click.option("--device", metavar="NAME", default="cpu", show_default=True, help="Such as cuda."),
+    device_option,
 )
 
 _reading_options = _together(
@@ -112,6 +123,9 @@ _reading_options = _together(
     click.option("--names", metavar="A,B,...", multiple=True, help="Column names, if there is no header."),
     click.option("--missing", metavar="TEXT", multiple=True, help="Another spelling of a missing value."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option(
+        "--drop-rows", metavar="COL=VALUE", multiple=True, callback=_pairs, help="Leave these rows out."
+    ),
 )
 
 

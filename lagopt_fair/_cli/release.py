@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
 import click
-import pandas as pd
 
 from .._estimator import FairEncoder
-from .._features import find_columns
+from .._fit.survey import Survey
 from .._report import report_page
 from .._report.wording import KINDS, is_over_on_training_rows, limit_text, outcome, reached, rounded
-from .._table import write_table
 from .console import NotMet, print_table
 from .folder import ENCODER, RELEASE, REPORT, VERDICT, Folder
 from .strict_json import write_json
@@ -28,34 +25,21 @@ _PURPOSES = {
 }
 
 
-def fit_and_publish(
-    encoder: FairEncoder, X: pd.DataFrame, y: pd.Series[Any] | None, folder: Folder, notes: Mapping[str, Any]
-) -> None:
+def fit_and_publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes: Mapping[str, Any]) -> None:
     """Write the verdict and the report, and only if every limit is met, the release and the encoder."""
-    if encoder.id_column is not None and re.fullmatch("z[0-9]+", encoder.id_column):
-        raise ValueError(f"The id column is named {encoder.id_column!r}, like a column of z. Rename it.")
     # A fit that misses a limit is kept for its report. The stored encoder gets the safe setting back.
-    encoder.set_params(on_unmet="warn").fit(X, y).set_params(on_unmet="raise")
-    page = report_page(encoder, X, y)
+    encoder.set_params(on_unmet="warn").fit(survey).set_params(on_unmet="raise")
+    page = report_page(encoder, survey, None)
     with folder.publishing() as partial:
         (partial / REPORT).write_text(page, encoding="utf-8")
-        write_json({**verdict_record(encoder, len(X)), **notes}, partial / VERDICT)
+        write_json({**verdict_record(encoder), **notes}, partial / VERDICT)
         if not unmet(encoder):
             encoder.save(partial / ENCODER)
-            write_table(release_table(encoder, X), partial / RELEASE)
+            encoder.write_release(survey, partial / RELEASE)
 
 
 def unmet(encoder: FairEncoder) -> list[str]:
     return [name for name, each in encoder.verdict_.items() if not each.met]
-
-
-def release_table(encoder: FairEncoder, X: pd.DataFrame) -> pd.DataFrame:
-    """The id as it was written, if there is one, and z."""
-    release = pd.DataFrame(encoder.transform(X), columns=encoder.get_feature_names_out())
-    if encoder.id_column is not None:
-        (column,) = find_columns(X, [encoder.id_column])
-        release.insert(0, encoder.id_column, X[column].reset_index(drop=True))
-    return release
 
 
 def print_verdict(encoder: FairEncoder) -> None:
@@ -93,14 +77,14 @@ def _print_reading(encoder: FairEncoder) -> None:
     click.echo()
 
 
-def verdict_record(encoder: FairEncoder, rows: int) -> dict[str, Any]:
+def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
     fitted = encoder.fitted_
     label = fitted.task.label
     return {
         "lagopt_verdict": 1,
         "met": not unmet(encoder),
         "limits": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
-        "rows": rows,
+        "rows": fitted.rows,
         "groups": {
             name: {part: counts[index] for part, counts in fitted.group_rows.items()}
             for index, name in enumerate(fitted.task.groups.names)

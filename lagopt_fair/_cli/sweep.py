@@ -13,7 +13,7 @@ import click
 
 from .console import NotMet, plain_messages, print_table
 from .folder import ENCODER, VERDICT, refuse_unwritable
-from .options import EXISTING_FILE, encoder_options, reading_options
+from .options import EXISTING_TABLE, encoder_options, reading_options
 
 if TYPE_CHECKING:
     from .._sweep import Sweep
@@ -41,7 +41,7 @@ def _lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
 
 
 @click.command(short_help="Fit at several limits, and show what each costs.")
-@click.argument("table", type=EXISTING_FILE)
+@click.argument("table", type=EXISTING_TABLE)
 @click.option(
     "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
 )
@@ -70,20 +70,20 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
     from .. import _sweep
     from .._table import write_table
     from . import checks
-    from .encoder import encoder_and_table
+    from .encoder import encoder_and_survey
 
     checks.refuse_to_replace(out / TABLE, [table])
     if table.resolve().is_relative_to((out / ENCODERS).resolve()):
         raise ValueError(f"Writing {out / ENCODERS} would replace {table}. Choose another --out.")
     swept = {name: values for name, values in settings["limits"].items() if len(values) > 1}
     settings["limits"] = {name: values[0] for name, values in settings["limits"].items()}
-    encoder, X, y = encoder_and_table(table, reading, settings)
-    found = _sweep.sweep(encoder, swept, X, y)
+    encoder, survey = encoder_and_survey(table, reading, settings)
+    found = _sweep.sweep(encoder, swept, survey)
 
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as name:
         partial = Path(name)
-        folders = _write_encoders(found, partial, len(X), {"command": "sweep", "missing": reading.missing})
+        folders = _write_encoders(found, partial, {"command": "sweep", "missing": reading.missing})
         rows = found.table.assign(encoder=folders)
         write_table(rows, partial / TABLE)
         found.plot().savefig(partial / PLOT, dpi=140)
@@ -118,7 +118,7 @@ def _check(out: Path, overwrite: bool) -> None:
         raise ValueError(f"{stranger} would be lost. Move it, or change --out.")
 
 
-def _write_encoders(found: Sweep, into: Path, rows: int, notes: dict[str, Any]) -> list[str]:
+def _write_encoders(found: Sweep, into: Path, notes: dict[str, Any]) -> list[str]:
     """Each setting's folder, or nothing where a limit is not met."""
     from . import release
     from .strict_json import write_json
@@ -130,6 +130,6 @@ def _write_encoders(found: Sweep, into: Path, rows: int, notes: dict[str, Any]) 
         if folder:
             (into / folder).mkdir()
             encoder.save(into / folder / ENCODER)
-            write_json(release.verdict_record(encoder, rows) | notes, into / folder / VERDICT)
+            write_json(release.verdict_record(encoder) | notes, into / folder / VERDICT)
         folders.append(folder)
     return folders

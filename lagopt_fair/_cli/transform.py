@@ -10,7 +10,7 @@ import click
 
 from .console import NotMet, plain_messages
 from .folder import ENCODER, Folder
-from .options import EXISTING_FILE, reading_options
+from .options import EXISTING_TABLE, device_option, reading_options
 
 if TYPE_CHECKING:
     from .._table import ReadOptions
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Release more rows with a fitted encoder.")
 @click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("table", type=EXISTING_FILE)
+@click.argument("table", type=EXISTING_TABLE)
 @click.option(
     "--out",
     metavar="FILE",
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     required=True,
     help="A .csv, .tsv or .parquet file.",
 )
+@device_option
 @reading_options
 @plain_messages()
-def transform(directory: Path, table: Path, out: Path, reading: ReadOptions) -> None:
+def transform(directory: Path, table: Path, out: Path, device: str, reading: ReadOptions) -> None:
     """Release the rows of TABLE with the encoder that fit wrote to DIR.
 
     A row gets the same z as before while its content and its id (or, with no id, its position) stay the same.
@@ -41,20 +42,19 @@ def transform(directory: Path, table: Path, out: Path, reading: ReadOptions) -> 
         raise ValueError(f"{directory} holds no {ENCODER}. Give the folder that fit wrote.")
 
     from .._estimator import FairEncoder
-    from .._table import read_table, write_table
+    from .._table import Table
     from . import checks, release
 
     checks.refuse_to_replace(out, [table, *folder.files])
-    encoder = FairEncoder.load(directory / ENCODER)
+    encoder = FairEncoder.load(directory / ENCODER, device=device)
     if missed := release.unmet(encoder):
         release.print_verdict(encoder)
         raise NotMet(f"The encoder in {directory} does not meet {', '.join(missed)}. Nothing was written.")
 
     # A marker that was missing at the fit and is a number now would give its row a second z.
     reading = dataclasses.replace(reading, missing=[*recorded.get("missing", ()), *reading.missing])
-    X = read_table(table, reading, text_columns=[] if encoder.id_column is None else [encoder.id_column])
-    write_table(release.release_table(encoder, X.rename(columns=str)), out)
-    click.echo(f"Wrote {len(X):,} rows to {out}.")
+    checks.refuse_to_drop_rows(reading, encoder.id_column)
+    click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
     if encoder.id_column is None:
         click.echo(
             "The fit had no --id, so a row's noise follows its position. Do not hand out a row again from "

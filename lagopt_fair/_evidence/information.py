@@ -17,15 +17,21 @@ from .sample import Sample
 
 TRAINING_ROWS = "training rows"
 
+_ADVERSARY = "training adversary"
 _DRAWS = 3
 _SHARE_AFTER_THE_FIRST = 0.2
 
 
 @dataclass
 class KeptProbe:
-    """The network of the last audit. For an encoder that has moved little since, it need not start again."""
+    """The network of the last audit. For an encoder that has moved little since, it need not start again.
+
+    Attributes:
+        surprise: How far the verdicts lately lay above the training adversary's figure.
+    """
 
     network: Net | None = None
+    surprise: float = 0.0
 
 
 @torch.no_grad()
@@ -48,14 +54,13 @@ def audit_information(
     held_out = held_out.at_most(MOST_ROWS)
     log_prior = known.log_prior()
     scores: dict[str, Tensor] = {}
-    start, on_training = None, None
+    start, on_training, kept = None, None, kept or KeptProbe()
     if trained_on is not None and len(trained_on.person.unique()) >= 4:
         fitting, stopping = fitting_and_stopping(trained_on)
-        kept = kept or KeptProbe()
         start = kept.network = Net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
         scores |= _gains(
-            probes | ({"training adversary": adversary} if adversary else {}), held_out, log_prior
+            probes | ({_ADVERSARY: adversary} if adversary else {}), held_out, log_prior
         )
         on_training = _best(_gains(probes, stopping, log_prior), stopping, confidence)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
@@ -70,6 +75,9 @@ def audit_information(
     if on_training is not None:
         # The training rows are released too: what they leak beyond doubt counts against the limit.
         notes, high = {**(notes or {}), TRAINING_ROWS: float(on_training.value)}, max(high, on_training.low)
+    if notes and _ADVERSARY in notes:
+        surprise = float(high) - notes[_ADVERSARY]
+        kept.surprise = max(surprise, (surprise + kept.surprise) / 2)
     return Estimate(value, low, high, notes)
 
 

@@ -12,9 +12,10 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 
-from lagopt_fair._features._spelling import fold, listed
+from lagopt_fair._features._cells import Cells
+from lagopt_fair._features._spelling import MISSING_ANYWHERE, fold, key_of, listed
 
-_WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
+_WHOLE_WITH_POINT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 
 
 def as_frame(X: object) -> pd.DataFrame:
@@ -77,8 +78,16 @@ def _find_loosely(name: str, actual: dict[str, str]) -> str:
     raise ValueError(f"The table has no column {name!r}. {hint}.")
 
 
+def holds(column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
+    """Which rows have this value, in any of its spellings. An empty value is a missing one."""
+    cells, key = Cells.read(column, str(column.name)), key_of(value)
+    return cells.per_row(np.array([each == key for each in cells.keys], dtype=bool), key in MISSING_ANYWHERE)
+
+
 def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
     """Each id as text: the same for 7, 7.0 and "7", while "007" stays "007"."""
+    if series.dtype.kind in "iu" and not series.hasnans:
+        return np.array(list(map(str, series.tolist())), dtype=object)
     places, distinct = pd.factorize(series)
     if distinct.dtype.kind == "f" and len(distinct) and np.abs(distinct).max() > 2**53:
         raise ValueError(
@@ -86,7 +95,7 @@ def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
             "ids may have merged. Store the ids as text or integers."
         )
     texts = [str(value).strip() for value in distinct.tolist()]
-    texts = [match[1] if (match := _WHOLE_WITH_POINT.fullmatch(text)) else text for text in texts]
+    texts = [text[:-2] if text[-2:] == ".0" and _WHOLE_WITH_POINT.fullmatch(text) else text for text in texts]
     ids: NDArray[Any] = np.array([*texts, ""], dtype=object)[places]
     missing = np.flatnonzero(ids == "")
     if len(missing):

@@ -17,6 +17,7 @@ from lagopt_fair._features._spelling import listed
 
 MAX_GROUPS = 200
 MIN_GROUP_ROWS = 10
+MOST_WITNESSES = MAX_GROUPS * MIN_GROUP_ROWS
 _FEWEST_KNOTS, _MOST_KNOTS = 4, 32
 _PARTS = ("levels", "keys", "cuts", "knots")
 
@@ -46,12 +47,7 @@ class Groups:
         attributes, per_row = [], []
         for name in frame.columns:
             cells = Cells.read(frame[name], name)
-            if name == whole:
-                attribute = Attribute(name, ("any", MISSING), knots=(0.0,))
-            elif name in edges:
-                attribute = Attribute.from_cuts(name, edges[name])
-            else:
-                attribute = Attribute.from_values(cells)
+            attribute = _stated(name, edges, whole) or Attribute.from_values(cells)
             attributes.append(attribute)
             per_row.append(attribute.encode(cells))
             if not keep_missing:
@@ -178,8 +174,29 @@ class Groups:
             raise ValueError(
                 f"A group needs at least {MIN_GROUP_ROWS} rows, and these have fewer: {listed(small)}. Merge "
                 "each into another group (change its value in the table, or cut numbers with --cut "
-                "COL=EDGE), drop its rows, or use fewer sensitive columns."
+                "COL=EDGE), drop its rows (--drop-rows COL=VALUE), or use fewer sensitive columns."
             )
+
+
+def witnesses(
+    frame: pd.DataFrame, cuts: Mapping[str, Sequence[float]] | None, continuous: str | None
+) -> NDArray[np.bool_]:
+    """Marks the first few rows of each group: enough to learn of it, and to tell whether it is too small."""
+    edges = _cuts_by_column(frame, cuts or {})
+    whole = _continuous_column(frame, continuous, edges)
+    per_row = []
+    for name in frame.columns:
+        cells, stated = Cells.read(frame[name], name), _stated(name, edges, whole)
+        per_row.append(cells.places + 1 if stated is None else stated.encode(cells))
+    group = pd.Series(_intersections(per_row)[1])
+    return group.groupby(group).cumcount().to_numpy() < MIN_GROUP_ROWS
+
+
+def _stated(name: str, edges: Mapping[str, Sequence[float]], continuous: str | None) -> Attribute | None:
+    """The levels of a column that do not depend on its values. A continuous one has one until its knots."""
+    if name == continuous:
+        return Attribute(name, ("any", MISSING), knots=(0.0,))
+    return Attribute.from_cuts(name, edges[name]) if name in edges else None
 
 
 def _find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -10,6 +10,7 @@ from lagopt import RandomStream
 
 from .._evidence.certificate import least_bounds
 from .._model.task import Rows
+from .._progress import bar
 from .._terms.gaps import ParityGap
 from .split import SEALED_SHARE
 from .training import Trainer
@@ -51,7 +52,9 @@ def train_and_certify(
         trainer.train(spared=[gap.name for gap in gaps] if look < _LOOKS_WITHOUT_NOISE else ())
         with RandomStream(trainer.seed + len(_LOOKS) + look, sealed.group.device):
             outputs = trainer.outputs(sealed)
-            found = {gap.name: gap.certificate(outputs) for gap in gaps}
+            found = {
+                gap.name: gap.certificate(outputs) for gap in bar(gaps, "certifying", "gap", trainer.progress)
+            }
         others_met = all(result.met for name, result in trainer.results.items() if name not in found)
         steerable = any(trainer.learns(gap.name) for gap in gaps)
         if not (others_met and steerable) or all(found[gap.name].bound <= gap.limit for gap in gaps):
@@ -60,7 +63,7 @@ def train_and_certify(
     verdicts = {}
     with RandomStream(trainer.seed, sealed.group.device):
         trained_on = trainer.outputs(training)
-        for gap in gaps:
+        for gap in bar(gaps, "checking the training rows", "gap", trainer.progress):
             bound, distance = found[gap.name]
             verdicts[gap.name] = dataclasses.replace(
                 trainer.verdict(gap.name),

@@ -22,7 +22,8 @@ class Fitted:
         objective_value: On the held-out rows.
         rate: C1 on the held-out rows, whether or not it was limited.
         group_rows: For "training", "held out" and "sealed", the rows of each group.
-        training_rows: The positions of the rows that were trained on. They are not stored.
+        rows: In the whole table. Those of `group_rows`, and their `persons`, may be a sample of it.
+        training_rows: The positions, in that sample, of the rows that were trained on. They are not stored.
     """
 
     task: Task
@@ -37,6 +38,7 @@ class Fitted:
     objective_value: float
     rate: float
     group_rows: dict[str, list[int]]
+    rows: int
     persons: int
     seed: int
     training_rows: NDArray[Any] | None = None

@@ -14,13 +14,13 @@ import torch
 
 from lagopt import ObjectiveTerm, Problem, RandomStream, Solution, weighted_sum
 
-from .._features import as_frame
 from .._model.encoder import Encoded, Encoder, mean_rate
 from .._model.sampling import derive_key
 from .._terms.gaps import gaps_among
 from . import certification, defaults, inputs
 from .coding import code_table
 from .fitted import Fitted
+from .survey import Survey
 from .terms import constraints_of, weighted_objectives
 from .training import BATCH_TO_JUDGE, Trainer, mean_over
 from .verdict import LimitWarning, Verdict
@@ -41,9 +41,7 @@ class Fit:
     """A checked and coded table, and the problem of encoding it. Nothing is trained until `conclude`."""
 
     def __init__(self, params: FairEncoder, X: Any, y: Any, sensitive_features: Any, seed: int) -> None:
-        frame = as_frame(X)
         self.params, self.seed = params, seed
-        self._columns, self._has_names = list(frame.columns), inputs.has_names(X)
         _check_sizes(params)
         device = _usable(params.device)
         with RandomStream(seed, device):
@@ -51,7 +49,13 @@ class Fit:
             few_nats = any(gap.limit < 1 for gap in gaps_among(limits))
             objectives = weighted_objectives(params.objective, few_nats)
             terms = [*(term for _, term in objectives), *limits]
-            self._rows, self._split = code_table(params, frame, y, sensitive_features, terms, seed)
+            survey = Survey.for_encoder(params, X, y, sensitive_features)
+            self._columns, self._has_names = (
+                list(survey.sample.frame.columns),
+                inputs.has_names(survey.parts.X),
+            )
+            self._table_rows = survey.rows
+            self._rows, self._split = code_table(params, survey, terms, seed)
             self.training, self.held_out, self.sealed = (
                 self._rows[torch.from_numpy(part)].to(device) for part in self._split
             )
@@ -115,6 +119,7 @@ class Fit:
                 name: part.group.bincount(minlength=len(self.task.groups)).tolist()
                 for name, part in parts.items()
             },
+            rows=self._table_rows,
             persons=self.persons,
             seed=self.seed,
             training_rows=self._split.training,

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from .._features import TableWarning, as_frame, find_columns, normalise_ids
+from .._features import TableWarning, as_frame, find_columns
+from .._table import Table
 
 
 def has_names(table: Any) -> bool:
     """Whether the columns can be found by name, and not by position alone."""
+    if isinstance(table, Table):
+        return True
     if isinstance(table, list) and table:
         table = table[0]
     if isinstance(table, np.ndarray):
@@ -54,13 +56,6 @@ def label_column(frame: pd.DataFrame, y: Any) -> "pd.Series[Any]":
         raise ValueError(f"y must be one column of labels, not of shape {np.shape(y)}.")
     _check_length("y", len(y), len(frame))
     return _as_series(y)
-
-
-def id_column(frame: pd.DataFrame, name: str | None) -> NDArray[Any]:
-    """Each row's id as text, or else its position."""
-    if name is None:
-        return np.arange(len(frame))
-    return normalise_ids(frame[find_columns(frame, [name])[0]])
 
 
 def feature_columns(

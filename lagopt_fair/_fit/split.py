@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SEALED_SHARE = 0.3
-_MOST_SEALED_A_GROUP = 50_000
+MOST_SEALED_A_GROUP = 50_000
 _MOST_HELD_OUT = 50_000
 FEWEST_PERSONS = 20
 
@@ -37,7 +37,7 @@ def split_rows(
     of_person = group[first_row]
     if seals:
         strata = 0 * of_person if merges_groups or (of_person[person] != group).any() else of_person
-        most = _MOST_SEALED_A_GROUP * len(np.unique(group)) // len(np.unique(strata))
+        most = MOST_SEALED_A_GROUP * len(np.unique(group)) // len(np.unique(strata))
         for each in np.unique(strata):
             members = generator.permutation(np.flatnonzero(strata == each))
             side[members[: min(round(SEALED_SHARE * len(members)), most)]] = 2

@@ -64,6 +64,16 @@ class Columns(nn.Module):
             parts += [_marked(slots, self.n_bin_slots), self.scores[slots]]
         return parts
 
+    def times(self, rows: Rows, weight: Tensor) -> Tensor:
+        """`inputs` times a matrix, by looking up its rows: no one-hot vector is made."""
+        bins = rows.bins + self.bin_start
+        slots = torch.cat([rows.categories + self.category_start, bins + self.n_category_slots], dim=1)
+        of_flags, of_slots, of_scores = weight.split(
+            [self.n_flags, self.n_category_slots + self.n_bin_slots, self.n_numbers]
+        )
+        product = torch.addmm(rows.flags.float() @ of_flags, self.scores[bins], of_scores)
+        return product + functional.embedding_bag(slots, of_slots, mode="sum") if slots.shape[1] else product
+
     def losses(self, parameters: Tensor, rows: Rows) -> Tensor:
         """Each column's mean negative log-likelihood: flags, then categories, then numbers.
 

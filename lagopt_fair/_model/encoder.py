@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -76,6 +77,7 @@ class Encoder(nn.Module):
         self.least_std = max(least_std, _LEAST_STD)
         self.gain = gain
         self.noise_share = 0.0
+        self._is_own_network = network is not None
         self.columns = Columns(task.schema)
         self.network = build(
             network, self.columns.n_inputs + self.n_groups, (128,), 2 * n_components, "encoder"
@@ -87,12 +89,20 @@ class Encoder(nn.Module):
 
     def law(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The mean and log deviation of z. Never release them: the mean alone gives the groups away."""
-        inputs = self.columns.inputs(rows)
-        if self.n_groups:
-            inputs.append(rows.membership())
-        mean, log_std = (self.gain * self.network(torch.cat(inputs, dim=1))).chunk(2, dim=1)
+        mean, log_std = (self.gain * self._outputs(rows)).chunk(2, dim=1)
         log_std = log_std.clamp(math.log(self.least_std), _MOST_LOG_STD)
         if self.noise_share:
             kept = 1 - self.noise_share
             return kept**0.5 * mean, 0.5 * (kept * (2 * log_std).exp() + self.noise_share).log()
         return mean, log_std
+
+    def _outputs(self, rows: Rows) -> Tensor:
+        groups = [rows.membership()] if self.n_groups else []
+        if self._is_own_network or torch.is_grad_enabled():
+            return cast(Tensor, self.network(torch.cat([*self.columns.inputs(rows), *groups], dim=1)))
+        # Looking up the first layer is several times faster, but for its gradient.
+        first, activation, last = self.network.children()
+        assert isinstance(first, nn.Linear)
+        of_columns, of_groups = first.weight.T.contiguous().split([self.columns.n_inputs, self.n_groups])
+        hidden = self.columns.times(rows, of_columns) + first.bias
+        return cast(Tensor, last(activation(hidden.addmm_(groups[0], of_groups) if groups else hidden)))

@@ -5,7 +5,8 @@ its id and content: the same at every call, independent between people, and new 
 """
 
 import hashlib
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,6 @@ from .._features import STEPS_BETWEEN_KNOTS
 from .encoder import Encoded, Encoder
 from .task import Rows
 
-_BLOCK = 512
-
 
 def derive_key(seed: int, encoder: Encoder, rows: Rows) -> bytes:
     """A key that a seed reproduces only together with the whole table, so that the seed is no secret."""
@@ -31,16 +30,17 @@ def derive_key(seed: int, encoder: Encoder, rows: Rows) -> bytes:
 
 
 @torch.no_grad()
-def sample(encoder: Encoder, key: bytes, rows: Rows, ids: NDArray[Any]) -> Iterable[Encoded]:
+def sample(encoder: Encoder, key: bytes, rows: Rows, ids: NDArray[Any]) -> Iterator[Encoded]:
     """The released z, a block of rows at a time."""
     device = encoder.columns.scores.device
-    for start in range(0, len(rows), _BLOCK):
-        block = rows[start : start + _BLOCK]
+    size = 2048 if encoder.columns.n_inputs < 4096 else 256
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size]
         noise = _noise(
-            key, _content(block, bool(encoder.n_groups)), ids[start : start + _BLOCK], encoder.n_components
+            key, _content(block, bool(encoder.n_groups)), ids[start : start + size], encoder.n_components
         )
         # A matrix product rounds by its size, so every block is padded to the same one.
-        padded = block[torch.arange(_BLOCK) % len(block)].to(device)
+        padded = (block if len(block) == size else block[torch.arange(size) % len(block)]).to(device)
         mean, log_std = encoder.law(padded)
         mean, log_std, std = (part[: len(block)] for part in (mean, log_std, log_std.exp()))
         yield Encoded(mean + std * noise.to(device), mean, log_std, block.to(device))
@@ -57,9 +57,11 @@ def _content(rows: Rows, with_group: bool = True) -> Tensor:
 
 def _noise(key: bytes, content: Tensor, ids: NDArray[Any], dimensions: int) -> Tensor:
     # Every row's content has one length, so the id after it cannot be mistaken for a part of it.
-    digests = b"".join(
-        hashlib.shake_256(key + row.tobytes() + str(name).encode()).digest(8 * dimensions)
-        for row, name in zip(content.cpu().numpy().astype("<i2"), ids.tolist(), strict=True)
-    )
+    cells = np.ascontiguousarray(content.cpu().numpy(), dtype="<i2").view(np.uint8)
+    heads = np.hstack([np.broadcast_to(np.frombuffer(key, np.uint8), (len(cells), len(key))), cells])
+    # This is most of a transform's time, so no Python code runs for a row.
+    names = map(str.encode, map(str, ids.tolist()))
+    messages = map(operator.add, heads.view(f"V{heads.shape[1]}").ravel().tolist(), names)
+    digests = b"".join(map(operator.methodcaller("digest", 8 * dimensions), map(hashlib.shake_256, messages)))
     uniform = ((np.frombuffer(digests, dtype="<u8") >> np.uint64(12)) + 0.5) / 2.0**52
     return torch.from_numpy(ndtri(uniform).reshape(-1, dimensions)).float()

@@ -112,6 +112,12 @@ class Rows:
     def __getitem__(self, which: Tensor | slice) -> Rows:
         return replace(self, **{name: tensor[which] for name, tensor in self._tensors()})
 
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        names = [name for name, _ in parts[0]._tensors()]
+        tensors: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], **tensors)
+
     def membership(self) -> Tensor:
         """u as the networks see it, rows by groups: one-hot, or shared between two neighbouring knots."""
         return membership.weights(self.group, self.lean, len(self.task.groups))

@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimator import FairEncoder
 from .._evidence.downstream import Comparison, compare
-from .._features import Label, as_frame
-from .._fit import inputs
+from .._features import Label
+from .._fit.fitted import Fitted
+from .._fit.survey import Survey
 from .._fit.terms import constraints_of
 from .._fit.verdict import Verdict
 from .._table import replacing
@@ -54,11 +55,11 @@ def write_report(
 
 def report_page(encoder: FairEncoder, X: Any, y: Any, sensitive_features: Any = None) -> str:
     check_is_fitted(encoder)
-    fitted, frame = encoder.fitted_, as_frame(X)
-    label = fitted.task.label
-    if y is not None and label is None:
-        label = Label.learn(inputs.label_column(frame, y), encoder.positive)
-    downstream = _downstream(encoder, frame, y, None if y is None else label, sensitive_features)
+    fitted, survey = encoder.fitted_, Survey.for_encoder(encoder, X, y, sensitive_features)
+    label, labels = fitted.task.label, survey.known("labels")
+    if labels is not None and label is None:
+        label = Label.learn(labels, encoder.positive)
+    downstream = _downstream(fitted, survey, None if labels is None else label)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__.rpartition(".")[0], "."),
         autoescape=True,
@@ -73,11 +74,12 @@ def report_page(encoder: FairEncoder, X: Any, y: Any, sensitive_features: Any = 
         limits=_limits(encoder),
         groups=fitted.task.groups,
         group_rows=fitted.group_rows,
-        rows=len(frame),
+        rows=fitted.rows,
+        used_rows=sum(map(sum, fitted.group_rows.values())),
         persons=fitted.persons,
         label=label,
-        label_name=getattr(y, "name", None),
-        predicts_label=y is not None,
+        label_name=getattr(labels, "name", None),
+        predicts_label=labels is not None,
         downstream=downstream,
         columns=encoder.columns_.to_dict("records"),
         id_column=fitted.id_column,
@@ -107,19 +109,16 @@ def _limits(encoder: FairEncoder) -> list[_Limit]:
     ]
 
 
-def _downstream(
-    encoder: FairEncoder, X: Any, y: Any, label: Label | None, sensitive_features: Any
-) -> _Downstream:
-    fitted = encoder.fitted_
+def _downstream(fitted: Fitted, survey: Survey, label: Label | None) -> _Downstream:
     if fitted.training_rows is None:
         raise ValueError(
             "A stored encoder does not know which rows it trained on. Write the report right after fit."
         )
-    rows = both_versions(encoder, X, y, label, sensitive_features)
-    trained = torch.isin(torch.arange(len(X)), torch.tensor(fitted.training_rows))
+    rows = both_versions(fitted, survey.sample, label)
+    trained = torch.isin(torch.arange(len(survey.sample)), torch.tensor(fitted.training_rows))
     n_groups = len(fitted.task.groups)
     sizes = rows.group[trained].bincount(minlength=n_groups).tolist()
-    if len(X) != sum(map(sum, fitted.group_rows.values())) or sizes != fitted.group_rows["training"]:
+    if survey.rows != fitted.rows or sizes != fitted.group_rows["training"]:
         raise ValueError("X must be the table that the encoder was fitted on, with its rows in that order.")
     scoring = rows[~trained]
     scores = compare(rows[trained], scoring, 0 if label is None else label.positive, fitted.seed)

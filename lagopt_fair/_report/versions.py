@@ -1,24 +1,19 @@
 """A table's rows as a vendor could get them: raw, or as z."""
 
-from typing import Any
-
 import pandas as pd
 import torch
 
-from .._estimator import FairEncoder
 from .._evidence.downstream import Versions
 from .._features import Label
-from .._fit import inputs
+from .._fit.fitted import Fitted
+from .._fit.parts import Part
+from .._model.sampling import sample
 
 
-def both_versions(
-    encoder: FairEncoder, X: pd.DataFrame, y: Any, label: Label | None, sensitive_features: Any = None
-) -> Versions:
+def both_versions(fitted: Fitted, part: Part, label: Label | None) -> Versions:
     """The raw version is the columns that the encoder uses. With no label, the target is the group."""
-    task = encoder.fitted_.task
-    group = task.groups.encode(inputs.sensitive_columns(X, task.groups.columns, sensitive_features))
-    target = group if label is None else label.encode(inputs.label_column(X, y))
-    person, _ = pd.factorize(inputs.id_column(X, encoder.fitted_.id_column))
-    raw = torch.cat([torch.from_numpy(codes).float() for codes in task.schema.encode(X)], dim=1)
-    z = pd.DataFrame(encoder.transform(X, sensitive_features=sensitive_features)).to_numpy()
-    return Versions(raw, *map(torch.tensor, (z, target, group, person)))
+    rows = fitted.task.coded(part.frame, part.sensitive, person=pd.factorize(part.ids)[0])
+    target = rows.group if label is None or part.labels is None else torch.tensor(label.encode(part.labels))
+    raw = torch.cat([codes.float() for codes in (rows.flags, rows.categories, rows.bins)], dim=1)
+    z = torch.cat([output.z.cpu() for output in sample(fitted.encoder, fitted.key, rows, part.ids)])
+    return Versions(raw, z, target, rows.group, rows.person)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from lagopt_fair._table._records import BLANKS, NUMBER, refuse_other_rows
+from lagopt_fair._table._size import chunk_rows
 
 Row = tuple[int, list[str]]  # The line number and the cells.
 
@@ -16,21 +17,40 @@ _SAMPLE_ROWS = 200
 _CELLS_PER_CHUNK = 500_000  # Python strings are large, so only this many exist at once.
 
 
-def text_table(rows: Iterator[Row], names: Sequence[str] | None, path: Path) -> pd.DataFrame:
+def text_chunks(
+    rows: Iterator[Row], names: Sequence[str] | None, path: Path, may_be_empty: bool = False
+) -> Iterator[pd.DataFrame]:
     """The body under its column names, every cell as stripped text, indexed by line number."""
     rows = (row for row in rows if "".join(row[1]).strip())
     sample = list(islice(rows, _SAMPLE_ROWS))
+    if not sample and may_be_empty:
+        return
     if not sample:
         raise ValueError(f"{path} has no rows. Check that it is the right file, and any --skip-rows.")
     header, body = _split_named(sample, names, path) if names else _split_headed(sample, path)
+    if not body and may_be_empty:
+        return
     if not body:
         raise ValueError(f"{path} has a header but no rows under it. Export the table again with its rows.")
     width = max(len(header), _commonest([len(cells) for _, cells in body]))
     header += [""] * (width - len(header))
-    table = _read_body(chain(body, rows), header, path)
-    table = _name_columns(table, header, path)
-    refuse_other_rows(table, path)
-    return table
+    size, rows = chunk_rows(width, path), chain(body, rows)
+    kept: dict[int, str] = {}
+    ahead = list(islice(rows, 1))
+    while ahead:
+        chunk = _read_body(chain(ahead, islice(rows, max(size - len(ahead), 0))), header, path)
+        # A few last rows join this chunk, since the checks that compare rows need many.
+        ahead = list(islice(rows, _SAMPLE_ROWS))
+        if 0 < len(ahead) < _SAMPLE_ROWS:
+            chunk, ahead = pd.concat([chunk, _read_body(iter(ahead), header, path)]), []
+        is_first = not kept
+        kept = kept or _names(chunk, header, path)
+        for index in sorted(set(range(width)) - kept.keys()):
+            if (chunk[index] != "").any():
+                raise _unnamed(index, header, path)
+        chunk = chunk[list(kept)].set_axis(list(kept.values()), axis="columns")
+        refuse_other_rows(chunk, path, is_first=is_first, is_last=not ahead)
+        yield chunk
 
 
 def _split_named(sample: list[Row], names: Sequence[str], path: Path) -> tuple[list[str], list[Row]]:
@@ -103,23 +123,28 @@ def _read_body(rows: Iterator[Row], header: list[str], path: Path) -> pd.DataFra
     return pd.DataFrame({index: table[index].str.strip() for index in range(width)})
 
 
-def _name_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:
+def _names(table: pd.DataFrame, header: list[str], path: Path) -> dict[int, str]:
+    """By place, those of the columns that are kept."""
     kept = [index for index, name in enumerate(header) if name or (table[index] != "").any()]
     names = [header[index] for index in kept]
     if not names[0] and "index" not in names:
         names[0] = "index"  # pandas and R write their row labels under an empty name.
     if "" in names:
-        raise ValueError(
-            f"Column {kept[names.index('')] + 1} of {path} has values but no name in the header "
-            f"({', '.join(header[:4])}, ...). Name it. If that line is not the header, pass over it with "
-            "--skip-rows; if the cells are split wrongly, give --separator."
-        )
+        raise _unnamed(kept[names.index("")], header, path)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"{path} has more than one column named {repeated[0]!r}. Rename one. If the first line is not "
             "the header, pass over it with --skip-rows, or give --names for a file with no header."
         )
-    return table[kept].set_axis(names, axis="columns")
+    return dict(zip(kept, names, strict=True))
+
+
+def _unnamed(index: int, header: list[str], path: Path) -> ValueError:
+    return ValueError(
+        f"Column {index + 1} of {path} has values but no name in the header ({', '.join(header[:4])}, ...). "
+        "Name it. If that line is not the header, pass over it with --skip-rows; if the cells are split "
+        "wrongly, give --separator."
+    )
 
 
 def _filled_width(cells: list[str]) -> int:

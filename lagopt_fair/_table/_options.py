@@ -16,6 +16,7 @@ class ReadOptions:
     names: Sequence[str] | None = None  # The column names of a file that has no header.
     missing: Sequence[str] = ()  # More spellings of a missing value.
     sheet: str | None = None  # Needed when a workbook has several sheets with data.
+    drop_rows: Sequence[tuple[str, str]] = ()  # Columns, each with a value whose rows are left out.
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):

@@ -1,19 +1,23 @@
-"""Reading a table file by its suffix."""
+"""Reading a table from a file or a folder, a chunk at a time."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow
 
+from lagopt_fair._features import TableWarning, find_columns, holds
 from lagopt_fair._table._delimited import delimited_rows
+from lagopt_fair._table._folder import files_in
 from lagopt_fair._table._formulas import unescape_formulas
-from lagopt_fair._table._layout import TEXT, text_table
+from lagopt_fair._table._layout import TEXT, text_chunks
 from lagopt_fair._table._options import ReadOptions
+from lagopt_fair._table._parquet import PARQUET_SUFFIXES, parquet_chunks
 from lagopt_fair._table._values import (
     as_numbers_if_plain,
     mark_missing,
@@ -22,63 +26,108 @@ from lagopt_fair._table._values import (
 )
 from lagopt_fair._table._workbook import workbook_rows
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".pkl", ".sav")
 _DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table on disk, of any size. Iterating over it reads it again, as DataFrames of bounded size.
+
+    Args:
+        path: A Parquet file, an xlsx workbook, delimited text, or a folder of Parquet or CSV files.
+        text_columns: Those, such as an id, that are kept as they are written: 007 stays "007".
+    """
+
+    path: str | os.PathLike[str]
+    options: ReadOptions = _DEFAULTS
+    text_columns: Sequence[str] = ()
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        path, columns, rows = Path(self.path), None, 0
+        unused = set(self.options.drop_rows)
+        for file, spelt in (files_in(path) if path.is_dir() else {path: {}}).items():
+            for chunk in self._chunks(file, spelt, may_be_empty=file != path):
+                columns = list(chunk.columns) if columns is None else columns
+                chunk = _in_order(chunk, columns, file)
+                for name, value in self.options.drop_rows:
+                    if (dropped := holds(chunk[find_columns(chunk, [name])[0]], value)).any():
+                        chunk = chunk[~dropped].reset_index(drop=True)
+                        unused.discard((name, value))
+                if len(chunk):
+                    rows += len(chunk)
+                    yield chunk
+        for name, value in sorted(unused):
+            message = f"No row of {path} has {value!r} in {name!r}, so --drop-rows left none out for it."
+            warnings.warn(message, TableWarning, stacklevel=2)
+        if not rows:
+            raise ValueError(f"{path} has no rows. Check that it is the right table, and any --drop-rows.")
+
+    def _chunks(self, path: Path, spelt: dict[str, str | None], may_be_empty: bool) -> Iterator[pd.DataFrame]:
+        suffix = path.suffix.lower()
+        if suffix in _UNSUPPORTED:
+            raise ValueError(
+                f"{path} is a {suffix} file, which cannot be read. Save it as CSV, Parquet or xlsx."
+            )
+        try:
+            chunks = self._parquet(path) if suffix in PARQUET_SUFFIXES else self._text(path, may_be_empty)
+            for chunk in chunks:
+                for name in [name for name in spelt if name not in chunk.columns]:
+                    column = pd.Series(spelt[name], index=chunk.index, dtype=TEXT, name=name)
+                    chunk[name] = self._from_text(column, None)
+                yield chunk
+        except OSError as error:
+            reason = error.strerror or error
+            raise ValueError(f"{path} cannot be read: {reason}. Check the path and the file.") from error
+
+    def _text(self, path: Path, may_be_empty: bool) -> Iterator[pd.DataFrame]:
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            rows, separator = workbook_rows(path, self.options), None
+        else:
+            rows, separator = delimited_rows(path, self.options)
+        for chunk in text_chunks(rows, self.options.names, path, may_be_empty):
+            chunk.columns = pd.Index(unescape_formulas(pd.Series(chunk.columns, dtype=TEXT)).tolist())
+            columns = {
+                name: self._from_text(unescape_formulas(chunk[name]), separator) for name in chunk.columns
+            }
+            yield pd.DataFrame(columns).reset_index(drop=True)
+
+    def _from_text(self, column: pd.Series[Any], separator: str | None) -> pd.Series[Any]:
+        column = column.mask(column == "")
+        if self._is_verbatim(column.name):
+            return column
+        if self.options.decimal is None and separator == ";":
+            refuse_ambiguous_points(column)
+        return as_numbers_if_plain(_as_options_say(column.mask(column.isin(["?"])), self.options))
+
+    def _parquet(self, path: Path) -> Iterator[pd.DataFrame]:
+        for chunk in parquet_chunks(path):
+            if self.options.missing or self.options.decimal:
+                for name in chunk.columns:
+                    if not self._is_verbatim(name):
+                        chunk[name] = _as_options_say(chunk[name], self.options)
+            yield chunk.rename(columns=str)
+
+    def _is_verbatim(self, name: object) -> bool:
+        return str(name).strip().casefold() in {each.strip().casefold() for each in self.text_columns}
 
 
 def read_table(
     path: str | os.PathLike[str], options: ReadOptions = _DEFAULTS, text_columns: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """Read a Parquet file, an xlsx workbook or delimited text, which may be gzipped.
-
-    The `text_columns`, such as an id, are kept as they are written: 007 stays "007".
-    """
-    path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix in _UNSUPPORTED:
-        raise ValueError(f"{path} is a {suffix} file, which cannot be read. Save it as CSV, Parquet or xlsx.")
-    verbatim = {name.strip().casefold() for name in text_columns}
-    try:
-        if suffix in PARQUET_SUFFIXES:
-            return _read_parquet(path, options, verbatim)
-        return _read_text(path, options, verbatim)
-    except OSError as error:
-        reason = error.strerror or error
-        raise ValueError(f"{path} cannot be read: {reason}. Check the path and the file.") from error
+    """All of a `Table` at once."""
+    return pd.concat(Table(path, options, text_columns), ignore_index=True)
 
 
-def _read_text(path: Path, options: ReadOptions, verbatim: set[str]) -> pd.DataFrame:
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        rows, separator = workbook_rows(path, options), None
-    else:
-        rows, separator = delimited_rows(path, options)
-    table = text_table(rows, options.names, path)
-    table.columns = pd.Index(unescape_formulas(pd.Series(table.columns, dtype=TEXT)).tolist())
-    columns = {}
-    for name in table.columns:
-        column = unescape_formulas(table[name])
-        column = column.mask(column == "")
-        if name.casefold() not in verbatim:
-            if options.decimal is None and separator == ";":
-                refuse_ambiguous_points(column)
-            column = as_numbers_if_plain(_as_options_say(column.mask(column.isin(["?"])), options))
-        columns[name] = column
-    return pd.DataFrame(columns).reset_index(drop=True)
-
-
-def _read_parquet(path: Path, options: ReadOptions, verbatim: set[str]) -> pd.DataFrame:
-    try:
-        table = pd.read_parquet(path)
-    except pyarrow.ArrowException as error:
-        raise ValueError(f"{path} is not a readable Parquet file ({error}). Export it again.") from error
-    # A named index, often the id, is a column to anyone who does not use pandas.
-    named = [name for name in table.index.names if name is not None and name not in table.columns]
-    table = (table.reset_index(named) if named else table).reset_index(drop=True)
-    for name in table.columns:
-        if str(name).strip().casefold() not in verbatim:
-            table[name] = _as_options_say(table[name], options)
-    return table
+def _in_order(chunk: pd.DataFrame, columns: list[str], file: Path) -> pd.DataFrame:
+    if list(chunk.columns) == columns:
+        return chunk
+    if differing := sorted(set(columns) ^ set(chunk.columns)):
+        raise ValueError(
+            f"{file} differs from the folder's first file in the column {differing[0]!r}. All files of a "
+            "table must have the same columns."
+        )
+    return chunk[columns]
 
 
 def _as_options_say(column: pd.Series[Any], options: ReadOptions) -> pd.Series[Any]:

@@ -12,12 +12,14 @@ _DASHES = re.compile("[-=_:\N{EN DASH}\N{EM DASH}]*")
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
 
 
-def refuse_other_rows(table: pd.DataFrame, path: Path) -> None:
-    """The table is all stripped text, and indexed by line number."""
-    _refuse_dashes(table, path)
-    _refuse_units(table, path)
+def refuse_other_rows(table: pd.DataFrame, path: Path, *, is_first: bool, is_last: bool) -> None:
+    """The table is one chunk of a file, all stripped text, and indexed by line number."""
+    if is_first:
+        _refuse_dashes(table, path)
+        _refuse_units(table, path)
     _refuse_later_header(table, path)
-    _refuse_footer(table, path)
+    if is_last:
+        _refuse_footer(table, path)
 
 
 def _refuse_dashes(table: pd.DataFrame, path: Path) -> None:

@@ -19,12 +19,10 @@ from lagopt import DescentAscent
 from lagopt_fair import FairEncoder
 
 _BY_POSITION = "With no id column a row's noise follows its position, so that equal rows differ."
-_TOO_FEW = "It fits on fewer than 20 rows, too few to hold some out."
 EXCEPTIONS = {
     "check_methods_sample_order_invariance": _BY_POSITION,
     "check_methods_subset_invariance": _BY_POSITION,
-    "check_n_features_in_after_fitting": _TOO_FEW,
-    "check_complex_data": _TOO_FEW,
+    "check_n_features_in_after_fitting": "It fits on fewer than 20 rows, too few to hold some out.",
     "check_estimators_pickle": "It blanks two sensitive values, which is an error.",
 }
 

@@ -5,6 +5,13 @@ import pytest
 
 from lagopt_fair import TableWarning
 from lagopt_fair._cli.join import rows_of_table
+from lagopt_fair._fit.parts import Parts
+from lagopt_fair._fit.survey import Survey
+
+
+def joined(ours, theirs, id_column):
+    z = Survey.of(Parts(pd.DataFrame({"id": list(ours)}), id_column=id_column))
+    return rows_of_table(z, Parts(theirs, sensitive="sex", id_column=id_column))
 
 
 def test_a_shuffled_file_is_joined_by_id_and_caught(run, people, table, tmp_path):
@@ -41,16 +48,16 @@ def test_a_column_of_text_is_named(run, table):
         ("abc", "cba", None, "another order"),
         ("abx", "abc", "id", "lacks 1 of the representation's ids, such as 'x'"),
         ("aab", "aba", "id", "'a' is in several rows"),
-        ("abc", "abc", "key", "representation cannot be joined"),
+        ("abc", "abc", "key", "has no column 'key'"),
     ],
 )
 def test_a_mismatch_is_named(ours, theirs, id_column, message):
     with pytest.raises(ValueError, match=message):
-        rows_of_table(pd.DataFrame({"id": list(ours)}), pd.DataFrame({"id": list(theirs)}), id_column)
+        joined(ours, pd.DataFrame({"id": list(theirs), "sex": "f"}), id_column)
 
 
 def test_rows_that_the_representation_lacks_are_reported():
     table = pd.DataFrame({"id": ["007", "7", "8"], "sex": ["f", "m", "m"]})
-    with pytest.warns(TableWarning, match="lacks 1 of the table's ids, such as '8'"):
-        joined = rows_of_table(pd.DataFrame({"id": ["7", "007", "7"]}), table, "id")
-    assert joined["sex"].tolist() == ["m", "f", "m"]
+    with pytest.warns(TableWarning, match="lacks 1 of the table's 3 rows"):
+        rows = joined(["7", "007", "7"], table, "id")
+    assert rows.sensitive["sex"].tolist() == ["m", "f", "m"]

@@ -37,7 +37,7 @@ def test_only_formulas_are_changed(tmp_path):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def fill_the_disk(frame, path, **options):
-        path.write_text("half")
+        path.write("half")
         raise OSError(28, "No space left on device")
 
     (tmp_path / "z.csv").write_text("old")

@@ -1,0 +1,36 @@
+"""The rows of a Parquet file, a chunk at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+
+from lagopt_fair._table._size import chunk_rows
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
+
+def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
+    try:
+        # With a buffer, even a file of one huge row group is read piece by piece.
+        with pyarrow.parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
+            schema, start = file.schema_arrow, 0
+            for batch in file.iter_batches(chunk_rows(len(schema), path), use_threads=False):
+                chunk = pyarrow.Table.from_batches([batch]).to_pandas(use_threads=False)
+                yield _with_named_index(chunk, schema, start)
+                start += len(chunk)
+    except pyarrow.ArrowException as error:
+        raise ValueError(f"{path} is not a readable Parquet file ({error}). Export it again.") from error
+
+
+def _with_named_index(chunk: pd.DataFrame, schema: pyarrow.Schema, start: int) -> pd.DataFrame:
+    """A named index, often the id, is a column to anyone who does not use pandas."""
+    for stored in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(stored, dict):  # A range, which is kept as its ends alone.
+            places = np.arange(start, start + len(chunk))
+            chunk.index = pd.Index(stored["start"] + stored["step"] * places, name=stored["name"])
+    named = [name for name in chunk.index.names if name is not None and name not in chunk.columns]
+    return (chunk.reset_index(named) if named else chunk).reset_index(drop=True)
