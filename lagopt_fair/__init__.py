@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ._model.encoder import Encoder as Encoder
     from ._model.task import Task as Task
     from ._report import write_report as write_report
+    from ._sweep import Sweep as Sweep
+    from ._sweep import sweep as sweep
     from ._terms.gaps import OddsGap as OddsGap
     from ._terms.gaps import OpportunityGap as OpportunityGap
     from ._terms.gaps import ParityGap as ParityGap
@@ -45,6 +47,7 @@ _EXPORTS = {
     "_model.encoder": ["Encoded", "Encoder"],
     "_model.task": ["Task"],
     "_report": ["write_report"],
+    "_sweep": ["Sweep", "sweep"],
     "_terms.gaps": ["OddsGap", "OpportunityGap", "ParityGap"],
     "_terms.leakage": ["Leakage", "OddsLeakage", "OpportunityLeakage"],
     "_terms.measured": ["Accuracy", "Rate"],
