@@ -4,6 +4,7 @@ from ._descent_ascent import AdaptivePI, AugmentedLagrangian, DescentAscent, Dua
 from ._display import plot_curve
 from ._multiplier import Multiplier
 from ._problem import Problem
+from ._processes import Processes
 from ._protocols import Adversary, Audited, Constraint, Estimate, Measurement, Objective, Sense
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
@@ -32,6 +33,7 @@ __all__ = [
     "PIControl",
     "PluginWarning",
     "Problem",
+    "Processes",
     "QuasiNewton",
     "RandomStream",
     "Run",

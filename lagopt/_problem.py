@@ -11,6 +11,7 @@ from ._descent_ascent import DescentAscent
 from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
+from ._processes import Solo, device_for, team_on
 from ._protocols import Audited, Constraint, Objective, OwnsAdversaries, Prepared, Sense, with_parts
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
@@ -108,16 +109,23 @@ class Problem(Generic[Output]):
         """Begin a run, for a caller who drives it one step at a time."""
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"There is no option '{name}'. {nearest(name, Options.__annotations__)}")
-        statement = self._statement(
-            options.get("multipliers") or {}, options.get("device"), options.get("max_steps")
-        )
-        return Run(solver or _default_solver(statement), statement, options)
+        held = self.variables if self.model is None else next(self.model.parameters(), None)
+        stated = options.get("device")
+        device = torch.device(stated or ("cpu" if held is None else held.device))
+        device = device_for(device, stated=bool(stated))
+        team = team_on(device)
+        with team.working():
+            statement = self._statement(
+                options.get("multipliers") or {}, options.get("max_steps"), device, team
+            )
+            return Run(solver or _default_solver(statement), statement, options)
 
     def _statement(
         self,
         multipliers: Mapping[str, float | Multiplier],
-        device: str | torch.device | None,
         max_steps: int | None,
+        device: torch.device,
+        team: Solo,
     ) -> Statement:
         for name in multipliers.keys() - self.constraints.keys():
             raise ValueError(
@@ -126,15 +134,12 @@ class Problem(Generic[Output]):
         settings = {name: Multiplier.of(setting) for name, setting in multipliers.items()}
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
-        held = self.variables if self.model is None else next(self.model.parameters(), None)
-        device = torch.device(device or ("cpu" if held is None else held.device))
-        statement = Statement(self.objective, self.constraints, settings, max_steps, device)
+        statement = Statement(self.objective, self.constraints, settings, max_steps, device, team=team)
         if self.variables is None or self.bounds is None:
-            return dataclasses.replace(
-                statement, model=self.model, data=self.data, validation=self.validation
-            )
+            data, validation = team.batches(self.data, "data"), team.batches(self.validation, "validation")
+            return dataclasses.replace(statement, model=self.model, data=data, validation=validation)
         lower, upper = (bound.to(device) for bound in self.bounds)
-        start = self.variables.detach().to(device).clamp(lower, upper)
+        start = team.first("the start", self.variables.detach().to(device)).clamp(lower, upper)
         return dataclasses.replace(statement, variables=start, lower=lower, upper=upper)
 
 

@@ -29,6 +29,15 @@ class RandomStream:
         self.states = [_exchange(*pair) for pair in zip(self._devices, self.states, strict=True)]
 
 
+def default_generators(device: torch.device) -> list[torch.Generator]:
+    """Those that data on this device is shuffled with, unless it has its own."""
+    if device.type != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return [torch.default_generator, torch.cuda.default_generators[index]]
+
+
 def _exchange(device: torch.device, state: Tensor) -> Tensor:
     if device.type == "cpu":
         previous = torch.get_rng_state()

@@ -58,16 +58,20 @@ class Run:
         self._solution: Solution | None = None
         self._rows_told = 0
         self._in_mid_step = False
-        self._save_every = options.get("checkpoint_every", _CHECKPOINT_EVERY)
+        self._ctrl_c = False
+        self._team = team = statement.team
+        every, path = options.get("checkpoint_every", _CHECKPOINT_EVERY), options.get("checkpoint")
+        seed, self._save_every, path = team.first("the options", (options.get("seed", 0), every, path))
         if self._save_every < 1:
             raise ValueError(f"checkpoint_every must be at least 1, not {self._save_every}.")
-        self._random = RandomStream(options.get("seed", 0), statement.device)
+        team.require_same_settings(lambda: identity_of(solver, statement, seed))
+        self._random = RandomStream(seed, statement.device)
         with self._random, torch.enable_grad():
             self._search = solver.start(statement)
-        self._checkpoint = None
-        if (path := options.get("checkpoint")) is not None:
-            self._checkpoint = Checkpoint(path, identity_of(solver, statement, options.get("seed", 0)))
+        self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, statement, seed))
+        if self._checkpoint is not None:
             self._resume(self._checkpoint)
+        team.every("the first step", None)
 
     @property
     def latest(self) -> Mapping[str, float]:
@@ -77,24 +81,32 @@ class Run:
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on."""
         if self._ending is None:
-            # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
-            torn, self._in_mid_step = self._in_mid_step, True
-            with self._random, torch.enable_grad():
-                ending = self._search.step(batch)
-            self.steps += 1
-            self._in_mid_step = torn
-            self._ending = ending or self._spent_steps()
-            pause = self._tell_callbacks() or self._spent_time()
-            if self._ending or pause or self.steps % self._save_every == 0:
-                self._save()
-            self._ending = self._ending or pause
+            with self._team.working():
+                self._step(batch)
         return self._ending is None
+
+    def _step(self, batch: object | None) -> None:
+        # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
+        torn, self._in_mid_step = self._in_mid_step, True
+        with self._random, torch.enable_grad():
+            ending = self._search.step(batch)
+        self.steps += 1
+        self._in_mid_step = torn
+        self._ending = ending or self._spent_steps()
+        pause = self._tell_callbacks() or self._spent_time() or self._interrupted()
+        # What stops one process stops all, at this step.
+        endings, pauses = zip(*self._team.every("the end of a step", (self._ending, pause)), strict=True)
+        self._ending, pause = next(filter(None, endings), None), next(filter(None, pauses), None)
+        if self._ending or pause or self.steps % self._save_every == 0:
+            self._save()
+        self._ending = self._ending or pause
 
     def solve(self) -> Solution:
         """Take all the remaining steps. Ctrl-C returns the best iterate so far."""
-        shown = self._options.get("progress")
+        shown = self._options.get("progress") if self._team.writes else False
         hidden = None if shown is None else not shown
-        with tqdm(desc="solving", unit="step", initial=self.steps, leave=False, disable=hidden) as bar:
+        bar = tqdm(desc="solving", unit="step", initial=self.steps, leave=False, disable=hidden)
+        with self._team.deferring_ctrl_c(self._note_ctrl_c):
             try:
                 latest = None
                 while self.step():
@@ -105,16 +117,20 @@ class Run:
                     bar.update()
             except KeyboardInterrupt:
                 self._ending = self._ending or Ending(Status.INTERRUPTED)
-        return self.finish()
+            finally:
+                bar.close()
+            return self.finish()
 
     def finish(self) -> Solution:
         """End the run here, and return the best iterate. A model is left at that iterate."""
         if self._solution is None:
-            if self._ending is None:
-                self._save()
-                self._ending = Ending(Status.INTERRUPTED)
-            with self._random, torch.enable_grad():
-                outcome = self._search.outcome()
+            with self._team.working():
+                if self._ending is None:
+                    self._save()
+                    self._ending = Ending(Status.INTERRUPTED)
+                with self._random, torch.enable_grad():
+                    outcome = self._search.outcome()
+                outcome = self._team.first("the solution", outcome)
             unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
             if unmet and self._ending.status is Status.CONVERGED:
                 self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
@@ -140,6 +156,12 @@ class Run:
         spent = most is not None and time.monotonic() - self._started >= most
         return Ending(Status.OUT_OF_TIME) if spent else None
 
+    def _note_ctrl_c(self) -> None:
+        self._ctrl_c = True
+
+    def _interrupted(self) -> Ending | None:
+        return Ending(Status.INTERRUPTED) if self._ctrl_c else None
+
     def _tell_callbacks(self) -> Ending | None:
         rows = self._search.history[self._rows_told :]
         self._rows_told += len(rows)
@@ -151,16 +173,20 @@ class Run:
 
     def _save(self) -> None:
         """A pause (time, a callback, `finish`) is saved before it is the ending, so the run can go on."""
-        if self._checkpoint is not None and not self._in_mid_step:
+        if self._checkpoint is None:
+            return
+        if self._team.writes and not self._in_mid_step:
             ending = self._ending and (self._ending.status.name, self._ending.detail)
             with self._random:
                 search = self._search.state_dict()
             state = {"steps": self.steps, "ending": ending, "random": self._random.states, "search": search}
             self._checkpoint.write(state)
+        self._team.every("a save", None)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         try:
-            state = checkpoint.read()
+            # Only rank 0 needs the file. `every` keeps the tensors on the CPU, as generators' states must be.
+            state = self._team.every("the checkpoint", checkpoint.read() if self._team.writes else None)[0]
             if state is None:
                 self._save()  # A path that cannot be written should fail now, and not after an hour.
                 return

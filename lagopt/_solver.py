@@ -1,13 +1,14 @@
 """What a solver is: it says how to start, step and stop, and `Run` does the rest."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from ._multiplier import Multiplier
+from ._processes import Solo
 from ._protocols import Constraint, Objective
 from ._solution import ConstraintResult, Status
 
@@ -17,7 +18,7 @@ class Statement:
     """A checked problem, with the choices made for this solve. It has either `variables` or `model`.
 
     `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
-    shape, and hold infinities where there is no bound.
+    shape, and hold infinities where there is no bound. `team` is the processes that solve it together.
     """
 
     objective: Objective[Any]
@@ -31,6 +32,7 @@ class Statement:
     model: nn.Module | None = None
     data: Iterable[Any] | None = None
     validation: Iterable[Any] | None = None
+    team: Solo = field(default_factory=Solo)
 
 
 class Ending(NamedTuple):

@@ -17,6 +17,7 @@ from ._display import plot_curve
 from ._multiplier import Multiplier
 from ._names import nearest
 from ._problem import Problem, by_name
+from ._processes import team_on
 from ._protocols import Constraint, with_parts
 from ._solution import Solution, Status
 from ._solver import Solver
@@ -95,6 +96,8 @@ def sweep(
     places = list(itertools.product(*(range(len(values)) for values in axes.values())))
     share = min(1.0, max(_RUNS_WORTH / len(places), _LEAST_SHARE))
     points: dict[tuple[int, ...], Point] = {}
+    if not team_on(torch.device("cpu")).writes:
+        progress = False
     for place in tqdm(places, "sweeping", unit="run", disable=None if progress is None else not progress):
         setting = {column: values[index] for (column, values), index in zip(axes.items(), place, strict=True)}
         here = _at(problem, {name: setting[f"{name}_limit"] for name in limits or {}})

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ._descent_ascent.batches import combine
+from ._batches import combine
 from ._layout import Layout, measure
 from ._problem import by_name
 from ._protocols import Audited, Constraint, Estimate, OwnsAdversaries, Prepared, with_parts

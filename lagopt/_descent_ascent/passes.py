@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from .._batches import generators_of, moved, set_states, tensors_in
 from .._checkpoint import CheckpointMismatch, digest
-from .batches import generators_of, moved, set_states, tensors_in
+from .._randomness import default_generators
 
 _NOTHING = object()
 
@@ -18,7 +19,7 @@ class Passes:
     def __init__(self, data: Iterable[Any], device: torch.device) -> None:
         self._data = data
         self._device = device
-        self._generators = [torch.default_generator, *generators_of(data)]
+        self._generators = [*default_generators(device), *generators_of(data)]
         self._begin()
         self._waiting = self._first
 

@@ -28,7 +28,11 @@ def model_of(statement: Statement) -> nn.Module:
     if statement.variables is not None:
         return _Variables(statement.variables)
     assert statement.model is not None
-    return statement.model.to(statement.device)
+    if isinstance(statement.model, nn.parallel.DistributedDataParallel):
+        raise ValueError("Give the model without DistributedDataParallel: the solver shares out the work.")
+    model = statement.model.to(statement.device)
+    statement.team.adopt_first([*model.parameters(), *model.buffers()])
+    return model
 
 
 class Players:
@@ -39,6 +43,8 @@ class Players:
         self._statement = statement
         terms = _distinct(with_parts([statement.objective, *statement.constraints.values()]))
         for term in terms:
+            if isinstance(term, nn.Module):
+                term.to(statement.device)  # `prepare` may run a network that the user gave it.
             if isinstance(term, Prepared):
                 term.prepare(first_output)
         self.adversaries: list[Adversary[Any]] = _distinct(
@@ -63,6 +69,14 @@ class Players:
         for adversary in self.adversaries:
             if adversary.steps < 1:
                 raise ValueError(f"An adversary must take at least 1 step, not {adversary.steps}.")
+
+    def start_alike(self) -> None:
+        """Take all of rank 0's tensors, the frozen ones too."""
+        self._statement.team.adopt_first(_distinct([*self._modules.parameters(), *self._tensors()]))
+
+    def agree(self) -> None:
+        """Take rank 0's weights and buffers. BatchNorm's statistics differ with the rows that it has seen."""
+        self._statement.team.adopt_first(self._tensors())
 
     def train(self, training: bool) -> None:
         self._modules.train(training)

@@ -14,7 +14,8 @@ from .gradients import forgive_missing_rows, gradient_of
 class Reading(NamedTuple):
     """Flat over all constraints. `values` has no gradient; entries that are not `seen` sit the step out.
 
-    `parts` are the surrogates before they were joined, each with a graph of its own.
+    `parts` are the surrogates before they were joined, each with a graph of its own. `level` is the
+    objective's value, for deciding whether the step is finite.
     """
 
     objective: Tensor
@@ -22,6 +23,7 @@ class Reading(NamedTuple):
     surrogates: Tensor
     seen: Tensor
     parts: list[Tensor]
+    level: Tensor
 
     def terms(self, layout: Layout) -> dict[str, Tensor]:
         """What takes part in the step, by the name that a message gives it."""
@@ -51,7 +53,7 @@ def read_batch(statement: Statement, layout: Layout, output: object) -> Reading:
         for where, part in zip(layout.slices.values(), parts, strict=True):
             if not part.reshape(-1)[~seen[where]].isfinite().all():
                 forgive_missing_rows(part, objective)
-    return Reading(objective, values, surrogates, seen, parts)
+    return Reading(objective, values, surrogates, seen, parts, objective)
 
 
 def check_gradients(statement: Statement, layout: Layout, output: object, trained: list[Tensor]) -> None:

@@ -11,7 +11,7 @@ from .._layout import Layout
 from .._protocols import Audited, Estimate
 from .._randomness import RandomStream
 from .._solver import Statement
-from .batches import Outputs
+from .outputs import Outputs
 from .players import Players
 from .whole_data import read_all
 
@@ -49,9 +49,15 @@ class Referee:
 
     def check(self, step: int, multipliers: Tensor) -> Check:
         self._players.train(False)
-        # The same draws at every check, so that two checks differ by the model alone.
-        with RandomStream(self._seed, self._statement.device):
-            objective, values = read_all(self._statement, self._layout, self._validation)
+        team = self._statement.team
+        # Every process judges all rows, unsplit. The draws are the same at every check, so that two checks
+        # differ by the model alone.
+        with team.working(), RandomStream(self._seed, self._statement.device):
+            self._players.agree()
+            found = read_all(self._statement, self._layout, self._validation)
+            if step == 0:
+                team.require_same_values(*found)
+            objective, values = team.first("a check", found)
         self._players.train(True)
         return Check(step, objective, values, multipliers.clone(), not self._auditors, {})
 
@@ -62,7 +68,8 @@ class Referee:
         self._players.train(False)
         for name, auditor in self._auditors.items():
             with RandomStream(self._seed + 1, self._statement.device):
-                estimates[name] = auditor.audit(self._validation, self._training)
+                found = auditor.audit(self._validation, self._training)
+            estimates[name] = self._statement.team.first("an audit", found)
             where = self._layout.slices[name]
             middle, low, high = (
                 torch.as_tensor(part, dtype=values.dtype, device=values.device).reshape(-1)

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._batches import moved
 from .._layout import Layout
 from .._solution import Status
 from .._solver import Ending, Outcome, Statement
-from .batches import moved
 from .diagnosis import fall_ahead, in_conflict
 from .gradients import NotFinite
 from .passes import Passes
@@ -35,8 +35,9 @@ class Game:
     def __init__(self, settings: Settings, statement: Statement) -> None:
         self._settings, self._statement = settings, statement
         model = model_of(statement).train()
+        statement.team.require_same_data(statement.data, statement.validation)
         self._batches = Passes([None] if statement.data is None else statement.data, statement.device)
-        output = model(next(self._batches))
+        output = model(first_batch := next(self._batches))
         self._players = players = Players(statement, model, output)
         players.train(True)
         like = players.trained[0].new_zeros(
@@ -44,8 +45,10 @@ class Game:
         )
         self._layout = layout = Layout(statement.constraints, measure_all(statement, output), like)
         check_gradients(statement, layout, output, players.trained)
+        players.start_alike()
 
-        self._stepper = Stepper(settings, statement, layout, players)
+        forward = statement.team.forward(model, first_batch)
+        self._stepper = Stepper(settings, statement, layout, players, forward)
         ascent = self._stepper.ascent
         self._referee = Referee(statement, layout, players, fixed=ascent.floor >= ascent.cap)
         steps = settings.steps
@@ -70,9 +73,8 @@ class Game:
     def step(self, batch: object | None) -> Ending | None:
         schedule = self._schedule
         batch = next(self._batches) if batch is None else moved(batch, self._statement.device)
-        moves_multipliers = (schedule.step + 1) % self._settings.primal_steps == 0
         try:
-            reading = self._stepper.step(batch, self._rounds.aim.inset, schedule.pace, moves_multipliers)
+            reading = self._stepper.step(batch, schedule.step, self._rounds.aim.inset, schedule.pace)
         except NotFinite as culprit:
             return self._not_finite(str(culprit))
         self._window.add(reading, self._stepper.ascent.values)
@@ -118,7 +120,8 @@ class Game:
 
     def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
         output = self._players.model(next(self._batches))
-        return in_conflict(self._statement, self._layout, self._players, output, multipliers, stuck)
+        found = in_conflict(self._statement, self._layout, self._players, output, multipliers, stuck)
+        return self._statement.team.first("a conflict", found)
 
     def outcome(self) -> Outcome:
         referee, last = self._referee, self._log.checks[-1]

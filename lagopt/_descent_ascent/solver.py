@@ -5,7 +5,6 @@ from typing import Self
 
 from .._solution import Solution
 from .._solver import Search, Statement
-from .batches import check_reiterable
 from .search import Game
 from .settings import Settings
 
@@ -37,6 +36,4 @@ class DescentAscent(Settings):
         return replace(self, lr=max(share, 0.25) * self.lr, steps=steps, repairs=min(self.repairs, 1))
 
     def start(self, statement: Statement) -> Search:
-        check_reiterable(statement.data, "data")
-        check_reiterable(statement.validation, "validation")
         return Game(self, statement)

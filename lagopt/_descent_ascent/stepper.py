@@ -10,6 +10,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from .._checkpoint import CheckpointMismatch
 from .._layout import Layout
 from .._multiplier import Multiplier
+from .._processes import Forward
 from .._solver import Statement
 from .gradients import NotFinite, all_finite, culprits
 from .optimizers import adam, check_optimizer, load_optimizer, optimizer_state, scale_rates
@@ -22,8 +23,11 @@ _LEAST_ADVERSARY_PACE = 0.2
 
 
 class Stepper:
-    def __init__(self, settings: Settings, statement: Statement, layout: Layout, players: Players) -> None:
+    def __init__(
+        self, settings: Settings, statement: Statement, layout: Layout, players: Players, forward: Forward
+    ) -> None:
         self._settings, self._statement, self._layout, self._players = settings, statement, layout, players
+        self._forward, self._team = forward, statement.team
         self.ascent = settings.rule.start(*_multiplier_ranges(statement, layout), layout)
         given = settings.optimizer
         if given is None:
@@ -40,13 +44,14 @@ class Stepper:
                 make(players.opposed) if make else adam(players.opposed, settings.adversary_lr, 0.5)
             )
 
-    def step(self, batch: object, inset: Tensor, pace: float, moves_multipliers: bool) -> Reading:
+    def step(self, batch: object, number: int, inset: Tensor, pace: float) -> Reading:
         """Train on one batch, `inset` inside the limits, at the share `pace` of the full step size."""
         self._set_pace(pace)
+        moves_multipliers = (number + 1) % self._settings.primal_steps == 0
         if self._settings.order == "extragradient":
-            self._look_ahead(batch, inset, pace, moves_multipliers)
-        output = self._players.model(batch)
-        reading = read_batch(self._statement, self._layout, output)
+            self._look_ahead(self._forward(batch, 2 * number + 1), inset, pace, moves_multipliers)
+        output = self._forward(batch, 2 * number)
+        reading = self._read(output)
         self._move(reading, inset, pace, moves_multipliers)
         self._answer(output)
         # Repairs outlast a schedule of a set length, which then stays at its last rate.
@@ -85,6 +90,12 @@ class Stepper:
     def _kinds(self) -> list[str]:
         return [type(each).__name__ for each in (*self._optimizers(), self.scheduler)]
 
+    def _read(self, output: object) -> Reading:
+        """All processes go by rank 0's values, so that rounding cannot part their multipliers."""
+        reading = read_batch(self._statement, self._layout, output)
+        level, values, seen = self._team.first("a reading", (reading.level, reading.values, reading.seen))
+        return Reading(reading.objective, values, reading.surrogates, seen, reading.parts, level)
+
     def _move(self, reading: Reading, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
         violation = torch.where(reading.seen, self._layout.violation(reading.values) + inset, 0.0)
         if moves_multipliers and self._settings.order == "alternating":
@@ -93,11 +104,11 @@ class Stepper:
         # The true violation sets the price, and the surrogate gives the direction.
         weights = torch.where(reading.seen, self._layout.sign * self.ascent.prices(violation), 0.0)
         trained = self._players.trained
-        _backward(reading.objective + reading.surrogates.dot(weights), trained, keep_graph=True)
-        if not all_finite([reading.objective, violation, *(parameter.grad for parameter in trained)]):
-            names = culprits(reading.terms(self._layout), trained)
+        self._backward(reading.objective + reading.surrogates.dot(weights), trained, keep_graph=True)
+        if not all_finite([reading.level, violation, *(parameter.grad for parameter in trained)]):
+            names = self._team.every("a culprit", culprits(reading.terms(self._layout), trained))
             self._return_from_look_ahead()
-            raise NotFinite(names or "the sum of the terms, which overflows")
+            raise NotFinite(max(names, key=len) or "the sum of the terms, which overflows")
         self._return_from_look_ahead()
         self.optimizer.step()
         self._players.keep_in_bounds()
@@ -112,16 +123,15 @@ class Stepper:
         adversaries = self._players.adversaries
         for turn in range(max(adversary.steps for adversary in adversaries)):
             first, *rest = (adversary.loss(output) for adversary in adversaries if adversary.steps > turn)
-            _backward(sum(rest, first), self._players.opposed)
+            self._backward(sum(rest, first), self._players.opposed)
             self.adversary_optimizer.step()
 
     _origin: list[Tensor] | None = None
 
-    def _look_ahead(self, batch: object, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
+    def _look_ahead(self, output: object, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
         """Extragradient: take a trial step, so that the real one uses the gradients found there."""
         origin = [tensor.detach().clone() for tensor in (*self._players.trained, self.ascent.position)]
-        reading = read_batch(self._statement, self._layout, self._players.model(batch))
-        self._move(reading, inset, pace, moves_multipliers)
+        self._move(self._read(output), inset, pace, moves_multipliers)
         self._origin = origin
 
     @torch.no_grad()
@@ -139,12 +149,12 @@ class Stepper:
         if self.adversary_optimizer is not None:
             scale_rates(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
 
-
-def _backward(loss: Tensor, parameters: list[Tensor], keep_graph: bool = False) -> None:
-    """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""
-    for parameter in parameters:
-        parameter.grad = None
-    loss.backward(inputs=parameters, retain_graph=keep_graph)
+    def _backward(self, loss: Tensor, parameters: list[Tensor], keep_graph: bool = False) -> None:
+        """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""
+        for parameter in parameters:
+            parameter.grad = None
+        loss.backward(inputs=parameters, retain_graph=keep_graph)
+        self._team.average_gradients(parameters)
 
 
 def _multiplier_ranges(statement: Statement, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._batches import combine, tensors_in
 from .._layout import Layout, checked_objective
 from .._protocols import Measurement
 from .._solver import Statement
-from .batches import Outputs, combine, tensors_in
+from .outputs import Outputs
 from .readings import measure_all
 
 

@@ -52,6 +52,7 @@ class _Search:
         self._steps = 0
         ranges = Ranges.of(terms.layout, statement.multipliers)
         self._record = Record(terms, ranges)
+        statement.team.require_same_values(self._record.best.objective, self._record.best.values)
         self._course = Course(terms, ranges) if terms.start.broken_term() is None else None
 
     @property

@@ -2,12 +2,12 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
 def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any], rows: Sequence[int] = ()) -> Any:
@@ -43,16 +43,22 @@ def _lists_rows(item: Any, rows: int) -> bool:
     return not any(isinstance(part, Tensor) and part.shape[:1] == (rows,) for part in item)
 
 
+def map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    return combine([batch], lambda leaf: change(leaf[0]) if isinstance(leaf[0], Tensor) else leaf[0])
+
+
 def moved(batch: Any, device: torch.device) -> Any:
-    if device.type == "cpu":
-        return batch
-    return combine([batch], lambda leaf: leaf[0].to(device) if isinstance(leaf[0], Tensor) else leaf[0])
+    return batch if device.type == "cpu" else map_tensors(batch, lambda tensor: tensor.to(device))
+
+
+def leaves_of(batch: Any, rows: Sequence[int] = ()) -> list[Any]:
+    leaves: list[Any] = []
+    combine([batch], leaves.extend, rows)
+    return leaves
 
 
 def tensors_in(batch: Any) -> list[Tensor]:
-    leaves: list[Any] = []
-    combine([batch], leaves.extend)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    return [leaf for leaf in leaves_of(batch) if isinstance(leaf, Tensor)]
 
 
 def count_rows(batch: Any) -> int:
@@ -73,62 +79,17 @@ def set_states(generators: Sequence[torch.Generator], states: Sequence[Tensor]) 
         generator.set_state(state)
 
 
-class Outputs:
-    """What the model returns for each batch of some data, computed anew on each pass."""
-
-    def __init__(self, model: nn.Module, data: Iterable[Any], device: torch.device) -> None:
-        self._model = model
-        self._data = data
-        self._device = device
-
-    def __iter__(self) -> Iterator[Any]:
-        return (output for output, _ in self.with_rows())
-
-    def with_rows(self) -> Iterator[tuple[Any, int]]:
-        for batch in self._batches():
-            with torch.no_grad():
-                output = self._model(batch)
-            yield output, count_rows(batch)
-
-    @torch.no_grad()
-    def of_all_rows(self) -> Any:
-        """The output for all batches as one, which is exact for any model, and takes the most memory."""
-        batches = list(self._batches())
-
-        def join(leaves: Sequence[Any]) -> Any:
-            if isinstance(leaves[0], Tensor) and leaves[0].dim():
-                return torch.cat(list(leaves))
-            if isinstance(leaves[0], list | tuple):
-                return [item for leaf in leaves for item in leaf]
-            if any(leaf != leaves[0] for leaf in leaves):
-                raise ValueError(f"The batches hold a {type(leaves[0]).__name__} that differs between them.")
-            return leaves[0]
-
-        return self._model(combine(batches, join, list(map(count_rows, batches))))
-
-    def of_doubled_batch(self) -> Any:
-        """The output for the first batch's rows twice over, which shows what in it has an entry a row."""
-        with closing(self._batches()) as batches:
-            batch = next(batches)
-        rows = (count_rows(batch),)
-
-        def doubled(pair: Sequence[Any]) -> Any:
-            per_row = isinstance(pair[0], Tensor) and pair[0].shape[:1] == rows
-            return torch.cat(list(pair)) if per_row else pair[0]
-
-        return self._model(combine([batch, batch], doubled))
-
-    def _batches(self) -> Generator[Any, None, None]:
-        """A loader's own generator draws the same on each pass, and is left as training had it."""
-        generators = generators_of(self._data)
-        states = [generator.get_state() for generator in generators]
-        for generator in generators:
-            generator.manual_seed(0)
-        try:
-            for batch in self._data:
-                yield moved(batch, self._device)
-        finally:
-            set_states(generators, states)
+@contextmanager
+def reseeded(data: object) -> Iterator[None]:
+    """A loader's own generator draws the same on each such pass, and is left as training had it."""
+    generators = generators_of(data)
+    states = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed(0)
+    try:
+        yield
+    finally:
+        set_states(generators, states)
 
 
 def check_reiterable(data: Iterable[Any] | None, argument: str) -> None:

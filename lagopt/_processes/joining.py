@@ -1,0 +1,86 @@
+"""Finding the other processes, and this one's GPU."""
+
+import atexit
+import multiprocessing
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import distributed
+
+from .group import PATIENCE, Group
+
+_TORCHRUN = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+
+ALONE = ContextVar("alone", default=False)
+IN_A_RUN = ContextVar("in_a_run", default=False)
+_groups: dict[object, Group] = {}
+# A forked child, such as a loader's worker, inherits the connections but is no member.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _groups and ALONE.set(True))
+
+
+@contextmanager
+def switched_on(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
+    try:
+        yield
+    finally:
+        flag.reset(token)
+
+
+def joined() -> Group | None:
+    """The script's process group, else torchrun's, else None. The first call waits for all processes."""
+    if ALONE.get() or not distributed.is_available():
+        return None
+    if not distributed.is_initialized():
+        if not _started_by_torchrun():
+            return None
+        _join()
+    if distributed.get_world_size() == 1:
+        return None
+    world = distributed.group.WORLD
+    if world not in _groups:
+        if torch.cuda.is_available():
+            # So that a plain "cuda" in the script or a plugin is this process's own too.
+            torch.cuda.set_device(device_for(torch.device("cuda", torch.cuda.current_device()), stated=False))
+        _groups[world] = Group()
+        atexit.register(_let_go)
+    return _groups[world]
+
+
+def device_for(device: torch.device, *, stated: bool) -> torch.device:
+    """Under torchrun a GPU means this process's own, unless the script chose one. `.cuda()` picks 0."""
+    is_chosen = device.index is not None and (stated or device.index > 0)
+    if device.type != "cuda" or "LOCAL_RANK" not in os.environ or is_chosen:
+        return device
+    # A launcher may show each process one GPU only.
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(1, torch.cuda.device_count()))
+
+
+def _started_by_torchrun() -> bool:
+    is_child = multiprocessing.parent_process() is not None
+    return not is_child and os.environ.keys() >= _TORCHRUN and int(os.environ["WORLD_SIZE"]) > 1
+
+
+def _join() -> None:
+    api: Any = distributed  # It does not declare these names to type checkers.
+    store, rank, count = next(api.rendezvous("env://"))
+    # torchrun keeps its store over restarts, with the addresses of the dead processes in it.
+    attempt = api.PrefixStore(f"lagopt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    distributed.init_process_group("gloo", store=attempt, rank=rank, world_size=count, timeout=PATIENCE)
+    atexit.register(_leave)
+
+
+def _let_go() -> None:
+    """A channel that outlives the interpreter can abort it on the way out."""
+    while _groups:
+        _groups.popitem()[1].close()
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

@@ -1,0 +1,130 @@
+"""One launch runs all of `cases.py`, since a process takes seconds to start."""
+
+import signal
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from .launching import PACKAGE, run_together
+
+
+@pytest.fixture(scope="module")
+def on_both(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("processes")
+    statuses = run_together(*([f"{PACKAGE}.cases", rank, folder] for rank in range(2)))
+    assert statuses == [0, -signal.SIGKILL]
+
+    def results(case, ranks=(0, 1), raises=False):
+        found = [torch.load(folder / f"{case}-{rank}.result", weights_only=False) for rank in ranks]
+        for each in found:
+            if isinstance(each, Exception) and not raises:
+                raise each
+        return found
+
+    return results
+
+
+def assert_same(one, other, rounding=0.0):
+    assert one["ending"] == other["ending"]
+    assert_close(one["numbers"], other["numbers"], rtol=100 * rounding, atol=rounding, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "global_batches",
+        "missing_groups",
+        "extragradient",
+        "rows_that_interact",
+        "uneven_shards",
+        "sparse_gradients",
+        "variables",
+        "variables_by_descent",
+        "sweep",
+    ],
+)
+def test_both_hold_the_same_bits_and_equal_one_process_within_rounding(on_both, case):
+    (first, alone, *_), (second, *_) = on_both(case)
+    assert alone["ending"][0] != "NOT_FINITE"
+    assert_same(first, second)
+    assert_same(first, alone, rounding=1e-9)
+
+
+def test_one_process_warns_of_a_model_that_cannot_be_split(on_both):
+    (*_, [warning]), (*_, none) = on_both("rows_that_interact")
+    assert "no faster" in warning
+    assert none == []
+
+
+def test_the_verdict_counts_each_row_of_a_distributed_sampler_once(on_both):
+    for found in on_both("distributed_sampler"):
+        assert found["audited rows"] == 41
+        assert found["reported"] == pytest.approx(found["direct"], rel=1e-12)
+
+
+def test_each_runs_its_own_rows_with_its_own_noise_and_buffers_end_equal(on_both):
+    (first, masks, lengths), (second, other_masks, _) = on_both("noise")
+    assert lengths == [10, 10, 3, 10]  # three rows are too few to split
+    assert not torch.equal(masks[0], other_masks[0])
+    assert not torch.equal(masks[0], masks[1])
+    assert_same(first, second)
+
+
+def test_a_resumed_run_has_the_bits_of_an_unbroken_one_and_rank_0_alone_writes(on_both):
+    for rank, (resumed, unbroken, has_written) in enumerate(on_both("resumed")):
+        assert_same(resumed, unbroken)
+        assert has_written == (rank == 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "status", "steps"),
+    [
+        ("callback", "INTERRUPTED", 10),
+        ("ctrl_c", "INTERRUPTED", 10),
+        ("raised_interrupt", "INTERRUPTED", 10),
+        ("out_of_time", "OUT_OF_TIME", 1),
+        ("not_finite", "NOT_FINITE", 2),
+    ],
+)
+def test_what_stops_one_stops_both_at_that_step(on_both, case, status, steps):
+    first, second = on_both(case)
+    assert (first["ending"][0], first["ending"][2]) == (status, steps)
+    assert_same(first, second)
+
+
+def test_a_slow_audit_is_waited_for_and_both_get_one_verdict(on_both):
+    assert on_both("audits_that_disagree") == [(0.0, False), (0.0, False)]
+
+
+def test_a_solve_inside_a_run_is_one_process_alone(on_both):
+    assert on_both("inner_solve") == [[], [True]]
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "text"),
+    [
+        ("bad_data", OSError, "The disk is gone"),
+        ("bad_shard", OSError, "The disk is gone"),
+        ("unwritable_checkpoint", OSError, "file"),
+        ("undeclared_shards", ValueError, "validation= differs between the processes"),
+        ("other_limits", ValueError, "differ in the constraints or their limits"),
+        ("data_in_a_term", ValueError, "different values on the processes"),
+        ("out_of_step", RuntimeError, "out of step"),
+        ("error_together", ValueError, "No such table"),
+    ],
+)
+def test_an_error_is_raised_on_both(on_both, case, kind, text):
+    for error in on_both(case, raises=True):
+        assert isinstance(error, kind)
+        assert text in str(error)
+
+
+def test_a_plugin_learns_its_place_and_the_first_value(on_both):
+    assert on_both("asked") == [(0, 2, True, {0}, 1, True), (1, 2, False, {0}, 1, True)]
+
+
+def test_a_killed_process_is_an_error_in_the_other(on_both):
+    [error] = on_both("killed", ranks=[0], raises=True)
+    assert isinstance(error, RuntimeError)
+    assert "lost touch" in str(error)
