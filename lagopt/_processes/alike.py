@@ -28,6 +28,28 @@ def require_same_settings(group: Group, settings: Mapping[str, object]) -> None:
 
 
 def require_same_batches(group: Group, batches: Iterable[Any], argument: str) -> None:
+    if len(set(group.every("the data", _fingerprint(batches)))) > 1:
+        raise ValueError(f"{argument}= differs between the processes. {_REMEDY}")
+
+
+def require_own_batches(group: Group, batches: Iterable[Any], argument: str) -> None:
+    """Rows that count twice would make an audit's interval too narrow."""
+    found = set(group.every("the shards", _fingerprint(batches)))
+    if len(found) == 1 and found != {_fingerprint([])}:
+        raise ValueError(
+            f"{argument}= is called sharded, but every process has the same rows. Leave out "
+            "Processes.sharded(...), or give each its own part."
+        )
+
+
+def require_same_values(group: Group, values: list[float]) -> None:
+    """This finds data that a term holds itself, and batches that cannot be looked into."""
+    found = torch.tensor(group.every("the first values", values), dtype=torch.float64)
+    if not torch.allclose(found, found[:1], rtol=1e-3, atol=1e-6, equal_nan=True):
+        raise ValueError(f"From one start, the terms have different values on the processes. {_REMEDY}")
+
+
+def _fingerprint(batches: Iterable[Any]) -> bytes:
     hashed = hashlib.sha256()
     for batch in batches:
         for leaf in leaves_of(batch):
@@ -37,12 +59,4 @@ def require_same_batches(group: Group, batches: Iterable[Any], argument: str) ->
                 isinstance(leaf, Tensor) and not leaf.is_sparse
             ):
                 hashed.update(dumps(leaf))
-    if len(set(group.every("the data", hashed.digest()))) > 1:
-        raise ValueError(f"{argument}= differs between the processes. {_REMEDY}")
-
-
-def require_same_values(group: Group, values: list[float]) -> None:
-    """This finds data that a term holds itself, and batches that cannot be looked into."""
-    found = torch.tensor(group.every("the first values", values), dtype=torch.float64)
-    if not torch.allclose(found, found[:1], rtol=1e-3, atol=1e-6, equal_nan=True):
-        raise ValueError(f"From one start, the terms have different values on the processes. {_REMEDY}")
+    return hashed.digest()

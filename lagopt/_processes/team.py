@@ -115,10 +115,14 @@ class Team(Solo):
             sharded = set(self.every("the kind of data", (batches is None, isinstance(batches, AllShards))))
             if len(sharded) > 1:
                 raise ValueError(f"{name}= is given, or sharded, on some processes only.")
-            if batches is not None and not isinstance(batches, AllShards):
-                most = 1 if name == "data" and validation is not None else None
+            is_judged = name == "validation" or validation is None
+            if isinstance(batches, AllShards):
+                if is_judged:
+                    with RandomStream(0, self._device), reseeded(batches.own):
+                        alike.require_own_batches(self._group, batches.own, name)
+            elif batches is not None:
                 with RandomStream(0, self._device), reseeded(batches):
-                    alike.require_same_batches(self._group, islice(batches, most), name)
+                    alike.require_same_batches(self._group, islice(batches, None if is_judged else 1), name)
 
     def require_same_values(self, objective: float, values: Iterable[float] | Tensor) -> None:
         alike.require_same_values(self._group, [objective, *map(float, values)])

@@ -233,7 +233,7 @@ class Failing(list):
 
     def __iter__(self):
         self.passes += 1
-        if RANK == 1 and self.passes > 3:
+        if RANK == 1 and self.passes > 2:
             raise OSError("The disk is gone.")
         return super().__iter__()
 
@@ -257,6 +257,11 @@ def unwritable_checkpoint():
 @case
 def undeclared_shards():
     solved(problem(validation=[*batches(rows(41), 20), *batches(rows(10, seed=RANK), 20)]))
+
+
+@case
+def copies_called_shards():
+    solved(problem(validation=Processes.sharded(batches(rows(41), 20))))
 
 
 @case

@@ -108,6 +108,7 @@ def test_a_solve_inside_a_run_is_one_process_alone(on_both):
         ("bad_shard", OSError, "The disk is gone"),
         ("unwritable_checkpoint", OSError, "file"),
         ("undeclared_shards", ValueError, "validation= differs between the processes"),
+        ("copies_called_shards", ValueError, "every process has the same rows"),
         ("other_limits", ValueError, "differ in the constraints or their limits"),
         ("data_in_a_term", ValueError, "different values on the processes"),
         ("out_of_step", RuntimeError, "out of step"),
