@@ -60,8 +60,9 @@ def work(batch_rows, steps):
     solution = stated.solve(DescentAscent(lr=1e-3), max_steps=steps, progress=False)
     seconds = time.perf_counter() - start
     if processes.writes:
-        gap = solution.constraints["gap"].value
-        print(json.dumps({"seconds": seconds, "objective": solution.objective, "gap": gap}))
+        # The last iterate, since in so short a run the best feasible one can be the untrained start.
+        last = solution.history.iloc[-1]
+        print(json.dumps({"seconds": seconds, "objective": last["objective"], "gap": last["gap"]}))
 
 
 def launch(count, batch_rows, steps):
