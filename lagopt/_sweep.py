@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 import torch
@@ -70,6 +70,7 @@ def sweep(
     *,
     limits: Mapping[str, Sequence[float]] | None = None,
     multipliers: Mapping[str, Sequence[float] | float | Multiplier] | None = None,
+    weights_from: Literal["neighbour", "first"] = "neighbour",
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: bool | None = None,
@@ -82,6 +83,8 @@ def sweep(
     Args:
         limits: By constraint name, the limits to try.
         multipliers: By constraint name, the fixed multipliers to try, or one setting for all runs.
+        weights_from: Whose weights a later run starts from. With "first", training does not pile up along the
+            sweep, which suits a model that would overfit. The multipliers are always the neighbour's.
 
     >>> from lagopt import at_most
     >>> budget = at_most(torch.sum, 1.0, name="budget")
@@ -89,6 +92,8 @@ def sweep(
     >>> sweep(problem, limits={"budget": [0, 1, 2]}).table["objective"].round(3).tolist()
     [2.0, 0.5, 0.0]
     """
+    if weights_from not in ("neighbour", "first"):
+        raise ValueError(f"weights_from must be 'neighbour' or 'first', not {weights_from!r}.")
     given = dict(multipliers or {})
     constant = {name: each for name, each in given.items() if isinstance(each, int | float | Multiplier)}
     fixed: dict[str, Any] = {name: each for name, each in given.items() if name not in constant}
@@ -104,12 +109,13 @@ def sweep(
         stated = constant | {name: setting[f"{name}_multiplier"] for name in fixed}
         options: dict[str, Any] = {"seed": seed + len(points), "device": device, "progress": progress}
         if points:
-            before = points[_neighbour(place)]
-            _go_back(here, before)
-            brief = solver or (DescentAscent() if problem.model is not None else None)
-            if isinstance(brief, DescentAscent):
-                brief = brief.continued(next(iter(points.values())).solution, share)
-            solution = here.solve(brief, multipliers=before.solution.starts(stated), **options)
+            first, before = points[places[0]], points[_neighbour(place)]
+            _go_back(here, first if weights_from == "first" else before)
+            solution = before.solution
+            for brief in _shortcuts(problem, solver, first.solution, share):
+                solution = here.solve(brief, multipliers=solution.starts(stated), **options)
+                if not _misses_a_learned_limit(solution, stated):
+                    break
         # A shortcut must not be the reason that a limit is called out of reach.
         if not points or _misses_a_learned_limit(solution, stated):
             solution = here.solve(solver, multipliers=stated, **options)
@@ -145,6 +151,18 @@ def _axes(
         for limit in axes[f"{name}_limit"]:
             _at(problem, {name: limit})
     return axes
+
+
+def _shortcuts(
+    problem: Problem[Any], solver: Solver | None, first: Solution, share: float
+) -> list[Solver | None]:
+    """The runs to try in turn from a neighbour's end. Full steps would undo much of what it has learned."""
+    if solver is None and problem.model is not None:
+        solver = DescentAscent()
+    if not isinstance(solver, DescentAscent):
+        return [solver]
+    brief = solver.continued(first, share)
+    return [brief, dataclasses.replace(brief, repairs=solver.repairs)]
 
 
 def _neighbour(place: tuple[int, ...]) -> tuple[int, ...]:

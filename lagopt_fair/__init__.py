@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ._report import write_report as write_report
     from ._sweep import Sweep as Sweep
     from ._sweep import sweep as sweep
+    from ._table import ReadOptions as ReadOptions
+    from ._table import Table as Table
     from ._terms.gaps import OddsGap as OddsGap
     from ._terms.gaps import OpportunityGap as OpportunityGap
     from ._terms.gaps import ParityGap as ParityGap
@@ -48,6 +50,7 @@ _EXPORTS = {
     "_model.task": ["Task"],
     "_report": ["write_report"],
     "_sweep": ["Sweep", "sweep"],
+    "_table": ["ReadOptions", "Table"],
     "_terms.gaps": ["OddsGap", "OpportunityGap", "ParityGap"],
     "_terms.leakage": ["Leakage", "OddsLeakage", "OpportunityLeakage"],
     "_terms.measured": ["Accuracy", "Rate"],

@@ -7,14 +7,13 @@ from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from lagopt import DescentAscent, Multiplier
+from lagopt import DescentAscent, Multiplier, Processes
 
 from . import _release as release
 from . import _storage as storage
@@ -28,7 +27,7 @@ from ._fit.terms import Limits, Objectives
 from ._fit.verdict import LimitNotMetError, LimitWarning
 from ._model.encoder import Encoded
 from ._model.networks import Network
-from ._table import write_table
+from ._terms.objectives import Reconstruction
 
 
 class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -55,6 +54,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         solver: Replaces the tuned `lagopt.DescentAscent`.
         batch_size: Rows a step. By default 256 or 384.
         device: Where to train and to transform.
+        checkpoint: A folder that training is saved to, and resumed from. It needs a `random_state`.
         on_unmet: Whether a limit that is not met raises `LimitNotMetError` or only warns.
         progress: Whether to show a progress bar. By default only on a terminal.
         random_state: Fixes the encoder and, together with the table, the key of the noise.
@@ -90,6 +90,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         solver: DescentAscent | None = None,
         batch_size: int | None = None,
         device: str | torch.device = "cpu",
+        checkpoint: str | PathLike[str] | None = None,
         on_unmet: Literal["raise", "warn"] = "raise",
         progress: bool | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -111,6 +112,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.solver = solver
         self.batch_size = batch_size
         self.device = device
+        self.checkpoint = checkpoint
         self.on_unmet = on_unmet
         self.progress = progress
         self.random_state = random_state
@@ -142,20 +144,13 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         """One sample of z a row, which stays the same while the row's id (else position) and content do."""
-        parts = self._parts(X, None, sensitive_features, with_groups=False)
+        parts = self._parts_to_release(X, sensitive_features)
         return np.concatenate([release.z_of(self.fitted_, part) for part in parts])
 
     def write_release(self, X: Any, path: str | PathLike[str], *, sensitive_features: Any = None) -> int:
         """Write the id, if any, and z as CSV or Parquet, in bounded memory. Returns the number of rows."""
-        lengths: list[int] = []
-
-        def chunks() -> Iterator[pd.DataFrame]:
-            for part in self._parts(X, None, sensitive_features, with_groups=False):
-                lengths.append(len(part))
-                yield release.table_of(self.fitted_, part)
-
-        write_table(chunks(), path)
-        return sum(lengths)
+        parts = self._parts_to_release(X, sensitive_features)
+        return release.write(self.fitted_, parts, path)
 
     def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         return self.fit(X, y, sensitive_features=sensitive_features).transform(
@@ -169,6 +164,8 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         objective = self.fitted_.objective
         if objective is None:
             raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
+        if self.objective == "reconstruction" or isinstance(self.objective, Reconstruction):
+            y = None  # A search passes its target, which may hold values that the fit did not see.
         outputs = self._encode(X, y, sensitive_features, with_groups=True)
         losses, rows = zip(*((float(objective(output)), len(output.z)) for output in outputs), strict=True)
         return -float(np.average(losses, weights=rows))
@@ -209,10 +206,12 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _seed(self) -> int:
         if self.random_state is None:
-            return secrets.randbelow(2**31)
+            if self.checkpoint is not None:
+                raise ValueError("A run can be resumed only with its seed. Give random_state, or --seed N.")
+            return Processes().first(secrets.randbelow(2**31))
         if isinstance(self.random_state, int | np.integer) and 0 <= self.random_state < 2**32:
             return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
+        return Processes().first(int(check_random_state(self.random_state).randint(2**31)))
 
     def _holding(self, fitted: Fitted) -> Self:
         self.fitted_ = fitted
@@ -228,6 +227,12 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _encode(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterable[Encoded]:
         for part in self._parts(X, y, sensitive_features, with_groups):
             yield from release.encoded(self.fitted_, part)
+
+    def _parts_to_release(self, X: Any, sensitive_features: Any) -> Iterator[Part]:
+        check_is_fitted(self)
+        if self.on_unmet == "raise" and not all(each.met for each in self.verdict_.values()):
+            raise LimitNotMetError(self.verdict_)
+        return self._parts(X, None, sensitive_features, with_groups=False)
 
     def _parts(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterator[Part]:
         check_is_fitted(self)

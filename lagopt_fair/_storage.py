@@ -37,7 +37,7 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
     plain = {name: value for name, value in params.items() if _is_plain(value)}
     described = json.dumps(
         {
-            "params": {name: value for name, value in plain.items() if name != "device"},
+            "params": {name: value for name, value in plain.items() if name not in ("device", "checkpoint")},
             "own_params": sorted(params.keys() - plain.keys()),
             "schema": task.schema.to_json(),
             "groups": task.groups.to_json(),

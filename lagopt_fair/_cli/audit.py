@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .console import NotMet, plain_messages
+from .console import NotMet, is_writer, plain_messages
 from .options import EXISTING_TABLE, SEED, assignments, group_options, reading_options
 
 if TYPE_CHECKING:
@@ -35,20 +35,23 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
     that a limit is broken, and can never certify one. The exit status is 3 if a limit is exceeded, or if the
     rows are too few to tell.
     """
+    if not is_writer():
+        return
     from .. import _audit
     from .._features import find_columns
     from .._fit.parts import Parts
     from .._fit.survey import Survey
+    from .._fit.terms import refuse_repeated_limits
     from .._table import Table
     from . import checks
-    from .join import rows_of_table
+    from .join import matched, with_rare_groups
     from .strict_json import write_json
 
     if out is not None:
         checks.refuse_to_replace(out, [representation, table])
         if not out.parent.is_dir():
             raise ValueError(f"{out} cannot be written: there is no folder {out.parent}.")
-    checks.refuse_repeated_limits(settings["limits"], settings["sensitive"])
+    refuse_repeated_limits(settings["limits"], settings["sensitive"])
     id_column = settings.pop("id_column")
     label, people = settings.pop("label"), Table(table, reading)
     roles = {"--sensitive": settings.pop("sensitive"), "--label": [label], "--id": [id_column]}
@@ -57,14 +60,17 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
         z = Survey.of(Parts(Table(representation), id_column=id_column))
     except ValueError as error:
         raise ValueError(f"In the representation: {error}") from error
-    rows = rows_of_table(z, Parts(people, label, None, sensitive, id_column))
+    parts = Parts(people, label, None, sensitive, id_column)
+    ours, rows = matched(z, with_rare_groups(z, parts, settings["cuts"], settings["continuous"]), parts)
     left_out = [*([] if id_column is None else [id_column]), *settings.pop("drop")]
-    numbers = z.sample.frame.drop(columns=find_columns(z.sample.frame, left_out))
+    numbers = ours.frame.drop(columns=find_columns(ours.frame, left_out))
     with z.in_the_sample():
         ids = None if id_column is None else rows.ids
         found = _audit.audit(numbers, rows.sensitive, rows.labels, ids=ids, **settings)
     if not z.is_whole:
-        click.echo(f"{len(numbers):,} of the {z.rows:,} rows were drawn at random for this audit.\n")
+        click.echo(
+            f"{len(numbers):,} of the {z.rows:,} rows were drawn for this audit, with some of every group.\n"
+        )
     click.echo(found)
     if out is not None:
         write_json(dataclasses.asdict(found), out)

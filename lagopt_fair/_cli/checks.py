@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import lagopt
-
 from .._features import find_columns
 from .._table import ReadOptions, Table
 
@@ -22,17 +20,6 @@ def columns_by_role(table: Table, roles: Mapping[str, Sequence[str | None]]) -> 
                     "A column can have only one of these roles."
                 )
     return {option: [column for column, role in role_of.items() if role == option] for option in roles}
-
-
-def refuse_repeated_limits(names: Iterable[str], sensitive: Sequence[str]) -> None:
-    """One limit has many spellings: leakage, Leakage, C2 and leakage:sex can all be the same."""
-    first_name: dict[object, str] = {}
-    for name in names:
-        component, _, columns = name.partition(":")
-        about = frozenset(each.strip().casefold() for each in (columns.split("+") if columns else sensitive))
-        first = first_name.setdefault((lagopt.component(component), about), name)
-        if first != name:
-            raise ValueError(f"{first!r} and {name!r} are the same limit. Give it once.")
 
 
 def refuse_to_drop_rows(reading: ReadOptions, id_column: str | None) -> None:

@@ -1,8 +1,10 @@
 """What the commands print, and how they end."""
 
+import io
+import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 
 import click
 
@@ -15,18 +17,26 @@ class NotMet(click.ClickException):
     exit_code = 3
 
 
+def is_writer() -> bool:
+    """Under torchrun, the process of rank 0. It is read before torch is, so that a refusal stays quick."""
+    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
 def plain_messages() -> Iterator[None]:
-    """Show each warning once as a plain line, and bad input as one message with no traceback."""
+    """Show each warning once as a plain line, and bad input as one message with no traceback.
+
+    Under torchrun, the other processes print nothing but their errors.
+    """
     shown: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         line = " ".join(str(message).splitlines())
-        if line not in shown:
+        if line not in shown and is_writer():
             shown.add(line)
             click.echo(f"Warning: {line}", err=True)
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), nullcontext() if is_writer() else redirect_stdout(io.StringIO()):
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = show
         try:

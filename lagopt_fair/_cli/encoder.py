@@ -6,17 +6,18 @@ from typing import Any
 from .._estimator import FairEncoder
 from .._features import Label
 from .._fit.survey import Survey
-from .._fit.terms import constraints_of
+from .._fit.terms import constraints_of, refuse_repeated_limits
 from .._release import refuse_id_like_z
 from .._table import ReadOptions, Table
 from . import checks
+from .console import is_writer
 
 
 def encoder_and_survey(
     path: Path, reading: ReadOptions, settings: dict[str, Any]
 ) -> tuple[FairEncoder, Survey]:
     label, id_column = settings.pop("label"), settings.pop("id_column")
-    checks.refuse_repeated_limits(settings["limits"], settings["sensitive"])
+    refuse_repeated_limits(settings["limits"], settings["sensitive"])
     constraints_of(settings["limits"], settings["confidence"])  # A bad limit need not wait for a long read.
     if label is None and settings["positive"] is not None:
         raise ValueError("--positive names a class of the label, so it needs --label COL.")
@@ -34,6 +35,7 @@ def encoder_and_survey(
     refuse_id_like_z(id_column)
     settings["types"] |= dict.fromkeys(columns["--drop"], "drop")
     settings["objective"] = settings["objective"] or "reconstruction"
+    settings["progress"] = None if is_writer() else False
     encoder = FairEncoder(columns["--sensitive"], id_column=id_column, **settings)
     survey = Survey.for_encoder(encoder, table, label, None)
     if label is not None:

@@ -31,6 +31,12 @@ if TYPE_CHECKING:
     "limit to one sensitive column.",
 )
 @encoder_options
+@click.option(
+    "--checkpoint",
+    metavar="DIR",
+    type=click.Path(file_okay=False),
+    help="Save the training here as it goes, and resume from here. It needs --seed.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace an earlier release in DIR, and its encoder.")
 @reading_options
 @plain_messages()
@@ -50,6 +56,6 @@ def fit(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setting
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
     encoder, survey = encoder_and_survey(table, reading, settings)
-    release.fit_and_publish(encoder, survey, folder, {"command": "fit", "missing": reading.missing})
+    release.fit_and_publish(encoder, survey, folder, {"command": "fit", **release.reading_notes(reading)})
     release.print_verdict(encoder)
     release.conclude(encoder, folder)

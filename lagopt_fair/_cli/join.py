@@ -2,22 +2,46 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from .._features import TableWarning
-from .._fit.parts import Part, Parts
+from .._features import MOST_WITNESSES, Groups, TableWarning, witnesses
+from .._fit.parts import Part, Parts, saying
 from .._fit.survey import MOST_ROWS, Survey
+from .._table import Table
+
+_ROWS_OF_EACH_GROUP = 100
 
 
-def rows_of_table(z: Survey, table: Parts) -> Part:
-    """The table's row for each row of the representation's sample. Only shared columns stay in its frame."""
-    wanted = pd.Index(z.sample.ids)
+def with_rare_groups(
+    z: Survey, table: Parts, cuts: Mapping[str, Sequence[float]], continuous: str | None
+) -> Part:
+    """The representation's sample, and the first rows of every group, so that none escapes the audit."""
+    if z.is_whole:
+        return z.sample
+    firsts: list[Part] = []
+    for part in table.read("finding the groups"):
+        both = Part.joined([*firsts, dataclasses.replace(part, frame=part.frame[[]])])
+        assert both.sensitive is not None
+        with saying(part.stretch):
+            firsts = [both[witnesses(both.sensitive, cuts, continuous, _ROWS_OF_EACH_GROUP)]]
+            if len(firsts[0]) > _ROWS_OF_EACH_GROUP * MOST_WITNESSES:
+                Groups.learn(both.sensitive, cuts, True, continuous)  # Too many groups: say so at once.
+    wanted = pd.Index(firsts[0].ids).difference(pd.Index(z.sample.ids))
+    more = [part[wanted.get_indexer(pd.Index(part.ids)) >= 0] for part in z.read("reading")]
+    rows = Part.joined([z.sample, *(part for part in more if len(part))])
+    return rows[rows.positions.argsort()]
+
+
+def matched(z: Survey, ours: Part, table: Parts) -> tuple[Part, Part]:
+    """Some rows of the representation, and the table's row for each. Its frame keeps shared columns only."""
+    wanted = pd.Index(ours.ids)
     distinct, kept, rows = wanted.unique(), [], 0
     for part in table.read("joining"):
         rows += len(part)
-        shared = part.frame[z.sample.frame.columns.intersection(part.frame.columns)]
+        shared = part.frame[ours.frame.columns.intersection(part.frame.columns)]
         kept.append(dataclasses.replace(part, frame=shared)[distinct.get_indexer(pd.Index(part.ids)) >= 0])
         if sum(map(len, kept)) > 2 * MOST_ROWS:
             raise ValueError("The table has far more rows for these ids than the representation. Check --id.")
@@ -28,13 +52,19 @@ def rows_of_table(z: Survey, table: Parts) -> Part:
                 f"The representation has {z.rows:,} rows and the table has {rows:,}. They must match row for "
                 "row, or be joined with --id COL."
             )
-        _check_in_step(z.sample.frame, found.frame, z.is_whole)
-        return found
-    matched = _by_id(wanted, found)
+        _check_in_step(ours.frame, found.frame, z.is_whole)
+        return ours, found
+    if isinstance(table.X, Table) and table.X.options.drop_rows and len(found):
+        is_held = wanted.isin(found.ids)
+        if not is_held.all():
+            message = f"After --drop-rows, {(~is_held).sum():,} rows of z have no row in the table."
+            warnings.warn(f"{message} They are not audited.", TableWarning, stacklevel=2)
+        ours, wanted = ours[is_held], wanted[is_held]
+    theirs = _by_id(wanted, found)
     if (lacking := rows - (len(found) if z.is_whole else z.rows)) > 0:
         message = f"The representation lacks {lacking:,} of the table's {rows:,} rows."
         warnings.warn(f"{message} Those are not audited.", TableWarning, stacklevel=2)
-    return matched
+    return ours, theirs
 
 
 def _by_id(wanted: "pd.Index[str]", found: Part) -> Part:

@@ -9,11 +9,14 @@ from typing import Any
 
 import click
 
+from lagopt import Processes
+
 from .._estimator import FairEncoder
 from .._fit.survey import Survey
 from .._report import report_page
 from .._report.wording import KINDS, is_over_on_training_rows, limit_text, outcome, reached, rounded
-from .console import NotMet, print_table
+from .._table import ReadOptions
+from .console import NotMet, is_writer, print_table
 from .folder import ENCODER, RELEASE, REPORT, VERDICT, Folder
 from .strict_json import write_json
 
@@ -29,6 +32,17 @@ def fit_and_publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes:
     """Write the verdict and the report, and only if every limit is met, the release and the encoder."""
     # A fit that misses a limit is kept for its report. The stored encoder gets the safe setting back.
     encoder.set_params(on_unmet="warn").fit(survey).set_params(on_unmet="raise")
+    with Processes().together():
+        if is_writer():
+            _publish(encoder, survey, folder, notes)
+
+
+def reading_notes(reading: ReadOptions) -> dict[str, Any]:
+    """What `transform` must do as the fit did."""
+    return {"missing": reading.missing, "drop_rows": reading.drop_rows}
+
+
+def _publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes: Mapping[str, Any]) -> None:
     page = report_page(encoder, survey, None)
     with folder.publishing() as partial:
         (partial / REPORT).write_text(page, encoding="utf-8")
@@ -63,7 +77,7 @@ def conclude(encoder: FairEncoder, folder: Folder) -> None:
         click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
     print_table([(f"  {path}", _PURPOSES[path.name]) for path in folder.files if path.exists()])
-    if missed := unmet(encoder):
+    if (missed := unmet(encoder)) and is_writer():
         raise NotMet(f"No release was written, because of {', '.join(missed)}.")
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .console import NotMet, plain_messages, print_table
+from .console import NotMet, is_writer, plain_messages, print_table
 from .folder import ENCODER, VERDICT, refuse_unwritable
 from .options import EXISTING_TABLE, encoder_options, reading_options
 
@@ -26,7 +26,7 @@ def _lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
     lists: dict[str, list[float]] = {}
     for text in texts:
         name, _equals, values = text.rpartition("=")
-        if re.fullmatch(r"0,[0-9]+|[0-9]+,0[0-9]+", values.strip()):
+        if re.search(r"(^|,)0,[0-9]+(,|$)|,0[0-9]", values.strip()):
             raise click.BadParameter(f"{text!r} may hold a decimal comma. Write 0.1, or 0.0,1.0 for a list.")
         try:
             numbers = [float(value) for value in values.split(",")]
@@ -69,7 +69,7 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
 
     from .. import _sweep
     from .._table import write_table
-    from . import checks
+    from . import checks, release
     from .encoder import encoder_and_survey
 
     checks.refuse_to_replace(out / TABLE, [table])
@@ -79,11 +79,13 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
     settings["limits"] = {name: values[0] for name, values in settings["limits"].items()}
     encoder, survey = encoder_and_survey(table, reading, settings)
     found = _sweep.sweep(encoder, swept, survey)
+    if not is_writer():
+        return
 
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as name:
         partial = Path(name)
-        folders = _write_encoders(found, partial, {"command": "sweep", "missing": reading.missing})
+        folders = _write_encoders(found, partial, {"command": "sweep", **release.reading_notes(reading)})
         rows = found.table.assign(encoder=folders)
         write_table(rows, partial / TABLE)
         found.plot().savefig(partial / PLOT, dpi=140)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .console import NotMet, plain_messages
+from .console import NotMet, is_writer, plain_messages
 from .folder import ENCODER, Folder
 from .options import EXISTING_TABLE, device_option, reading_options
 
@@ -34,6 +34,8 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
 
     A row gets the same z as before while its content and its id (or, with no id, its position) stay the same.
     """
+    if not is_writer():
+        return
     folder = Folder(directory)
     recorded = folder.verdict()
     if not (directory / ENCODER).is_file():
@@ -53,6 +55,9 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
 
     # A marker that was missing at the fit and is a number now would give its row a second z.
     reading = dataclasses.replace(reading, missing=[*recorded.get("missing", ()), *reading.missing])
+    # Rows that the fit left out, perhaps for want of consent, must not get out this way.
+    again = [(name, value) for name, value in recorded.get("drop_rows", ())]
+    reading = dataclasses.replace(reading, drop_rows=list(dict.fromkeys([*again, *reading.drop_rows])))
     checks.refuse_to_drop_rows(reading, encoder.id_column)
     click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
     if encoder.id_column is None:

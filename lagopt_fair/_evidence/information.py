@@ -59,9 +59,7 @@ def audit_information(
         fitting, stopping = fitting_and_stopping(trained_on)
         start = kept.network = Net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
-        scores |= _gains(
-            probes | ({_ADVERSARY: adversary} if adversary else {}), held_out, log_prior
-        )
+        scores |= _gains(probes | ({_ADVERSARY: adversary} if adversary else {}), held_out, log_prior)
         on_training = _best(_gains(probes, stopping, log_prior), stopping, confidence)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
 

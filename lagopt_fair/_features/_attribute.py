@@ -64,7 +64,7 @@ class Attribute:
 
     @classmethod
     def from_knots(cls, cells: Cells, count: int) -> Attribute:
-        """Up to `count` knots at even ranks. A heap of equal values takes the room of one knot at most."""
+        """Up to `count` knots by rank, closer in the tails. A heap of equal values counts for little."""
         cells = cells.without_markers()
         values, place = np.unique(numbers_of(cells), return_inverse=True)
         if len(values) < 2 or not np.isfinite(values).all():
@@ -72,8 +72,11 @@ class Attribute:
                 f"The continuous column {cells.name!r} must hold two or more different numbers, all finite."
             )
         if len(values) > count:
-            room = np.bincount(place, cells.counts).clip(max=cells.n_present / count).cumsum()
-            values = np.unique(values[np.searchsorted(room, (np.arange(count) + 0.5) / count * room[-1])])
+            room = np.bincount(place, cells.counts)
+            for _ in range(50):  # Until a heap takes the room of one knot, however few the other rows.
+                room = room.clip(max=room.sum() / count)
+            ranks = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+            values = np.unique(values[np.searchsorted(room.cumsum(), ranks * room.sum())])
         levels = (*(f"about {number_key(knot)}" for knot in values.tolist()), MISSING)
         return cls(cells.name, levels, knots=tuple(values.tolist()))
 

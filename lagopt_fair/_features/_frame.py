@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._spelling import MISSING_ANYWHERE, fold, key_of, listed
+from lagopt_fair._features._spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
 
 _WHOLE_WITH_POINT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 
@@ -81,7 +81,7 @@ def _find_loosely(name: str, actual: dict[str, str]) -> str:
 def holds(column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
     """Which rows have this value, in any of its spellings. An empty value is a missing one."""
     cells, key = Cells.read(column, str(column.name)), key_of(value)
-    return cells.per_row(np.array([each == key for each in cells.keys], dtype=bool), key in MISSING_ANYWHERE)
+    return cells.per_row(positions(cells.keys, [key]) == 0, key in MISSING_ANYWHERE)
 
 
 def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:

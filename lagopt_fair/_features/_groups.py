@@ -179,7 +179,10 @@ class Groups:
 
 
 def witnesses(
-    frame: pd.DataFrame, cuts: Mapping[str, Sequence[float]] | None, continuous: str | None
+    frame: pd.DataFrame,
+    cuts: Mapping[str, Sequence[float]] | None,
+    continuous: str | None,
+    each: int = MIN_GROUP_ROWS,
 ) -> NDArray[np.bool_]:
     """Marks the first few rows of each group: enough to learn of it, and to tell whether it is too small."""
     edges = _cuts_by_column(frame, cuts or {})
@@ -189,7 +192,7 @@ def witnesses(
         cells, stated = Cells.read(frame[name], name), _stated(name, edges, whole)
         per_row.append(cells.places + 1 if stated is None else stated.encode(cells))
     group = pd.Series(_intersections(per_row)[1])
-    return group.groupby(group).cumcount().to_numpy() < MIN_GROUP_ROWS
+    return group.groupby(group).cumcount().to_numpy() < each
 
 
 def _stated(name: str, edges: Mapping[str, Sequence[float]], continuous: str | None) -> Attribute | None:

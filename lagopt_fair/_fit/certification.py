@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from lagopt import RandomStream
+from lagopt import Processes, RandomStream
 
 from .._evidence.certificate import least_bounds
 from .._model.task import Rows
@@ -24,7 +24,12 @@ _LOOKS_WITHOUT_NOISE = 2
 
 
 def plan(
-    gaps: Sequence[ParityGap], trainer: Trainer, training: Rows, sealed: Rows, risk_share: float
+    gaps: Sequence[ParityGap],
+    trainer: Trainer,
+    training: Rows,
+    sealed: Rows,
+    risk_share: float,
+    is_whole: bool,
 ) -> None:
     """Tell the gaps how many rows will judge them, and refuse a limit that so few cannot support."""
     task = sealed.task
@@ -38,7 +43,7 @@ def plan(
         for gap in gaps:
             gap.sealed_counts, gap.risk_share = expected, risk_share * _LOOKS[-1][0] / len(gaps)
             gap.prepare(first)
-            _refuse_if_unsupported(gap, gap.strata.of_counts(expected))
+            _refuse_if_unsupported(gap, gap.strata.of_counts(expected), is_whole)
             gap.risk_share = risk_share * _LOOKS[0][0] / len(gaps)
 
 
@@ -55,6 +60,7 @@ def train_and_certify(
             found = {
                 gap.name: gap.certificate(outputs) for gap in bar(gaps, "certifying", "gap", trainer.progress)
             }
+        found = Processes().first(found)  # All must take the same next step, whatever their rounding.
         others_met = all(result.met for name, result in trainer.results.items() if name not in found)
         steerable = any(trainer.learns(gap.name) for gap in gaps)
         if not (others_met and steerable) or all(found[gap.name].bound <= gap.limit for gap in gaps):
@@ -76,7 +82,7 @@ def train_and_certify(
     return verdicts
 
 
-def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor) -> None:
+def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor, is_whole: bool) -> None:
     def least(rows_at_least: float) -> float:
         return min(1.0, float(least_bounds(counts.clamp(min=rows_at_least), gap.risk).max()))
 
@@ -86,16 +92,18 @@ def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor) -> None:
     among = {"nothing": "", "label": " in one class of the label", "positive": " in the positive class"}[
         gap.given
     ]
+    # Of a table that is not used whole, the sealed rows are no fixed share.
+    share, rows = (SEALED_SHARE, "rows") if is_whole else (1.0, "sealed rows")
     problem = (
         f"'{gap.name}' cannot be certified at {gap.limit:g}: even pure noise would get {least(1e-9):.3g}. "
-        f"The group {gap.strata.groups.names[group]} has about {counts[stratum, group] / SEALED_SHARE:,.0f} "
-        f"independent rows{among}"
+        f"The group {gap.strata.groups.names[group]} has about {counts[stratum, group] / share:,.0f} "
+        f"independent {rows}{among}"
     )
     sizes = (math.ceil(10 * 1.1**power) for power in range(90))
     needed = next((size for size in sizes if least(size) < gap.limit), None)
     if needed is None:
         raise ValueError(f"{problem}, and no number of rows would be enough. Raise the limit.")
     raise ValueError(
-        f"{problem}, and each group would need {math.ceil(needed / SEALED_SHARE):,} rows or more. "
+        f"{problem}, and each group would need {math.ceil(needed / share):,} {rows} or more. "
         "Raise the limit, merge small groups, or give more rows."
     )

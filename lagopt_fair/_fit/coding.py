@@ -15,7 +15,7 @@ from .._features import Groups, Label, Schema
 from .._model.task import Rows, Task
 from .._terms.gaps import gaps_among, refuse_continuous
 from . import inputs
-from .parts import among_rows
+from .parts import saying
 from .split import FEWEST_PERSONS, MOST_SEALED_A_GROUP, Split, split_rows
 from .survey import Survey
 
@@ -82,7 +82,7 @@ def _check_and_fill(survey: Survey, chosen: Rows, room: NDArray[Any]) -> Rows:
     last_of_sample = survey.sample.priorities().max()
     for part in survey.read("checking"):
         priority = part.priorities()
-        with among_rows(int(part.positions[0]), len(part)):
+        with saying(part.stretch):
             rows = part.coded(chosen.task, priority.view(np.int64))
         wanted = (priority > last_of_sample) & (room[rows.group.numpy()] > 0)
         if wanted.any():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
-from lagopt import ObjectiveTerm, Problem, RandomStream, Solution, weighted_sum
+from lagopt import ObjectiveTerm, Problem, Processes, RandomStream, Solution, weighted_sum
 
 from .._model.encoder import Encoded, Encoder, mean_rate
 from .._model.sampling import derive_key
@@ -54,7 +54,7 @@ class Fit:
                 list(survey.sample.frame.columns),
                 inputs.has_names(survey.parts.X),
             )
-            self._table_rows = survey.rows
+            self._table_rows, self._is_whole = survey.rows, survey.is_whole
             self._rows, self._split = code_table(params, survey, terms, seed)
             self.training, self.held_out, self.sealed = (
                 self._rows[torch.from_numpy(part)].to(device) for part in self._split
@@ -81,12 +81,17 @@ class Fit:
     def trainer(self, problem: Problem[Encoded] | None = None, solved: Solution | None = None) -> Trainer:
         """For this fit's problem, or for a copy of it that is `solved` already."""
         problem = problem or self.problem
-        return Trainer(problem, self.solver, self.multipliers, self.seed, self.params.progress, solved)
+        params = self.params
+        return Trainer(
+            problem, self.solver, self.multipliers, self.seed, params.progress, solved, params.checkpoint
+        )
 
     def plan(self, problem: Problem[Encoded], risk_share: float = 1.0) -> None:
         """Ready the gaps for their certificates, which may spend this share of the risk."""
         if gaps := gaps_among(problem.constraints.values()):
-            certification.plan(gaps, self.trainer(problem), self.training, self.sealed, risk_share)
+            certification.plan(
+                gaps, self.trainer(problem), self.training, self.sealed, risk_share, self._is_whole
+            )
             if self.persons < len(self._rows):
                 warnings.warn(REPEATED_IDS, LimitWarning, stacklevel=3)
 
@@ -102,12 +107,13 @@ class Fit:
         if any(not each.met and trainer.learns(name) for name, each in verdict.items()):
             verdict |= {name: replace(verdict[name], workable=limit) for name, limit in self.workable.items()}
         encoder, is_seeded = trainer.encoder, self.params.random_state is not None
+        key = derive_key(self.seed, encoder, self._rows) if is_seeded else secrets.token_bytes(32)
         parts = {"training": self.training, "held out": self.held_out, "sealed": self.sealed}
         return Fitted(
             task=self.task,
             encoder=encoder,
             objective=cast("ObjectiveTerm[Encoded]", trainer.problem.objective),
-            key=derive_key(self.seed, encoder, self._rows) if is_seeded else secrets.token_bytes(32),
+            key=Processes().first(key),
             input_columns=self._columns,
             has_names=self._has_names,
             id_column=self.params.id_column,

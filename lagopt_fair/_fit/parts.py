@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Part:
     Attributes:
         positions: Of the rows in the whole table.
         ids: Each row's id as text, or else its position.
+        stretch: Which rows these are, for a message. It is empty if they are all.
     """
 
     frame: pd.DataFrame
@@ -35,18 +37,19 @@ class Part:
     labels: pd.Series[Any] | None
     positions: NDArray[np.int64]
     ids: NDArray[Any]
+    stretch: str = ""
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, which: NDArray[Any] | slice) -> Part:
-        return Part(*(_taken(each, which) for each in vars(self).values()))
+        return Part(*(_taken(each, which) for each in self._per_row()))
 
     @classmethod
     def joined(cls, parts: Sequence[Part]) -> Part:
         if len(parts) == 1:
             return parts[0]
-        return cls(*map(_joined, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(*map(_joined, zip(*(part._per_row() for part in parts), strict=True)))
 
     def coded(self, task: Task, person: NDArray[Any] | None = None) -> Rows:
         classes = None if task.label is None or self.labels is None else task.label.encode(self.labels)
@@ -55,6 +58,9 @@ class Part:
     def priorities(self) -> NDArray[np.uint64]:
         """A number for each row that is as good as random, and the same for all rows of a person."""
         return pd.util.hash_array(self.ids, categorize=False)
+
+    def _per_row(self) -> tuple[Any, ...]:
+        return self.frame, self.sensitive, self.labels, self.positions, self.ids
 
 
 @dataclass(frozen=True)
@@ -82,19 +88,23 @@ class Parts:
     def _from_memory(self) -> Iterator[Part]:
         whole = self._part(as_frame(self.X), self.y, 0)
         for start in range(0, len(whole), _ROWS_IN_MEMORY_A_PART):
-            yield whole[start : start + _ROWS_IN_MEMORY_A_PART]
+            part = whole[start : start + _ROWS_IN_MEMORY_A_PART]
+            yield dataclasses.replace(part, stretch=_stretch(start, len(part), len(part) == len(whole)))
 
     def _from_disk(self) -> Iterator[Part]:
         if self.sensitive_features is not None or not isinstance(self.y, str | None):
             raise ValueError("For a Table, name its own columns: y='label', and sensitive=[...].")
         ids = [] if self.id_column is None else [self.id_column]
         start = 0
-        for chunk in dataclasses.replace(self.X, text_columns=[*self.X.text_columns, *ids]):
-            with among_rows(start, len(chunk)):
+        chunks = dataclasses.replace(self.X, text_columns=[*self.X.text_columns, *ids])
+        for chunk, after in pairwise(chain(chunks, [None])):
+            assert chunk is not None
+            stretch = _stretch(start, len(chunk), is_all=not start and after is None)
+            with saying(stretch):
                 frame = as_frame(chunk)
                 y = None if self.y is None else frame.pop(find_columns(frame, [self.y])[0])
                 part = self._part(frame, y, start)
-            yield part
+            yield dataclasses.replace(part, stretch=stretch)
             start += len(part)
 
     def _part(self, frame: pd.DataFrame, y: Any, start: int) -> Part:
@@ -108,14 +118,18 @@ class Parts:
 
 
 @contextmanager
-def among_rows(start: int, count: int) -> Iterator[None]:
-    """A message counts and numbers the rows of one part, so past the first it must say which that is."""
+def saying(where: str) -> Iterator[None]:
+    """A message that counts or numbers some of the rows must not pass them for the table's."""
     try:
         yield
     except ValueError as error:
-        if not start:
+        if not where:
             raise
-        raise ValueError(f"Among rows {start + 1:,} to {start + count:,}: {error}") from error
+        raise ValueError(f"{where}: {error}") from error
+
+
+def _stretch(start: int, count: int, is_all: bool) -> str:
+    return "" if is_all else f"Among rows {start + 1:,} to {start + count:,}"
 
 
 def _taken(rows: Any, which: NDArray[Any] | slice) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .._features import MOST_WITNESSES, Groups, witnesses
-from .parts import Part, Parts, among_rows
+from .parts import Part, Parts, saying
 
 if TYPE_CHECKING:
     from .._estimator import FairEncoder
@@ -52,7 +52,7 @@ class Survey:
         rows, bar = 0, None
         for part in parts.read("reading"):
             most = min(MOST_ROWS, max(MOST_CELLS // part.frame.shape[1], FEWEST_ROWS))
-            with among_rows(rows, len(part)):
+            with saying(part.stretch):
                 rare = [_rare(Part.joined([*rare, _rare(part, cuts, continuous)]), cuts, continuous)]
             if rare[0].sensitive is not None and len(rare[0]) > 2 * MOST_WITNESSES:
                 Groups.learn(rare[0].sensitive, cuts, True, continuous)  # Too many groups: say so at once.
@@ -76,24 +76,19 @@ class Survey:
 
     def read(self, stage: str) -> Iterator[Part]:
         """All rows again."""
-        return iter([self.sample]) if self.is_whole else self.parts.read(stage, self.rows)
+        return self.parts.read(stage, self.rows)
 
-    @contextmanager
-    def in_the_sample(self) -> Iterator[None]:
-        """A message that counts rows must not pass a sample's count for the table's."""
-        try:
-            yield
-        except ValueError as error:
-            if self.is_whole:
-                raise
-            raise ValueError(f"In a sample of the table's {self.rows:,} rows: {error}") from error
+    def in_the_sample(self) -> AbstractContextManager[None]:
+        return saying("" if self.is_whole else f"In a sample of the table's {self.rows:,} rows")
 
 
 def _thinned(kept: Sequence[Part], most: int) -> tuple[list[Part], np.uint64]:
     priorities = [part.priorities() for part in kept]
     bar = np.partition(np.concatenate(priorities), most)[most]
-    if not any((each < bar).any() for each in priorities):
-        raise ValueError(f"One id has over {most:,} rows. Name the column that tells persons apart, or none.")
+    if sum((each < bar).sum() for each in priorities) < most / 2:
+        raise ValueError(
+            f"One id has over {most // 2:,} rows. Name the column that tells persons apart, or none."
+        )
     return [part[each < bar] for part, each in zip(kept, priorities, strict=True)], bar
 
 

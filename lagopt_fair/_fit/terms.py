@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -52,6 +52,17 @@ def constraints_of(stated: Limits | None, confidence: float) -> list[Constraint[
                 f"The limit '{limit.name}' has its own confidence. Set confidence={confidence} on it."
             )
     return copy.deepcopy(list(stated))
+
+
+def refuse_repeated_limits(names: Iterable[str], sensitive: Sequence[str]) -> None:
+    """One limit has many spellings: leakage, Leakage, C2 and leakage:sex can all be the same."""
+    first_name: dict[object, str] = {}
+    for name in names:
+        component, _, columns = name.partition(":")
+        about = frozenset(each.strip().casefold() for each in (columns.split("+") if columns else sensitive))
+        first = first_name.setdefault((lagopt.component(component), about), name)
+        if first != name:
+            raise ValueError(f"{first!r} and {name!r} are the same limit. Give it once.")
 
 
 def _constraint(key: str, limit: float, confidence: float) -> Constraint[Encoded]:

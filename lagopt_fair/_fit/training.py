@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -34,6 +36,7 @@ class Trainer:
 
     Attributes:
         solved: A solution of `problem` that takes the place of the first run.
+        checkpoints: A folder with a file for each run. A restart passes through the ended ones again.
     """
 
     problem: Problem[Encoded]
@@ -42,6 +45,7 @@ class Trainer:
     seed: int
     progress: bool | None
     solved: Solution | None = None
+    checkpoints: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         assert isinstance(self.problem.model, Encoder)
@@ -62,7 +66,11 @@ class Trainer:
         seed = self.seed + len(self.solutions)
         solution, self.solved = self.solved, None
         if solution is None:
-            solution = self.problem.solve(solver, multipliers=multipliers, seed=seed, progress=self.progress)
+            name = f"run-{len(self.solutions) + 1}.pt"
+            checkpoint = None if self.checkpoints is None else Path(self.checkpoints, name)
+            solution = self.problem.solve(
+                solver, multipliers=multipliers, seed=seed, progress=self.progress, checkpoint=checkpoint
+            )
         if solution.status is solution.status.INTERRUPTED:
             raise KeyboardInterrupt
         self.solutions.append(solution)

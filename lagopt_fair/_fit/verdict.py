@@ -94,5 +94,6 @@ class LimitNotMetError(RuntimeError):
             if each.workable is not None and each.workable > each.limit
         )
         if roomy:
-            message += f" By the estimate of Song et al., these limits are workable: {roomy}. Less may do."
+            message += f" By the estimate of Song et al., these limits are workable: {roomy}."
+            message += " Far less may do, and a leakage that high lets z give the groups away."
         return message

@@ -20,17 +20,19 @@ def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
             schema, start = file.schema_arrow, 0
             for batch in file.iter_batches(chunk_rows(len(schema), path), use_threads=False):
                 chunk = pyarrow.Table.from_batches([batch]).to_pandas(use_threads=False)
-                yield _with_named_index(chunk, schema, start)
+                yield _with_named_index(chunk, schema, start, file.metadata.num_rows)
                 start += len(chunk)
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} is not a readable Parquet file ({error}). Export it again.") from error
 
 
-def _with_named_index(chunk: pd.DataFrame, schema: pyarrow.Schema, start: int) -> pd.DataFrame:
+def _with_named_index(chunk: pd.DataFrame, schema: pyarrow.Schema, start: int, rows: int) -> pd.DataFrame:
     """A named index, often the id, is a column to anyone who does not use pandas."""
     for stored in (schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(stored, dict):  # A range, which is kept as its ends alone.
-            places = np.arange(start, start + len(chunk))
-            chunk.index = pd.Index(stored["start"] + stored["step"] * places, name=stored["name"])
+            # A partition or slice of a table repeats the whole one's range, which is not its own.
+            is_own = len(range(stored["start"], stored["stop"], stored["step"])) == rows
+            places = stored["start"] + stored["step"] * np.arange(start, start + len(chunk))
+            chunk.index = pd.Index(places, name=stored["name"] if is_own else None)
     named = [name for name in chunk.index.names if name is not None and name not in chunk.columns]
     return (chunk.reset_index(named) if named else chunk).reset_index(drop=True)

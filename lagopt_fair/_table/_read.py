@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from lagopt_fair._features import TableWarning, find_columns, holds
+from lagopt_fair._features import TableWarning, find_columns, holds, normalise_ids
 from lagopt_fair._table._delimited import delimited_rows
 from lagopt_fair._table._folder import files_in
 from lagopt_fair._table._formulas import unescape_formulas
@@ -51,7 +53,7 @@ class Table:
                 columns = list(chunk.columns) if columns is None else columns
                 chunk = _in_order(chunk, columns, file)
                 for name, value in self.options.drop_rows:
-                    if (dropped := holds(chunk[find_columns(chunk, [name])[0]], value)).any():
+                    if (dropped := self._holds(chunk[find_columns(chunk, [name])[0]], value)).any():
                         chunk = chunk[~dropped].reset_index(drop=True)
                         unused.discard((name, value))
                 if len(chunk):
@@ -107,6 +109,13 @@ class Table:
                     if not self._is_verbatim(name):
                         chunk[name] = _as_options_say(chunk[name], self.options)
             yield chunk.rename(columns=str)
+
+    def _holds(self, column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
+        if not (self._is_verbatim(column.name) and value.strip()):
+            return holds(column, value)
+        found = column.notna().to_numpy(copy=True)
+        found[found] = normalise_ids(column.dropna()) == value.strip()  # The ids 007 and 7 are two persons.
+        return found
 
     def _is_verbatim(self, name: object) -> bool:
         return str(name).strip().casefold() in {each.strip().casefold() for each in self.text_columns}

@@ -127,8 +127,8 @@ def gaps_among(terms: Iterable[object]) -> list[ParityGap]:
 def refuse_continuous(gap: ParityGap, groups: Groups) -> None:
     if (name := groups.continuous) is not None:
         raise ValueError(
-            f"'{gap.name}' compares groups, and {name!r} is kept continuous. Limit the leakage instead, or "
-            f"cut the column with --cut {name}=EDGE (cuts= in Python)."
+            f"'{gap.name}' compares groups, and {name!r} is kept continuous, which rules out any gap. Limit "
+            f"the leakage instead, or cut the column with --cut {name}=EDGE (cuts= in Python)."
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lagopt import Estimate, Measurement
 
-from .._evidence.information import audit_information
+from .._evidence.information import KeptProbe, audit_information
 from .._model.encoder import Encoded
 from .guesser import GroupLimit
 
@@ -18,6 +18,11 @@ class Leakage(GroupLimit):
 
     registered_as = "leakage"
     kind = "audited"
+    _kept: KeptProbe | None = None
+
+    def keep_probe(self) -> None:
+        """From now on each audit's network goes on from the last one's, also in copies at other limits."""
+        self._kept = KeptProbe()
 
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
@@ -25,13 +30,19 @@ class Leakage(GroupLimit):
         self.expect_spread((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
         if math.isfinite(self.limit):
             self.headroom += _UNSEEN_SHARE * min(1.0, self.limit / _LOOSE) * self.limit
+        if self._kept is not None and self._kept.network is not None:
+            self.headroom = self._kept.surprise
 
     def __call__(self, output: Encoded, /) -> Measurement:
         return self.guesser.information(output)
 
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
         return audit_information(
-            self.strata.sample(validation), self.strata.sample(training), self.confidence, self.guesser
+            self.strata.sample(validation),
+            self.strata.sample(training),
+            self.confidence,
+            self.guesser,
+            self._kept,
         )
 
 
