@@ -46,6 +46,18 @@ def test_each_point_keeps_its_own_model_and_later_runs_are_short():
     assert found.table.steps.sum() < 0.6 * 16 * 600
 
 
+def test_with_weights_from_the_first_run_no_later_one_builds_on_another():
+    slack = {"size": [9.0] * 3}
+    solver = DescentAscent(steps=20, repairs=0, tolerance=None)
+    piled, apart = (
+        sweep(
+            shrunk_regression(), solver, limits=slack, multipliers={"size": 0.0}, weights_from=source
+        ).table.objective
+        for source in ("neighbour", "first")
+    )
+    assert piled[2] < piled[1] == apart[1] == apart[2] < apart[0]
+
+
 def test_a_limit_out_of_reach_is_marked_and_the_next_is_still_solved():
     problem = nearest_to_ones(at_most(lambda x: (x**2).sum(), 1.0, name="radius"))
     found = sweep(problem, limits={"radius": [-1, 0.5]})

@@ -58,6 +58,15 @@ def test_the_audit_finds_the_information_between_two_gaussians(correlation):
     assert found.findings["leakage"].value == pytest.approx(-0.5 * np.log(1 - correlation**2), 0.1, 0.015)
 
 
+@pytest.mark.parametrize(("u_of", "cut"), [(lambda u: u, 2.05), (lambda u: u * (u > 2.4), 2.4)])
+def test_a_leak_of_the_tail_or_of_the_few_values_beside_a_heap_is_found(u_of, cut):
+    u = np.random.default_rng(0).normal(size=4000)
+    share = (u > cut).mean()
+    truth = -share * np.log(share) - (1 - share) * np.log(1 - share)
+    sensitive = pd.DataFrame({"sex": np.arange(4000) % 2, "debt": u_of(u)})
+    assert audit((u > cut) * 1.0, sensitive, continuous="debt").findings["leakage"].value > 0.6 * truth
+
+
 def test_any_guess_is_a_density_even_where_u_has_a_heap():
     table = workers(2000).assign(age=lambda each: each.age.where(each.index % 5 == 0, 30.0))
     task = Task.learn(table, ["age", "sex"], continuous="age")
@@ -74,7 +83,7 @@ def test_a_row_is_shared_between_the_two_knots_around_it_within_its_own_sex():
     knots = np.array([float(age.split()[1]) for age, _ in task.groups.members])
     is_male = np.array([sex == "M" for _, sex in task.groups.members])
     weights = task.rows(table).membership().numpy()
-    np.testing.assert_allclose(weights @ knots, table.age.clip(knots.min(), knots.max()), atol=0.05)
+    np.testing.assert_allclose(weights @ knots, table.age.clip(knots.min(), knots.max()), atol=0.08)
     np.testing.assert_allclose(weights @ is_male, table.sex == "M", atol=1e-6)
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, Rate, sweep
+from lagopt import DescentAscent, _registry
+from lagopt_fair import FairEncoder, LimitNotMetError, Rate, sweep
 from lagopt_fair._terms import gaps
 
 
@@ -19,15 +19,34 @@ def people(make_people):
 def test_a_looser_limit_buys_utility_and_each_encoder_keeps_its_own(people):
     X, template = people[0], quick({"leakage": 0.2})
     found = sweep(template, {"rate": [3, 0.5, 1.5]}, X)
-    table = found.table[::-1]
-    assert table.rate_limit.tolist() == [0.5, 1.5, 3]
+    table = found.table.sort_values("rate_limit")
+    assert found.table.rate_limit.tolist() == [3, 0.5, 1.5]
     assert table.met.all()
     assert table.utility.diff().min() > 0.1
     assert (table.rate <= table.rate_limit).all()
     assert [each.score(X) for each in found.encoders] == pytest.approx(found.table.utility.tolist(), abs=0.2)
-    assert [each.limits for each in found.encoders] == [{"leakage": 0.2, "rate": r} for r in (3, 1.5, 0.5)]
+    assert [each.limits for each in found.encoders] == [{"leakage": 0.2, "rate": r} for r in (3, 0.5, 1.5)]
     assert len({each.fitted_.key for each in found.encoders}) == 3
     assert not hasattr(template, "verdict_")
+
+
+def test_a_limit_in_other_units_is_swept_in_them_and_one_that_is_missed_releases_nothing(people, monkeypatch):
+    class RateInBits(Rate):
+        def __init__(self, limit, **settings):
+            super().__init__(limit * np.log(2), **settings)
+
+    monkeypatch.setattr(
+        "lagopt.component",
+        lambda name, real=_registry.component: {"bits": RateInBits}.get(name) or real(name),
+    )
+    held_down = quick(multipliers={"bits": 0.5}, solver=DescentAscent(steps=60, repairs=0))
+    found = sweep(held_down, {"bits": [0.01, 20]}, people[0])
+    assert [each.verdict_["bits"].limit for each in found.encoders] == pytest.approx(
+        np.log(2) * np.array([0.01, 20])
+    )
+    assert found.table.met.tolist() == [False, True]
+    with pytest.raises(LimitNotMetError):
+        found.encoders[0].transform(people[0])
 
 
 def test_the_certificates_of_all_settings_share_the_risk(people, monkeypatch):
@@ -54,6 +73,7 @@ def test_the_certificates_of_all_settings_share_the_risk(people, monkeypatch):
         (None, {"leakage": [0.1, -1]}, "must be 0 or more"),
         (None, {"parity_gap": [0.5, 0.4, 0.01]}, "cannot be certified at 0.01"),
         (None, {"rate": np.arange(1, 200)}, "the most is 100"),
+        ({"rate": 1}, {"C1": [2, 8]}, "'rate' and 'C1' are the same limit"),
         ([Rate(1)], {"leakage": [0.1]}, "limits as a dict"),
     ],
 )

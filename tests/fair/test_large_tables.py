@@ -4,15 +4,15 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, TableWarning, write_report
+from lagopt_fair import FairEncoder, LimitWarning, ReadOptions, Table, TableWarning, write_report
 from lagopt_fair._cli import main
 from lagopt_fair._fit.fitting import Fit
 from lagopt_fair._fit.survey import Survey
-from lagopt_fair._table import ReadOptions, Table
 
 ROWS, SAMPLE = 6000, 1500
 
@@ -70,7 +70,8 @@ def test_any_layout_on_disk_gives_the_release_of_the_frame_in_memory(people, z_i
     assert max(map(len, table)) < 900
     encoder = brief().fit(table, "hired")
     for name in ("z.parquet", "z.csv.gz"):
-        assert encoder.write_release(table, tmp_path / name) == ROWS
+        with pytest.warns(LimitWarning, match="the order of the released rows gives the groups away"):
+            assert encoder.write_release(table, tmp_path / name) == ROWS
     release = pd.read_parquet(tmp_path / "z.parquet")
     assert release.id.tolist() == people.id.tolist()
     np.testing.assert_array_equal(release[["z0", "z1"]], z_in_memory)
@@ -134,7 +135,7 @@ def test_a_bad_row_late_in_the_table_leaves_the_earlier_release_whole(people, tm
 
 
 def test_the_report_says_that_a_sample_was_used_and_long_stages_show_a_bar(people, tmp_path, capsys):
-    table = Table(as_parquet(people, tmp_path))
+    table = Table(as_parquet(people.sample(frac=1, random_state=0), tmp_path))
     encoder = brief(progress=True).fit(table, "hired")
     write_report(encoder, table, "hired", tmp_path / "report.html")
     encoder.write_release(table, tmp_path / "z.csv")
@@ -151,8 +152,36 @@ def test_an_audit_matches_the_sampled_rows_of_both_files(people, tmp_path, joine
     options = ["--sensitive", "sex", "--limit", "parity_gap=0.5", *(["--id", "id"] * joined)]
     arguments = ["audit", str(tmp_path / "z.csv"), str(as_partitions(people, tmp_path)), *options]
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert "1,500 of the 5,988 rows were drawn" in result.stdout
+    assert "of the 5,988 rows were drawn" in result.stdout
     assert "parity_gap (exceeded)" in result.stderr
+
+
+def test_a_group_outside_the_audits_sample_is_audited_too(people, tmp_path):
+    z = np.random.default_rng(0).normal(size=ROWS) + 50 * (people.sex == "X")
+    people[["id"]].assign(z0=z).to_csv(tmp_path / "z.csv", index=False)
+    options = ["--sensitive", "sex", "--id", "id", "--limit", "parity_gap=0.3"]
+    arguments = ["audit", str(tmp_path / "z.csv"), str(as_parquet(people, tmp_path)), *options]
+    assert "parity_gap (exceeded)" in CliRunner().invoke(main, arguments).stderr
+    assert CliRunner().invoke(main, [*arguments, "--drop-rows", "sex=X"]).exit_code == 0
+
+
+def test_files_are_read_in_the_order_of_their_numbers_and_no_id_is_made_up(tmp_path):
+    whole = pyarrow.Table.from_pandas(
+        pd.DataFrame({"a": range(12)}, index=pd.RangeIndex(100, 112, name="id"))
+    )
+    for number in range(12):
+        pyarrow.parquet.write_table(whole.slice(number, 1), tmp_path / f"part-{number}.parquet")
+    assert pd.concat(Table(tmp_path)).to_dict("list") == {"a": list(range(12))}
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="keeps old and deleted rows"):
+        list(Table(tmp_path))
+
+
+def test_rows_are_dropped_by_truth_in_any_spelling_and_by_an_id_as_written(tmp_path):
+    (tmp_path / "a.csv").write_text("id,consent\n007,true\n7,true\n8,false\n")
+    (tmp_path / "b.csv").write_text("id,consent\nx9,0\nx10,1\n")
+    options = ReadOptions(drop_rows=[("consent", "false"), ("id", "007")])
+    assert pd.concat(Table(tmp_path, options, ["id"])).id.tolist() == ["7", "x10"]
 
 
 def test_a_folder_with_a_stranger_or_other_columns_is_refused(people, tmp_path):

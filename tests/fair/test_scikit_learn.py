@@ -72,6 +72,14 @@ def test_clone_pickle_and_joblib_give_the_same_z(fitted, people, tmp_path):
         )
 
 
+def test_a_target_that_the_fit_did_not_see_does_not_stop_a_score(people):
+    X, hired, sex = people
+    encoder = brief().fit(X, hired, sensitive_features=sex)
+    assert encoder.score(X, hired.str.upper() + "?!", sensitive_features=sex) == encoder.score(
+        X, sensitive_features=sex
+    )
+
+
 def test_polars_gives_the_same_z_as_pandas(fitted, people):
     X, hired, sex = people
     z = brief().fit_transform(

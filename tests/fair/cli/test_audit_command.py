@@ -4,14 +4,14 @@ import pandas as pd
 import pytest
 
 from lagopt_fair import TableWarning
-from lagopt_fair._cli.join import rows_of_table
+from lagopt_fair._cli.join import matched
 from lagopt_fair._fit.parts import Parts
 from lagopt_fair._fit.survey import Survey
 
 
 def joined(ours, theirs, id_column):
     z = Survey.of(Parts(pd.DataFrame({"id": list(ours)}), id_column=id_column))
-    return rows_of_table(z, Parts(theirs, sensitive="sex", id_column=id_column))
+    return matched(z, z.sample, Parts(theirs, sensitive="sex", id_column=id_column))[1]
 
 
 def test_a_shuffled_file_is_joined_by_id_and_caught(run, people, table, tmp_path):

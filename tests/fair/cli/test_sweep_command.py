@@ -9,7 +9,7 @@ def test_a_sweep_writes_its_curve_and_any_one_setting_can_be_released(run, table
     result = run("sweep", table, *OPTIONS, *limits, "--out", out)
     assert result.exit_code == 0, result.output
     rows = pd.read_csv(out / "sweep.csv")
-    assert rows.rate_limit.tolist() == [50, 30, 20]
+    assert rows.rate_limit.tolist() == [50, 20, 30]
     assert rows.met.all()
     assert (out / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert run("transform", out / rows.encoder[1], table, "--out", tmp_path / "z.csv").exit_code == 0
@@ -34,6 +34,7 @@ def test_with_no_setting_met_the_status_is_3_and_no_encoder_is_kept(run, table, 
     [
         ("leakage=0.1", "Give several values"),
         ("leakage=0,1", "may hold a decimal comma"),
+        ("rate=0,5,0,1", "may hold a decimal comma"),
         ("leakage=0.1;0.2", "is not of the form"),
         ("leakage=0.1,-0.2", "must be 0 or more"),
     ],

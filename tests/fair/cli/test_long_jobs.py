@@ -1,0 +1,97 @@
+"""The command under torchrun, and after a stop."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import lagopt
+
+OPTIONS = ["--sensitive", "sex", "--id", "person", "--label", "hired", "--components", "2"]
+BRIEF = """
+from lagopt import DescentAscent
+from lagopt_fair._cli import main
+from lagopt_fair._fit import defaults
+
+usual = defaults.choose
+defaults.choose = lambda *terms: usual(*terms)._replace(solver=DescentAscent(steps=60, repairs=0))
+main()
+"""
+
+
+def test_two_processes_with_no_seed_write_one_release_that_its_encoder_repeats(run, table, tmp_path):
+    (tmp_path / "brief.py").write_text(BRIEF)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        "--master-port",
+        port,
+    ]
+    fit = ["fit", table, *OPTIONS, "--limit", "parity_gap=0.9", "--out", tmp_path / "out"]
+    ended = subprocess.run(
+        [sys.executable, *torchrun, tmp_path / "brief.py", *fit],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.count("the only file to hand out") == 1
+    assert json.loads((tmp_path / "out/verdict.json").read_text())["met"]
+    assert run("transform", tmp_path / "out", table, "--out", tmp_path / "again.csv").exit_code == 0
+    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out/release.csv").read_bytes()
+
+
+def test_a_fit_that_died_resumes_and_releases_what_an_unbroken_one_does(run, table, tmp_path, monkeypatch):
+    fit = ["fit", table, *OPTIONS, "--limit", "parity_gap=0.9", "--seed", "1"]
+    resumable = [*fit, "--checkpoint", tmp_path / "saved", "--out", tmp_path / "resumed"]
+    assert run(*fit, "--out", tmp_path / "unbroken").exit_code == 0
+    steps, real_step = [], lagopt.Run.step
+
+    def step(self):
+        steps.append(self.steps)
+        if len(steps) == 70:
+            raise MemoryError
+        return real_step(self)
+
+    monkeypatch.setattr(lagopt.Run, "step", step)
+    monkeypatch.setattr("lagopt._run._CHECKPOINT_EVERY", 50)
+    with pytest.raises(MemoryError):
+        run(*resumable)
+    assert run(*resumable).exit_code == 0
+    assert steps[70] == 50
+    assert (tmp_path / "resumed/release.csv").read_bytes() == (tmp_path / "unbroken/release.csv").read_bytes()
+
+
+def test_a_checkpoint_needs_a_seed(run, table, tmp_path, no_training):
+    result = run(
+        "fit", table, *OPTIONS, "--limit", "rate=5", "--checkpoint", tmp_path, "--out", tmp_path / "out"
+    )
+    assert (result.exit_code, "--seed N" in result.stderr) == (2, True)
+
+
+def test_rows_that_the_fit_left_out_are_left_out_of_a_transform(run, people, table, tmp_path):
+    fit = [
+        "fit",
+        table,
+        "--sensitive",
+        "sex",
+        "--limit",
+        "rate=99",
+        "--drop-rows",
+        "town=ayr",
+        "--out",
+        tmp_path,
+    ]
+    assert "needs an --id" in run(*fit).stderr
+    assert run(*fit, "--id", "person").exit_code == 0
+    assert run("transform", tmp_path, table, "--out", tmp_path / "z.csv").exit_code == 0
+    assert len(pd.read_csv(tmp_path / "z.csv")) == (people.town != "Ayr").sum()
