@@ -27,7 +27,11 @@ def plot_comparison(standings, path):
 
 def plot_grid(runs, rate_limit, path):
     """Where every run lands, which shows how near the grid comes to the limits."""
-    labels = {"grid": "the grid", "learned": "learned", "replay": "fixed at a learned run's multipliers"}
+    labels = {
+        "grid": "the grid, under its rate multiplier",
+        "learned": "learned",
+        "replay": "fixed at a learned run's multipliers",
+    }
     figure = Figure(figsize=(11, 4), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True)
     for axes, column in ((left, "test_L_r"), (right, "leakage")):
@@ -40,10 +44,10 @@ def plot_grid(runs, rate_limit, path):
         right.axhline(limit, color="grey", linestyle="--", linewidth=1)
     for multiplier, rows in runs[runs.side == "grid"].groupby("rate_multiplier"):
         place = rows.rate.median(), rows.test_L_r.max()
-        left.annotate(f"$\\lambda_1$ = {multiplier:g}", place, (2, 6), textcoords="offset points")
-    left.set_xscale("symlog", linthresh=1)
-    left.set_xlim(left=0)
-    left.margins(y=0.1)
+        left.annotate(f"{multiplier:g}", place, (0, 5), ha="center", textcoords="offset points")
+    left.set_xscale("log")
+    left.xaxis.set_major_formatter("{x:g}")
+    left.margins(0.1)
     left.set_ylabel("L_r on the test rows, nats")
     right.set_ylabel("audited leakage, nats")
     left.legend()
