@@ -148,9 +148,11 @@ def targets(figure_4, table_3):
     )
     all_four = table_3[table_3.side == "learned"]
     no_worse = (ours.test_L_r <= 1.02 * grid.test_L_r) | (grid.feasible_fits == 0)
+    compared = (grid.feasible_fits > 0).sum()
     return {
         "every learned run is feasible": (ours.feasible_fits == 1).all(),
-        "its L_r is at most 2% above the best feasible fixed run's": no_worse.all(),
+        f"its L_r is at most 2% above the best feasible fixed run's ({compared} compared)": compared > 0
+        and no_worse.all(),
         "one default fit meets all four limits, every seed": (all_four.feasible_fits == 1).all(),
         "with L_r <= 3.0 on the test rows": (all_four.test_L_r <= 3.0).all(),
     }

@@ -107,7 +107,7 @@ def main():
     print(table.to_string(index=False))
     usual = table.query("times == 1 and processes == 1").set_index(["rows", "suffix", "command"])
     growth = usual.loc[large] / usual.loc[small]
-    speed = large / usual.seconds[large, "parquet", "transform"]
+    speed = large / usual.loc[(large, "parquet", "transform"), ["seconds", "cpu_seconds"]].max()
     targets = {
         "every command ends with status 0": (table.status == 0).all(),
         "time grows at most linearly": (growth.seconds <= large / small).all(),

@@ -76,7 +76,11 @@ def main():
     finish(
         {f"25 {name} limits cost at most 10 single fits": cost <= 10 for name, cost in fits.items()}
         | {"every setting is met": table.met.all()}
-        | {"no outside probe is over its limit": not (table.outside_leakage > table.limit).any()}
+        | {
+            f"none of {table.outside_leakage.count()} outside probes is over its limit": not (
+                table.outside_leakage > table.limit
+            ).any()
+        }
     )
 
 

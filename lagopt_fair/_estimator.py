@@ -1,5 +1,6 @@
 """`FairEncoder`: the scikit-learn face of the plugin."""
 
+import os
 import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -206,8 +207,11 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _seed(self) -> int:
         if self.random_state is None:
-            if self.checkpoint is not None:
-                raise ValueError("A run can be resumed only with its seed. Give random_state, or --seed N.")
+            # A restart with a new seed would be a new try at the certificate, which nobody has paid for.
+            if self.checkpoint is not None or os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
+                raise ValueError(
+                    "A run can be resumed or restarted only with a seed. Give random_state, or --seed N."
+                )
             return Processes().first(secrets.randbelow(2**31))
         if isinstance(self.random_state, int | np.integer) and 0 <= self.random_state < 2**32:
             return int(self.random_state)

@@ -3,6 +3,8 @@
 import atexit
 import multiprocessing
 import os
+import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +16,7 @@ from torch import distributed
 from .group import PATIENCE, Group
 
 _TORCHRUN = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+_SECONDS_TO_JOIN = 1_200
 
 ALONE = ContextVar("alone", default=False)
 IN_A_RUN = ContextVar("in_a_run", default=False)
@@ -71,8 +74,27 @@ def _join() -> None:
     store, rank, count = next(api.rendezvous("env://"))
     # torchrun keeps its store over restarts, with the addresses of the dead processes in it.
     attempt = api.PrefixStore(f"lagopt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    _roll_call(attempt, rank, count)
     distributed.init_process_group("gloo", store=attempt, rank=rank, world_size=count, timeout=PATIENCE)
     atexit.register(_leave)
+
+
+def _roll_call(store: Any, rank: int, count: int) -> None:
+    """A process that ends before it joins leaves no connection whose closing the others could see."""
+    store.set(f"here/{rank}", "")
+    started, has_warned = time.monotonic(), False
+    while absent := [other for other in range(count) if not store.check([f"here/{other}"])]:
+        waited = time.monotonic() - started
+        message = (
+            f"The processes of rank {absent} have not joined after {waited:.0f} s. All must solve together; "
+            "to solve on one, do so inside `with Processes.alone():`."
+        )
+        if waited > _SECONDS_TO_JOIN:
+            raise RuntimeError(message)
+        if waited > _SECONDS_TO_JOIN / 20 and not has_warned:
+            has_warned = True
+            warnings.warn(message, stacklevel=2)
+        time.sleep(0.05)
 
 
 def _let_go() -> None:

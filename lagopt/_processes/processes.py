@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-from .joining import ALONE, joined, switched_on
+from .joining import ALONE, IN_A_RUN, joined, switched_on
 from .shards import Shard
 
 Value = TypeVar("Value")
@@ -13,7 +13,8 @@ Value = TypeVar("Value")
 class Processes:
     """The processes of this job: those of `torchrun` or of the script's process group, else just this one.
 
-    All of them must make one, and call `first` and `together`, in the same order.
+    All of them must make one, and call `first` and `together`, in the same order. One that is made inside a
+    run, by an audit or a callback, knows its rank and waits for no other process.
 
     Attributes:
         rank: This process's number, from 0.
@@ -26,7 +27,8 @@ class Processes:
     """
 
     def __init__(self) -> None:
-        self._group = group = joined()
+        group = joined()
+        self._group = None if IN_A_RUN.get() else group
         self.rank, self.count = (0, 1) if group is None else (group.rank, group.count)
         self.writes = self.rank == 0
 

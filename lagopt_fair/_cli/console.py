@@ -19,7 +19,8 @@ class NotMet(click.ClickException):
 
 def is_writer() -> bool:
     """Under torchrun, the process of rank 0. It is read before torch is, so that a refusal stays quick."""
-    return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
+    in_a_job = os.environ.keys() >= {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+    return not in_a_job or os.environ["WORLD_SIZE"] == "1" or os.environ["RANK"] == "0"
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from .._terms.gaps import gaps_among
 from . import certification, defaults, inputs
 from .coding import code_table
 from .fitted import Fitted
+from .resuming import claim_folder
 from .survey import Survey
 from .terms import constraints_of, weighted_objectives
 from .training import BATCH_TO_JUDGE, Trainer, mean_over
@@ -82,6 +83,8 @@ class Fit:
         """For this fit's problem, or for a copy of it that is `solved` already."""
         problem = problem or self.problem
         params = self.params
+        if params.checkpoint is not None:
+            claim_folder(params.checkpoint, self.training, self.held_out, self.sealed)
         return Trainer(
             problem, self.solver, self.multipliers, self.seed, params.progress, solved, params.checkpoint
         )

@@ -31,6 +31,7 @@ def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, positive:
         raise ValueError(f"decisions must be one column with some rows, not of shape {values.shape}.")
     table = pd.DataFrame({"decisions": values})
     decision = _numbered(table, "decisions")
+    values = table["decisions"].infer_objects().to_numpy()
     if values.dtype.kind == "f" and (values != values.round()).any():
         raise ValueError("decisions holds scores, and a gap counts classes. Pass scores > threshold.")
     if sensitive_features is None:

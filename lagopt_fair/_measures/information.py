@@ -37,7 +37,8 @@ class Information(NamedTuple):
         leakage_kernel: The paper's estimate of I(z; u), with p(u | z) from the same kernels. It is a lower
             bound, often far under the audit's, and negative where the kernels guess worse than chance.
         leakage_upper: An upper bound on I(z; u), from the same mixtures. It is tight only at a rate well
-            under the log of the groups' sizes, and nears the entropy of u above that.
+            under the log of the groups' sizes, and nears the entropy of u above that. It takes the groups'
+            shares from the rows, so it can fall short by (groups - 1) / rows.
     """
 
     rate: float

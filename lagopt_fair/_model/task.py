@@ -110,11 +110,11 @@ class Rows:
         return len(self.group)
 
     def __getitem__(self, which: Tensor | slice) -> Rows:
-        return replace(self, **{name: tensor[which] for name, tensor in self._tensors()})
+        return replace(self, **{name: tensor[which] for name, tensor in self.tensors()})
 
     @classmethod
     def joined(cls, parts: Sequence[Rows]) -> Rows:
-        names = [name for name, _ in parts[0]._tensors()]
+        names = [name for name, _ in parts[0].tensors()]
         tensors: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
         return replace(parts[0], **tensors)
 
@@ -123,13 +123,13 @@ class Rows:
         return membership.weights(self.group, self.lean, len(self.task.groups))
 
     def to(self, device: str | torch.device) -> Rows:
-        return replace(self, **{name: tensor.to(device) for name, tensor in self._tensors()})
+        return replace(self, **{name: tensor.to(device) for name, tensor in self.tensors()})
 
     def batches(self, size: int = 256, *, shuffle: bool = False) -> Batches:
         """For a Problem's `data=` (shuffled) and `validation=`."""
         return Batches(self, size, shuffle)
 
-    def _tensors(self) -> list[tuple[str, Any]]:
+    def tensors(self) -> list[tuple[str, Any]]:
         named = ((field.name, getattr(self, field.name)) for field in fields(self))
         return [(name, value) for name, value in named if isinstance(value, Tensor)]
 

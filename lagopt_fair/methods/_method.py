@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lagopt import Constraint, DescentAscent, Problem, RandomStream, Solution, Status, weighted_sum
+from lagopt import Constraint, DescentAscent, Problem, Processes, RandomStream, Solution, Status, weighted_sum
 
 from .._features import as_frame
 from .._fit import inputs
@@ -80,7 +80,7 @@ class Method:
         """Train on four fifths of the rows, and measure the penalties on the rest."""
         if n_components < 1:
             raise ValueError(f"n_components must be 1 or more, not {n_components}.")
-        seed = secrets.randbelow(2**31) if random_state is None else random_state
+        seed = Processes().first(secrets.randbelow(2**31)) if random_state is None else random_state
         training, held_out = _split(X, y, sensitive, seed)
         with RandomStream(seed, torch.device("cpu")):
             encoder = self.encoder(training.task, n_components)
@@ -98,7 +98,7 @@ class Method:
         if solution.status is Status.NOT_FINITE:
             raise RuntimeError(solution.message)
         key = secrets.token_bytes(32) if random_state is None else derive_key(seed, encoder, training)
-        return Representation(training.task, encoder, solution, key)
+        return Representation(training.task, encoder, solution, Processes().first(key))
 
 
 def _split(X: Any, y: Any, sensitive: str | Sequence[str], seed: int) -> tuple[Rows, Rows]:

@@ -71,6 +71,27 @@ def test_a_fit_that_died_resumes_and_releases_what_an_unbroken_one_does(run, tab
     assert (tmp_path / "resumed/release.csv").read_bytes() == (tmp_path / "unbroken/release.csv").read_bytes()
 
 
+def test_a_checkpoint_of_a_table_that_differs_in_one_cell_is_refused(run, people, table, tmp_path):
+    options = [*OPTIONS, "--limit", "rate=99", "--seed", "1", "--checkpoint", tmp_path / "saved"]
+    assert run("fit", table, *options, "--out", tmp_path / "first").exit_code == 0
+    people.assign(town=people.town.mask(people.index == people.town.eq("Ayr").idxmax(), "Bath")).to_csv(
+        tmp_path / "edited.csv", index=False
+    )
+    assert (
+        "are of another table"
+        in run("fit", tmp_path / "edited.csv", *options, "--out", tmp_path / "next").stderr
+    )
+
+
+def test_restarts_need_a_seed_and_a_stray_rank_is_no_job(run, table, tmp_path, monkeypatch):
+    for name, value in {"RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    fit = ["fit", table, *OPTIONS, "--limit", "accuracy=0.999", "--out", tmp_path]
+    assert run(*fit).exit_code == 3
+    monkeypatch.setenv("TORCHELASTIC_MAX_RESTARTS", "2")
+    assert "restarted only with a seed" in run(*fit).stderr
+
+
 def test_a_checkpoint_needs_a_seed(run, table, tmp_path, no_training):
     result = run(
         "fit", table, *OPTIONS, "--limit", "rate=5", "--checkpoint", tmp_path, "--out", tmp_path / "out"
