@@ -106,7 +106,7 @@ def test_all_looks_at_the_sealed_rows_together_spend_only_the_stated_risk(make_p
 
 def test_a_limit_on_one_column_is_certified_on_a_plain_sample_of_its_groups(monkeypatch):
     """Capping each intersection apart would overweigh the small ones in the group that they merge into."""
-    monkeypatch.setattr("lagopt_fair._fit.split._MOST_SEALED_A_GROUP", 600)
+    monkeypatch.setattr("lagopt_fair._fit.split.MOST_SEALED_A_GROUP", 600)
     group = np.repeat([0, 1, 2, 3], [18_000, 2_000, 2_000, 2_000])
     sizes = np.bincount(group[split_rows(group, np.arange(len(group)), True, 0, merges_groups=True).sealed])
     assert sizes[0] / sizes[1] == pytest.approx(9, rel=0.2)
