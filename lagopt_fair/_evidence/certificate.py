@@ -82,12 +82,12 @@ def _draws_a_group(n_groups: int) -> int:
 def _distances(rows: Sample, n_groups: int, draws: int) -> tuple[Tensor, Tensor]:
     """For each pair of groups, the mean and the sample variance of the tanh over both groups' draws."""
     groups = [rows[rows.group == group] for group in range(n_groups)]
-    mixtures = [_coefficients(group) for group in groups]
+    mixtures = [mixture_of(group) for group in groups]
     sums, squares = [], []
     for index, group in enumerate(groups):
         chosen = group[torch.randint(len(group), (draws,), device=group.mean.device)]
         z = chosen.mean.double() + chosen.std.double() * torch.randn_like(chosen.mean, dtype=torch.float64)
-        log_densities = torch.stack([_log_density(z, mixture) for mixture in mixtures], dim=1)
+        log_densities = torch.stack([log_density(z, mixture) for mixture in mixtures], dim=1)
         apart = ((log_densities - log_densities[:, index, None]).abs() / 2).tanh()
         sums.append(apart.sum(0))
         squares.append(apart.square().sum(0))
@@ -97,15 +97,18 @@ def _distances(rows: Sample, n_groups: int, draws: int) -> tuple[Tensor, Tensor]
     return mean, variance.clamp(min=0.0)
 
 
-def _coefficients(rows: Sample) -> Tensor:
-    """Each row's log density is linear in (z ** 2, z, 1), so that a block of them is one matrix product."""
+def mixture_of(rows: Sample) -> Tensor:
+    """The mean Q of the rows' densities, as coefficients for `log_density`.
+
+    Each row's log density is linear in (z ** 2, z, 1), so that a block of them is one matrix product.
+    """
     mean, std = rows.mean.double(), rows.std.double()
     precision = std**-2
     constant = -(0.5 * precision * mean.square() + std.log()).sum(1, keepdim=True) - math.log(len(rows))
     return torch.cat([-0.5 * precision, precision * mean, constant], dim=1)
 
 
-def _log_density(z: Tensor, coefficients: Tensor) -> Tensor:
+def log_density(z: Tensor, coefficients: Tensor) -> Tensor:
     """ln Q(z) but for a constant, in blocks that fit the processor's cache."""
     powers = torch.cat([z.square(), z, z.new_ones(len(z), 1)], dim=1)
     scale = 1 if z.is_cpu else 16

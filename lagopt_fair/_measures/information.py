@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lagopt import RandomStream
 
-from .._evidence.certificate import _coefficients, _log_density
+from .._evidence.certificate import log_density, mixture_of
 from .._evidence.sample import Sample
 from .._model.encoder import kl_from_prior
 
@@ -100,7 +100,7 @@ def estimate(rows: Sample, reference: Sample | None, names: Sequence[str]) -> In
             others = _by_group(reference, present, _MOST_REFERENCE_ROWS)
             _require([len(each) > 0 for each in others], present, names, "reference has no row")
             kernels = torch.stack([_log_kernels(z, each) for each in others], 1)
-    mixtures = torch.stack([_log_density(z, _coefficients(part)) for part in parts], 1)
+    mixtures = torch.stack([log_density(z, mixture_of(part)) for part in parts], 1)
 
     own = -(0.5 * ((z - rows.mean) / rows.std).square() + rows.std.log()).sum(1)
     sizes = torch.tensor([len(part) for part in parts])
@@ -147,4 +147,4 @@ def _log_kernels(z: Tensor, rows: Sample) -> Tensor:
     whiten = torch.linalg.inv(root).T
     kernels = replace(rows, mean=rows.draw() @ whiten, std=torch.ones_like(rows.std))
     log_volume: Tensor = root.diagonal().log().sum()
-    return _log_density(z @ whiten, _coefficients(kernels)) - log_volume
+    return log_density(z @ whiten, mixture_of(kernels)) - log_volume
