@@ -8,6 +8,7 @@ from lagopt import AdaptivePI, Constraint, DescentAscent, Multiplier, Objective
 
 from .._model.encoder import Encoded
 from .._model.task import Task
+from .._terms.base import Limit
 from .._terms.gaps import ParityGap
 from .._terms.guesser import GroupLimit
 from .._terms.leakage import Leakage
@@ -76,10 +77,14 @@ def choose(
 def unstated_rate(
     limits: Sequence[Constraint[Encoded]], n_components: int, chosen: float | None
 ) -> list[Rate]:
-    """With no rate limit the noise vanishes, and z hides the groups in detail too fine for any adversary."""
+    """With no rate limit the noise vanishes, and z hides the groups in detail too fine for any adversary.
+
+    Any other limit that is blind to such detail says so with `needs_rate`.
+    """
     if chosen is None:
-        leaks = any(isinstance(limit, Leakage) and math.isfinite(limit.limit) for limit in limits)
-        if not leaks or any(isinstance(limit, Rate) for limit in limits):
+        blind = [each for each in limits if isinstance(each, Leakage) or getattr(each, "needs_rate", False)]
+        needed = any(isinstance(limit, Limit) and math.isfinite(limit.limit) for limit in blind)
+        if not needed or any(isinstance(limit, Rate) for limit in limits):
             return []
         chosen = min(max(3.0, n_components), 30.0)
     rate = Rate(chosen, name="default_rate")

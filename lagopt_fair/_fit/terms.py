@@ -72,7 +72,9 @@ def _constraint(key: str, limit: float, confidence: float) -> Constraint[Encoded
     if lagopt.ObjectiveTerm in is_a:
         raise ValueError(f"'{name}' is an objective, not a limit. Give it as objective=, or --objective.")
     if columns and GroupLimit not in is_a:
-        raise ValueError(f"The limit '{name}' is not about groups, so '{key}' can name no column.")
+        raise ValueError(
+            f"'{key}' names a column, but only a leakage or a gap can be narrowed to some. Write '{name}'."
+        )
     settings: dict[str, Any] = {"confidence": confidence, "name": key} if Limit in is_a else {}
     if columns:
         settings["of"] = columns.split("+")

@@ -25,6 +25,7 @@ class MMD(PairLimit):
     """
 
     registered_as = "mmd"
+    needs_rate = True
 
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)

@@ -182,7 +182,7 @@ def test_the_terms_work_in_a_problem_of_ones_own(people):
         ({"limits": {"odds_leakage": 0.1}}, "'odds_leakage' needs a label"),
         ({"limits": {"accuracy": 0.8}}, "'accuracy' needs a label"),
         ({"limits": {"leakage:job": 0.1}}, "Only a sensitive column"),
-        ({"limits": {"rate:sex": 1}}, "not about groups"),
+        ({"limits": {"rate:sex": 1}}, "only a leakage or a gap can be narrowed"),
         ({"limits": {"label": 1}}, "is an objective"),
         ({"limits": 0.1}, "limits must be a dict"),
         ({"objective": "label"}, "'label' needs a label"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, LimitNotMetError, TableWarning
+from lagopt_fair import FairEncoder, LimitNotMetError, TableWarning, information
 from lagopt_fair.methods import edwards_storkey, laftr, vfae, zemel
 
 
@@ -69,6 +69,7 @@ def test_a_label_inside_the_table_is_left_out_of_z(make_people):
         (lambda X, y: zemel(-1), "must be 0 or more"),
         (lambda X, y: fit(zemel(1), X[:5]), "20 or more rows"),
         (lambda X, y: FairEncoder("height", {"mmd": 0.1}, continuous="height").fit(X), "kept continuous"),
+        (lambda X, y: FairEncoder("sex", {"mmd:sex": 0.1}).fit(X), "can be narrowed to some. Write 'mmd'"),
     ],
 )
 def test_bad_input_is_named(make_people, call, message):
@@ -87,6 +88,18 @@ def test_mmd_is_a_measured_limit_with_a_learned_multiplier(make_people):
     )
     assert free.estimate > 0.06 >= limited.value > limited.estimate
     assert limited.kind == "measured"
+
+
+def test_an_mmd_limit_with_no_rate_keeps_its_noise(make_people):
+    X, solver = make_people(2_000)[0], DescentAscent(lr=2e-2, steps=400, repairs=0)
+
+    def rate_under(limits):
+        encoder = FairEncoder("sex", limits, n_components=3, solver=solver, random_state=0).fit(X)
+        assert list(encoder.verdict_) == list(limits)
+        return information(encoder, X).rate
+
+    assert rate_under({"mmd": 0.2}) < 3.5
+    assert rate_under({"mmd": 0.2, "rate": np.inf}) > 7
 
 
 def test_too_few_rows_cannot_meet_a_small_mmd_even_with_pure_noise(make_people):
