@@ -65,7 +65,7 @@ def plot(table, majority, path):
             axes.plot(rows.worst_gap, rows.accuracy, marker, label=name, alpha=0.8, **style)
     axes.axhline(majority, color="grey", linestyle=":", label="always the commonest class")
     axes.set(
-        xlabel="widest parity gap found (a lower bound)",
+        xlabel="widest parity gap found (point estimates)",
         ylabel="the vendor's accuracy on adult.test",
         xlim=(-0.02, 1.02),
     )

@@ -65,11 +65,14 @@ def main():
     plot_values(table, runs.folder / "value_vs_limit.png")
     plot_gaps(table, runs.folder / "gap_vs_limit.png")
     runs.close()
-    over = (table.test_rate > table.rate_limit) | (table.test_leakage_outside > table.leakage_limit)
+    over_rate = (table.test_rate > table.rate_limit).sum()
+    over_leakage = (table.test_leakage_outside > table.leakage_limit).sum()
+    probed = f"{table.test_leakage_outside.count()} of {len(table)} fits had one"
     finish(
         {
             f"every fit meets its limits ({table.met.sum()} of {len(table)})": table.met.all(),
-            f"no fit is over a limit on the test rows ({over.sum()} are)": not over.any(),
+            f"no fit is over its rate limit on the test rows ({over_rate} are)": not over_rate,
+            f"no outside probe is over its leakage limit ({over_leakage} are; {probed})": not over_leakage,
         }
     )
 
