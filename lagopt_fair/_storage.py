@@ -2,21 +2,18 @@
 
 import copy
 import dataclasses
-import hashlib
 import json
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import safetensors
-import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from lagopt import ObjectiveTerm, RandomStream, weighted_sum
+from lagopt.files import WeightsFile
 
 from ._features import Groups, Label, Schema
 from ._fit.fitted import Fitted
@@ -24,16 +21,14 @@ from ._fit.terms import weighted_objectives
 from ._fit.verdict import Verdict
 from ._model.encoder import Encoded, Encoder
 from ._model.task import Rows, Task
-from ._table import replacing
 
-FORMAT = 1
+_FILE = WeightsFile("encoder", format=1, mode=0o600)  # It holds the key to the noise.
 
 
 def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -> None:
     task = fitted.task
     tensors = {"key": torch.tensor(list(fitted.key), dtype=torch.uint8), "counts": task.counts}
     tensors |= _modules(fitted.encoder, fitted.objective).state_dict()
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     plain = {name: value for name, value in params.items() if _is_plain(value)}
     described = json.dumps(
         {
@@ -53,15 +48,13 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
         },
         default=_listed,
     )
-    metadata = {"lagopt_encoder": str(FORMAT), "encoder": described, "sha256": _digest(described, tensors)}
-    with replacing(Path(path)) as partial:
-        partial.touch(mode=0o600)
-        partial.write_bytes(safetensors.torch.save(tensors, metadata))
+    _FILE.write(path, described, tensors)
 
 
 def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, dict[str, Any]]:
     """The fit and its parameters, with those `given` in place of the stored ones."""
-    stored, tensors = _read(path)
+    described, tensors = _FILE.read(path)
+    stored = json.loads(described)
     params = stored["params"] | dict(given)
     absent = set(stored["own_params"]) - given.keys()
     if "network" in absent:
@@ -114,33 +107,6 @@ _PLAIN_FIELDS = (
     "persons",
     "seed",
 )
-
-
-def _read(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is cut short, or is not a stored encoder ({error}).") from error
-    version = metadata.get("lagopt_encoder", "")
-    if not version.isdecimal():
-        raise ValueError(f"{path} is not an encoder that lagopt stored.")
-    if int(version) > FORMAT:
-        raise ValueError(
-            f"{path} has format {version}, and this lagopt reads up to {FORMAT}. Upgrade lagopt."
-        )
-    if metadata.get("sha256") != _digest(metadata.get("encoder", ""), tensors):
-        raise ValueError(f"{path} was altered or damaged: its checksum is wrong. Restore it from a copy.")
-    return json.loads(metadata["encoder"]), tensors
-
-
-def _digest(described: str, tensors: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256(described.encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
 
 
 def _modules(encoder: Encoder, objective: nn.Module | None) -> nn.ModuleDict:

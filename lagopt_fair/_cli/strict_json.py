@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from .._table import replacing
+from lagopt.files import replacing
 
 
 def write_json(content: object, path: Path) -> None:

@@ -9,9 +9,9 @@ from os import PathLike
 from pathlib import Path
 
 from lagopt import Processes
+from lagopt.files import replacing
 
 from .._model.task import Rows
-from .._table import replacing
 
 _FINGERPRINT = "rows.sha256"
 

@@ -11,6 +11,8 @@ import jinja2
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from lagopt.files import replacing
+
 from .._estimator import FairEncoder
 from .._evidence.downstream import Comparison, compare
 from .._features import Label
@@ -18,7 +20,6 @@ from .._fit.fitted import Fitted
 from .._fit.survey import Survey
 from .._fit.terms import constraints_of
 from .._fit.verdict import Verdict
-from .._table import replacing
 from . import plots, wording
 from .versions import both_versions
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from lagopt_fair._table._atomic import replacing
+from lagopt.files import replacing
 from lagopt_fair._table._formulas import escape_formulas
 from lagopt_fair._table._layout import TEXT
 from lagopt_fair._table._parquet import PARQUET_SUFFIXES

@@ -1,0 +1,86 @@
+"""For plugins that store what they learned: files that are written whole or not at all."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+__all__ = ["WeightsFile", "replacing"]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a place to write, and moves what was written there to `path` once all went well."""
+    try:
+        # A folder, so that the file keeps its name inside a gzip header and gets the usual permissions.
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+            partial = Path(folder, path.name)
+            yield partial
+            partial.replace(path)
+    except OSError as error:
+        raise ValueError(
+            f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is "
+            "writable."
+        ) from error
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    """A kind of safetensors file that holds a description, a format number and a checksum, and no pickle.
+
+    Attributes:
+        kind: What it holds, such as "encoder".
+        format: The format that is written, and the newest that is read.
+        mode: The file's permissions, before the umask.
+    """
+
+    kind: str
+    format: int
+    mode: int = 0o666
+
+    def write(self, path: str | PathLike[str], described: str, tensors: Mapping[str, Tensor]) -> None:
+        """Replace `path` in one move."""
+        plain = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+        metadata = {
+            f"lagopt_{self.kind}": str(self.format),
+            self.kind: described,
+            "sha256": _digest(described, plain),
+        }
+        with replacing(Path(path)) as partial:
+            partial.touch(mode=self.mode)
+            partial.write_bytes(safetensors.torch.save(plain, metadata))
+
+    def read(self, path: str | PathLike[str]) -> tuple[str, dict[str, Tensor]]:
+        """The description and the tensors. A cut, altered, foreign or newer file raises `ValueError`."""
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{path} is cut short, or is not a stored {self.kind} ({error}).") from error
+        version, described = metadata.get(f"lagopt_{self.kind}", ""), metadata.get(self.kind, "")
+        if not version.isdecimal():
+            raise ValueError(f"{path} holds no {self.kind} that lagopt stored.")
+        if int(version) > self.format:
+            raise ValueError(
+                f"{path} has format {version}, and this lagopt reads up to {self.format}. Upgrade lagopt."
+            )
+        if metadata.get("sha256") != _digest(described, tensors):
+            raise ValueError(f"{path} was altered or damaged: its checksum is wrong. Restore it from a copy.")
+        return described, tensors
+
+
+def _digest(described: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(described.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
