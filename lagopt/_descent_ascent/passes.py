@@ -52,6 +52,14 @@ class Passes:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["now"]) != len(self._generators):
             raise CheckpointMismatch("the data's generator")
+        if getattr(self._data, "from_model", False):
+            # The weights that drew the interrupted pass are gone, so the next step begins a new one.
+            self._current = iter(())
+        else:
+            self._wind_forward(state)
+        set_states(self._generators, state["now"])
+
+    def _wind_forward(self, state: dict[str, Any]) -> None:
         first = self._begin_again(state)
         if first != state["first_batch"]:
             if self._begin_again(state) == first and not getattr(self._data, "persistent_workers", False):
@@ -64,7 +72,6 @@ class Passes:
         for _ in range(state["taken"] - 1):
             next(self._current, None)
         self._taken = state["taken"]
-        set_states(self._generators, state["now"])
 
     def _begin_again(self, state: dict[str, Any]) -> str:
         set_states(self._generators, state["at_start"])

@@ -35,6 +35,11 @@ def model_of(statement: Statement) -> nn.Module:
     return model
 
 
+def _adversaries_of(terms: Iterable[object]) -> list[Adversary[Any]]:
+    owners = (term for term in terms if isinstance(term, OwnsAdversaries))
+    return _distinct(adversary for owner in owners for adversary in owner.adversaries())
+
+
 class Players:
     """Every tensor that training moves, found once from the model and the terms."""
 
@@ -47,12 +52,8 @@ class Players:
                 term.to(statement.device)  # `prepare` may run a network that the user gave it.
             if isinstance(term, Prepared):
                 term.prepare(first_output)
-        self.adversaries: list[Adversary[Any]] = _distinct(
-            adversary
-            for term in terms
-            if isinstance(term, OwnsAdversaries)
-            for adversary in term.adversaries()
-        )
+        self.adversaries = _adversaries_of(terms)
+        self.objective_is_opposed = bool(_adversaries_of(with_parts([statement.objective])))
         owners = [model, *terms, *self.adversaries]
         self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self._modules.to(statement.device)

@@ -41,6 +41,7 @@ class Referee:
         self.audited = layout.spread([float(name in self._auditors) for name in layout.slices]).bool()
         self.scale = torch.where(layout.limit == 0, 1.0, layout.limit.abs())
         self.tolerance = layout.declared("tolerance", layout.equality * _EQUALITY_TOLERANCE * self.scale)
+        self.compares_objectives = not players.objective_is_opposed
         self.best: Check | None = None
         self.best_weights: list[Tensor] = []
         self._unaudited = self._unaudited_best = layout.limit
@@ -86,9 +87,14 @@ class Referee:
 
     def offer(self, check: Check) -> None:
         """Keep the present iterate if it is the best judged so far."""
-        if check.judged and (self.best is None or self.rank(check) <= self.rank(self.best)):
+        if check.judged and (self.best is None or not self.prefers(self.best, check)):
             self.best, self.best_weights = check, self._players.snapshot()
             self._unaudited_best, self._is_from_file = self._unaudited, False
+
+    def prefers(self, earlier: Check, later: Check) -> bool:
+        """An objective with adversaries looks best while they are weak, so there only the limits count."""
+        parts = 2 if self.compares_objectives else 1
+        return self.rank(earlier)[:parts] < self.rank(later)[:parts]
 
     def return_to_best(self, step: int) -> Check:
         """Put the best weights back. State outside them may have moved since, so they are checked again."""

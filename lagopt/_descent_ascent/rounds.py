@@ -74,7 +74,8 @@ class Rounds:
         assert best is not None
         missed = referee.beyond(last.values) * self._learned
         # An early feasible iterate is a fallback, and no reason to give up on a better one.
-        as_good = best.step > (schedule.cooling_from + schedule.end) // 2 or best.objective <= last.objective
+        as_good = best.step > (schedule.cooling_from + schedule.end) // 2
+        as_good |= referee.compares_objectives and best.objective <= last.objective
         done = referee.rank(best)[0] == 0 and as_good and not self._wastes_a_limit(best)
         stuck = (self._ascent.values.abs() >= self._ascent.cap) & (missed > 0)
         stuck &= referee.beyond(trained) > 0

@@ -72,3 +72,23 @@ def test_a_constraint_defined_by_its_adversary_is_solved():
     solution = Problem(lambda x: ((x - target) ** 2).sum(), [InsideBall()], variables=torch.zeros(2)).solve()
     assert solution.variables.tolist() == pytest.approx([0.6, 0.8], abs=0.03)
     assert solution.constraints["ball"].multiplier == pytest.approx(2.0, rel=0.15)
+
+
+class Unmasked(ObjectiveTerm):
+    """Grows as its adversary learns, whatever the variables do."""
+
+    def __init__(self):
+        super().__init__()
+        self.follower = Follower(steps=1)
+
+    def adversaries(self):
+        return [self.follower]
+
+    def __call__(self, x):
+        return 0.01 * ((x - 1) ** 2).sum() + self.follower.place
+
+
+def test_an_early_iterate_does_not_win_by_a_weak_adversary():
+    solution = Problem(Unmasked(), variables=torch.zeros(1)).solve(DescentAscent(steps=800))
+    assert solution.history["objective"].idxmin() == 0
+    assert solution.variables.item() == pytest.approx(1.0, abs=0.01)
