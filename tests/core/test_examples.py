@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from lagopt_imitate import evaluate
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -36,3 +38,9 @@ def test_sparse_network():
     assert example["solution"].feasible
     assert (example["model"].first.weight.abs() <= 0.05).double().mean() >= 0.8
     assert example["solution"].objective < 0.02, "the noise alone costs 0.01"
+
+
+def test_imitate_with_a_floor():
+    example = run("imitate_with_a_floor.py")
+    assert example["result"].solution.feasible
+    assert evaluate(example["task"], example["result"].policy, 20_000, seed=1)["return"].mean() >= -13

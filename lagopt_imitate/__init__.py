@@ -1,0 +1,23 @@
+"""Imitate demonstrations, under limits: cloning, GAIL and multi-agent GAIL on the lagopt core."""
+
+from ._cloning import clone
+from ._demonstrations import Demonstrations
+from ._environments import BatchedEnvironment, Step
+from ._game.limits import Cost, Return
+from ._imitate import Imitation, imitate
+from ._playing import evaluate, record
+from ._policy import Policy
+
+__all__ = [
+    "BatchedEnvironment",
+    "Cost",
+    "Demonstrations",
+    "Imitation",
+    "Policy",
+    "Return",
+    "Step",
+    "clone",
+    "evaluate",
+    "imitate",
+    "record",
+]

@@ -1,0 +1,80 @@
+"""Behaviour cloning: make the demonstrated actions likely."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lagopt import DescentAscent, Problem, Processes, RandomStream
+
+from ._demonstrations import Demonstrations, Shown
+from ._environments import Spaces, Stage
+from ._playing import require_count
+from ._policy import Policy, network_of
+
+WIDTH = 64
+_BATCH = 256
+
+
+def clone(
+    environment: Any,
+    demonstrations: Demonstrations | str | PathLike[str],
+    *,
+    steps: int = 3_000,
+    width: int = WIDTH,
+    seed: int = 0,
+) -> Policy:
+    """The policy under which the demonstrated actions are likeliest. No episode is played.
+
+    Args:
+        environment: As for `imitate`. Only its spaces are read.
+        demonstrations: They, or the path of their file.
+        steps: Of gradient descent, on 256 demonstrated steps each.
+        width: The units in each of an agent's two hidden layers.
+        seed: Fixes the first weights and the batches.
+    """
+    require_count(steps=steps, width=width)
+    with Stage(environment) as stage:
+        return cloned(Shown(demonstrations, stage.spaces), stage.spaces, steps, width, seed)
+
+
+def cloned(shown: Shown, spaces: Spaces, steps: int, width: int, seed: int) -> Policy:
+    with RandomStream(seed, torch.device("cpu")):
+        policy = Policy(spaces, width)
+    for agent, acting in zip(spaces.agents, shown.acting.T, strict=True):
+        network_of(policy, agent).observations.fit(shown.observations[agent][acting])
+        network_of(policy, agent).actions.fit(shown.actions[agent][acting])
+    rows = len(shown.acting)
+    problem = Problem(
+        torch.mean,
+        model=_Surprise(policy, shown),
+        data=_Shuffled(rows),
+        validation=torch.arange(rows).split(64 * _BATCH),
+    )
+    with Processes.alone():
+        problem.solve(DescentAscent(steps=steps, tolerance=None, check_every=500), seed=seed)
+    return policy
+
+
+class _Surprise(nn.Module):
+    def __init__(self, policy: Policy, shown: Shown) -> None:
+        super().__init__()
+        self.policy, self._shown = policy, shown
+
+    def forward(self, rows: Tensor) -> Tensor:
+        shown, by_agent = self._shown, []
+        for agent in self.policy.agents:
+            network = network_of(self.policy, agent)
+            seen = network.sees(shown.observations[agent][rows])
+            by_agent.append(network.log_probability(seen, shown.actions[agent][rows]))
+        return -(torch.stack(by_agent, 1) * shown.acting[rows]).sum(1)
+
+
+class _Shuffled:
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(torch.randperm(self._rows).tensor_split(max(1, self._rows // _BATCH)))

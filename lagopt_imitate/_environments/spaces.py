@@ -1,0 +1,126 @@
+"""What an agent sees and does. Kept apart from Gymnasium's classes, so that a stored policy needs none."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+ONLY_AGENT = "agent"
+_ROUNDING = 1e-4
+
+
+@dataclass(frozen=True)
+class Choices:
+    count: int
+    start: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    def __str__(self) -> str:
+        return f"one whole number from {self.start} to {self.start + self.count - 1}"
+
+    def typed(self, values: Tensor) -> Tensor:
+        return values.long()
+
+    def legal(self, values: Tensor) -> Tensor:
+        return values.clamp(self.start, self.start + self.count - 1)
+
+    def holds(self, values: Tensor) -> Tensor:
+        return values == self.legal(values.long())
+
+    def features(self, values: Tensor) -> Tensor:
+        return (values[..., None] - self.start == torch.arange(self.count)).float()
+
+    def random(self, rows: int) -> Tensor:
+        return self.start + torch.randint(self.count, (rows,))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """`low` and `high` are flat, and empty for observations, whose stated bounds are often wrong."""
+
+    shape: tuple[int, ...]
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        bounds = f" from {list(self.low)} to {list(self.high)}" if self.low else ""
+        return f"finite numbers of shape {self.shape}{bounds}"
+
+    def typed(self, values: Tensor) -> Tensor:
+        return values.float()
+
+    def legal(self, values: Tensor) -> Tensor:
+        return values.clamp(*self._bounds()) if self.low else values
+
+    def holds(self, values: Tensor) -> Tensor:
+        return (values.float() - self.legal(values.float())).abs() <= _ROUNDING
+
+    def features(self, values: Tensor) -> Tensor:
+        return values.reshape(*values.shape[: values.dim() - len(self.shape)], self.width)
+
+    def random(self, rows: int) -> Tensor:
+        low, high = self._bounds()
+        uniform = low + (high - low) * torch.rand(rows, *self.shape)
+        return torch.where(uniform.isfinite(), uniform, torch.randn_like(uniform))
+
+    def _bounds(self) -> tuple[Tensor, Tensor]:
+        return torch.tensor(self.low).reshape(self.shape), torch.tensor(self.high).reshape(self.shape)
+
+
+Space = Choices | Numbers
+
+
+class Spaces(NamedTuple):
+    """Each by agent."""
+
+    observations: dict[str, Space]
+    actions: dict[str, Space]
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(self.observations)
+
+
+def spaces_of(observations: Mapping[str, Any], actions: Mapping[str, Any]) -> Spaces:
+    return Spaces(
+        {agent: _converted(space, agent, "observation") for agent, space in observations.items()},
+        {agent: _converted(actions[agent], agent, "action") for agent in observations},
+    )
+
+
+def _converted(space: Any, agent: str, role: str) -> Space:
+    from gymnasium.spaces import Box, Discrete
+
+    if isinstance(space, Discrete):
+        return Choices(int(space.n), int(space.start))
+    if isinstance(space, Box) and role == "observation":
+        return Numbers(tuple(space.shape))
+    if isinstance(space, Box) and space.low.dtype.kind == "f":
+        return Numbers(tuple(space.shape), *(tuple(end.ravel().tolist()) for end in (space.low, space.high)))
+    raise ValueError(
+        f"The {role} space of {agent!r} is {space}. Wrap the environment so that it is Discrete or a Box "
+        "of floats, as gymnasium.wrappers.FlattenObservation does for observations."
+    )
+
+
+def checked(values: Tensor, space: Space, what: str) -> Tensor:
+    """`values`, which has a row for each step or episode, in the space's type. `what` names them."""
+    if tuple(values.shape[1:]) != space.shape:
+        raise ValueError(f"{what} have shape {tuple(values.shape[1:])}, but each must be {space}.")
+    if not (held := space.holds(values)).all():
+        raise ValueError(f"{what} hold {values[~held][0].item():g}, but each must be {space}.")
+    return space.typed(values)

@@ -1,0 +1,137 @@
+"""Playing episodes to their end, in whatever kind of environment the user gave."""
+
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from .copies import Copies
+from .episodes import Episodes
+from .protocol import Actor, BatchedEnvironment
+from .spaces import checked, spaces_of
+
+LONGEST_EPISODE = 10_000
+
+
+class Stage:
+    def __init__(self, environment: Any) -> None:
+        if not (find_spec("gymnasium") and find_spec("pettingzoo")):
+            raise ImportError('Imitation needs its extra. In a clone of lagopt: pip install ".[imitate]"')
+        make = environment if callable(environment) and not _is_batched(environment) else None
+        first = make() if make else environment
+        self.is_batched = _is_batched(first)
+        self._copies = None if self.is_batched else Copies(first, make)
+        self._environment: BatchedEnvironment = self._copies or first
+        self.spaces = spaces_of(self._environment.observation_spaces, self._environment.action_spaces)
+        self.agents = self.spaces.agents
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._copies:
+            self._copies.close()
+
+    def batched(self, actor: Callable[[Any], Any], agents: tuple[str, ...]) -> Actor:
+        """A user's function that acts for `agents`, with its answers checked."""
+        act = self._copies.batched(actor, agents) if self._copies else actor
+
+        def checked_act(observations: dict[str, Tensor]) -> dict[str, Tensor]:
+            answer, actions = act(observations), {}
+            for agent in agents:
+                space = self.spaces.actions[agent]
+                if self._copies and agent not in answer:
+                    actions[agent] = space.random(len(observations[agent]))  # It is done in every episode.
+                elif isinstance(answer, Mapping) and agent in answer:
+                    actions[agent] = checked(
+                        torch.as_tensor(answer[agent]), space, f"The actions of {agent!r}"
+                    )
+                else:
+                    raise ValueError(f"The actor must return a dict with actions for {agent!r}.")
+            return actions
+
+        return checked_act
+
+    @torch.no_grad()
+    def play(self, actors: list[Actor], episodes: int) -> Episodes:
+        """Between them, the actors act for every agent."""
+        parts: list[Episodes] = []
+        while (left := episodes - sum(map(len, parts))) > 0:
+            parts.append(self._play_at_once(actors, left))
+        return Episodes.joined(parts)
+
+    def _play_at_once(self, actors: list[Actor], most: int) -> Episodes:
+        seen = [self._observed(self._environment.reset(most))]
+        rows = len(seen[0][self.agents[0]])
+        if not 0 < rows <= most:
+            raise ValueError(f"reset({most}) must begin 1 to {most} episodes, and began {rows}.")
+        acting = torch.ones(rows, len(self.agents), dtype=torch.bool)
+        terminated = ~acting
+        taken: list[dict[str, Tensor]] = []
+        steps: list[tuple[Tensor, Tensor, dict[str, Tensor]]] = []
+        while acting.any():
+            if len(steps) == LONGEST_EPISODE:
+                raise ValueError(
+                    f"An episode did not end within {LONGEST_EPISODE:,} steps. Give it a time limit."
+                )
+            actions = {agent: chosen for actor in actors for agent, chosen in actor(seen[-1]).items()}
+            step = self._environment.step(
+                {agent: space.legal(actions[agent]).clone() for agent, space in self.spaces.actions.items()}
+            )
+            _check_columns(step.rewards, step.terminated, step.truncated, like=acting)
+            seen.append(self._observed(step.observations, seen[-1], acting))
+            taken.append(actions)
+            costs = {name: amount.reshape(rows).float().clone() for name, amount in step.costs.items()}
+            steps.append((acting, step.rewards.float().masked_fill(~acting, 0.0), costs))
+            terminated = terminated | (acting & step.terminated.bool())
+            acting = acting & ~(step.terminated.bool() | step.truncated.bool())
+        were_acting, rewards, every_cost = zip(*steps, strict=True)
+        unknown = torch.full((rows,), torch.nan)
+        return Episodes(
+            {agent: torch.stack([each[agent] for each in seen], 1) for agent in self.agents},
+            {agent: torch.stack([each[agent] for each in taken], 1) for agent in self.agents},
+            torch.stack(were_acting, 1),
+            terminated,
+            torch.stack(rewards, 1),
+            {
+                name: torch.stack([each.get(name, unknown) for each in every_cost], 1)
+                for name in dict.fromkeys(name for each in every_cost for name in each)
+            },
+        )
+
+    def _observed(
+        self,
+        given: Mapping[str, Tensor],
+        before: dict[str, Tensor] | None = None,
+        acting: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """Checked copies, in which an agent that was done keeps what it saw `before`."""
+        observations = {}
+        for column, (agent, space) in enumerate(self.spaces.observations.items()):
+            values = given[agent].clone()
+            if before is not None and acting is not None and values.shape == before[agent].shape:
+                done = ~acting[:, column]
+                if done.any():
+                    values[done] = before[agent][done].to(values.dtype)
+            observations[agent] = checked(values, space, f"The environment's observations of {agent!r}")
+        return observations
+
+
+def _is_batched(environment: object) -> bool:
+    from pettingzoo import AECEnv, ParallelEnv
+
+    # PettingZoo's classes have the protocol's names too.
+    return not isinstance(environment, type | ParallelEnv | AECEnv) and isinstance(
+        environment, BatchedEnvironment
+    )
+
+
+def _check_columns(rewards: Tensor, *endings: Tensor, like: Tensor) -> None:
+    """A flat tensor would broadcast over the agents where there are as many of them as episodes."""
+    if rewards.shape != like.shape or any(each.shape not in (like.shape, (len(like), 1)) for each in endings):
+        raise ValueError(
+            f"A step's rewards, terminated and truncated must have shape {tuple(like.shape)}, episodes by "
+            f"agents, and have {', '.join(str(tuple(each.shape)) for each in (rewards, *endings))}."
+        )

@@ -1,0 +1,124 @@
+"""Limits on what an episode adds up to, on average."""
+
+import hashlib
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+from lagopt import Adversary, ConstraintTerm, Estimate, Measurement, RandomStream, Sense
+
+from .._environments import Episodes
+from .critic import Critic, Payments
+from .experience import Learner, Lineup, Output, Replay
+
+_AUDITED_AT_ONCE = 100_000  # steps
+
+
+class EpisodeLimit(ConstraintTerm[Output]):
+    """The measured total moves the multiplier, and the policy gradient's surrogate moves the policy."""
+
+    @abstractmethod
+    def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
+        """What each step of each episode adds."""
+
+    def prepare(self, output: Output, /) -> None:
+        if not isinstance(output, Output):
+            raise ValueError(f"'{self.name}' is a limit on episodes, for lagopt_imitate.imitate alone.")
+        agents, plan = output.learner.policy.agents, output.learner.plan
+        self.critic = Critic(output, agents, agents, self._pays, timed=True)
+        # The audit's interval will be about this wide, and training aims inside it from the first step.
+        spread = float(self._totals(output.replays[agents].episodes, agents).std(correction=0))
+        self.headroom = float(stats.norm.isf(plan.audit_risk)) * spread / math.sqrt(plan.audit_episodes)
+
+    def adversaries(self) -> list[Adversary[Output]]:
+        return [self.critic]
+
+    def __call__(self, output: Output, /) -> Measurement:
+        agents = output.learner.policy.agents
+        totals = self._totals(output.replays[agents].episodes, agents)
+        return Measurement(totals.mean(), self._good() * self.critic.gain(output), rows=len(totals))
+
+    def audit(self, validation: Iterable[Output], training: Iterable[Output]) -> Estimate:
+        """On episodes that no choice has seen: their seed comes from the weights that are judged."""
+        learner = next(iter(validation)).learner
+        agents, plan = learner.policy.agents, learner.plan
+        shares = torch.arange(plan.audit_episodes).split(max(1, int(_AUDITED_AT_ONCE / plan.horizon)))
+        with RandomStream(_seed_of(learner), torch.device("cpu")):
+            totals = [self._totals(learner.play(agents, len(share)), agents) for share in shares]
+        return mean_with_interval(torch.cat(totals), plan.audit_risk)
+
+    def _good(self) -> int:
+        return 1 if self.sense is Sense.AT_LEAST else -1
+
+    def _totals(self, episodes: Episodes, agents: Lineup) -> Tensor:
+        return self.amounts(episodes, agents).double().sum(1)
+
+    def _pays(self, replay: Replay) -> Payments:
+        """A limit is on the episode as played, so nothing follows a truncation either."""
+        episodes = replay.episodes
+        amounts = self._good() * self.amounts(episodes, replay.lineup)
+        return Payments(amounts, episodes.running, torch.ones(len(episodes), dtype=torch.bool))
+
+
+class Return(EpisodeLimit):
+    """A floor on the expected return: an episode's rewards, summed with no discount.
+
+    Args:
+        limit: The floor.
+        of: An agent's name. Left out, the floor is on the mean of all agents' returns.
+    """
+
+    sense = Sense.AT_LEAST
+
+    def __init__(self, limit: float, of: str | None = None) -> None:
+        super().__init__(limit, name="return" if of is None else f"return:{of}")
+        self.of = None if of is None else str(of)
+
+    def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
+        if self.of is not None and self.of not in agents:
+            raise ValueError(f"'{self.name}' names no agent. They are {list(agents)}.")
+        rewards = (
+            episodes.rewards.mean(2) if self.of is None else episodes.rewards[..., agents.index(self.of)]
+        )
+        if not rewards.isfinite().all():
+            raise ValueError("The environment gave a reward that is not finite.")
+        return rewards
+
+
+class Cost(EpisodeLimit):
+    """A ceiling on an episode's expected cost.
+
+    Args:
+        limit: The ceiling.
+        of: The key under which the environment's `info` gives the cost, at every step. What several agents
+            give is added up.
+    """
+
+    def __init__(self, limit: float, of: str | None = None) -> None:
+        super().__init__(limit, name="cost" if of is None else f"cost:{of}")
+        self.of = "cost" if of is None else of
+
+    def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
+        return episodes.cost(self.of)
+
+
+def mean_with_interval(totals: Tensor, risk: float) -> Estimate:
+    """Student's interval, with each end wrong at this `risk`, and wider for what is too rare to be seen.
+
+    An outcome with the chance ln(1 / risk) / n may well be missing from n episodes. It is taken to be as far
+    out as the furthest that was seen, or by 1 if all were equal: no collision in 100 is no proof of none.
+    """
+    count, mean = len(totals), float(totals.mean())
+    furthest = float((totals - mean).abs().max()) if totals.min() < totals.max() else 1.0
+    usual = float(stats.t.isf(risk, count - 1)) * float(totals.std()) / math.sqrt(count)
+    half_width = usual + furthest * math.log(1 / risk) / count
+    return Estimate(mean, mean - half_width, mean + half_width, {"episodes": count})
+
+
+def _seed_of(learner: Learner) -> int:
+    weights = torch.nn.utils.parameters_to_vector(learner.policy.parameters()).detach()
+    return int.from_bytes(hashlib.sha256(weights.numpy().tobytes()).digest()[:7])

@@ -1,0 +1,168 @@
+"""From an environment and demonstrations to a Problem, and its solution."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from os import PathLike
+from typing import Any
+
+import lagopt
+from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, Solution
+
+from ._cloning import WIDTH, cloned
+from ._demonstrations import Demonstrations, Shown
+from ._environments import Stage
+from ._game.experience import Experience, Learner, Plan
+from ._game.limits import EpisodeLimit
+from ._game.objective import Method, PolicyLoss, contests_of
+from ._playing import Players, actors_for, require_count
+from ._policy import Policy, require_fit
+
+_START_STEPS = 300
+_EPOCHS, _PARTS = 2, 4
+_STEPS_A_ROUND = 4_000
+_ROUNDS_A_CHECK = 10
+_REPAIRS = 3
+_MOST_AUDITS = _REPAIRS + 3  # One after each round of training, and two more if the run is cut short.
+_RISK = 0.05
+
+
+@dataclass(frozen=True)
+class Imitation:
+    """What `imitate` returns.
+
+    Attributes:
+        policy: The learned policy.
+        start: The clone that it began as.
+        solution: The core's: `feasible`, each limit's verdict and multiplier, and the history.
+    """
+
+    policy: Policy
+    start: Policy
+    solution: Solution
+
+
+def imitate(
+    environment: Any,
+    demonstrations: Demonstrations | str | PathLike[str],
+    *,
+    method: Method = "centralised",
+    limits: Mapping[str, float] | Sequence[EpisodeLimit] = (),
+    side: Sequence[str] | None = None,
+    experts: Players = None,
+    start: Policy | None = None,
+    rounds: int = 250,
+    episodes: int | None = None,
+    audit_episodes: int | None = None,
+    seed: int = 0,
+    multipliers: Mapping[str, float | Multiplier] | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    callbacks: Sequence[Callable[[Mapping[str, float]], object]] = (),
+    max_seconds: float | None = None,
+    progress: bool | None = None,
+) -> Imitation:
+    """Learn to play like the demonstrations, within some limits. One that is not met gives a warning.
+
+    Args:
+        environment: A Gymnasium, PettingZoo parallel or batched environment. A function that makes one lets
+            up to 32 copies play side by side, which is faster.
+        demonstrations: They, or the path of their file.
+        method: "centralised", "decentralised", "independent" or "zero-sum". With one agent, the first three
+            are all plain GAIL.
+        limits: Such as `{"return": -12, "cost:collisions": 0.5}`, or a list of `Return` and `Cost`.
+        side: For "zero-sum", the agents of one side. Two agents need none.
+        experts: For "independent" and "zero-sum", who plays beside the learner: players as for `evaluate`.
+            By default the start does.
+        start: The policy to begin from, which is left as it is. By default, a brief clone.
+        rounds: Of play and then learning, before any repair of a missed limit.
+        episodes: In a round. By default, about 4,000 steps' worth.
+        audit_episodes: For each verdict on a limit. By default 20,000 if batched, else 500.
+        seed: Fixes all that torch draws, and the environment's seeds.
+        multipliers: As for `Problem.solve`, as are the arguments after it.
+    """
+    require_count(rounds=rounds, episodes=episodes, audit_episodes=audit_episodes)
+    constraints = _constraints(limits)
+    with Stage(environment) as stage, Processes.alone():
+        shown = Shown(demonstrations, stage.spaces)
+        objective = PolicyLoss(contests_of(method, stage.agents, side), shown)
+        if experts is not None and objective.lineups == [stage.agents]:
+            raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
+        if start is None:
+            start = cloned(shown, stage.spaces, _START_STEPS, WIDTH, seed)
+        require_fit(start, stage.spaces, stage.agents)
+        plan = _plan(stage, shown, episodes, audit_episodes, len(constraints))
+        stand_ins = start if experts is None else experts
+        learner = Learner(
+            copy.deepcopy(start), stage, lambda others: actors_for(stage, stand_ins, others), plan
+        )
+        # Limits are on the learner's own play, whoever it meets in training.
+        lineups = dict.fromkeys(objective.lineups + [stage.agents] * bool(constraints), plan.episodes)
+        checked = lineups | ({stage.agents: 8 * plan.episodes} if constraints and stage.is_batched else {})
+        problem = Problem(
+            objective,
+            constraints,
+            model=learner,
+            data=Experience(learner, lineups, _EPOCHS, _PARTS),
+            validation=Experience(learner, checked),
+        )
+        solution = problem.solve(
+            _solver(rounds),
+            seed=seed,
+            multipliers=multipliers,
+            checkpoint=checkpoint,
+            callbacks=callbacks,
+            max_seconds=max_seconds,
+            progress=progress,
+        )
+    for name, result in solution.constraints.items():
+        if not result.met:
+            warnings.warn(
+                f"The limit {name} {result.sense.value} {result.limit:g} is not met: the policy is shown to "
+                f"reach only {result.value:.4g}. Loosen it, or raise rounds or audit_episodes.",
+                stacklevel=2,
+            )
+    return Imitation(learner.policy, start, solution)
+
+
+def _solver(rounds: int) -> DescentAscent:
+    """A discriminator's score has no plateau to wait for, so all rounds are played."""
+    steps = _EPOCHS * _PARTS
+    return DescentAscent(
+        lr=2e-3,
+        adversary_lr=2e-3,
+        rule=AdaptivePI(integral=0.02),
+        steps=rounds * steps,
+        check_every=_ROUNDS_A_CHECK * steps,
+        tolerance=None,
+        repairs=_REPAIRS,
+    )
+
+
+def _plan(stage: Stage, shown: Shown, episodes: int | None, audit_episodes: int | None, limits: int) -> Plan:
+    horizon = float(shown.lengths.double().mean())
+    if (episodes or _PARTS) < _PARTS or (audit_episodes or 30) < 30:
+        raise ValueError(f"episodes must be at least {_PARTS}, and audit_episodes at least 30.")
+    return Plan(
+        episodes=episodes or max(2 * _PARTS, round(_STEPS_A_ROUND / horizon)),
+        horizon=horizon,
+        audit_episodes=audit_episodes or (20_000 if stage.is_batched else 500),
+        audit_risk=_RISK / (_MOST_AUDITS * max(1, limits)),
+    )
+
+
+def _constraints(limits: Mapping[str, float] | Sequence[EpisodeLimit]) -> list[EpisodeLimit]:
+    if not isinstance(limits, Mapping):
+        if not isinstance(limits, list | tuple) or not all(isinstance(each, EpisodeLimit) for each in limits):
+            raise ValueError('limits must be a dict such as {"return": -12}, or a list of Return and Cost.')
+        return copy.deepcopy(list(limits))
+    constraints: list[EpisodeLimit] = []
+    for key, limit in limits.items():
+        kind, _, of = key.partition(":")
+        if kind.strip().casefold() not in ("return", "cost"):
+            raise ValueError(f"'{key}' is no limit on episodes. Use return, return:AGENT, cost or cost:KEY.")
+        if not isinstance(limit, Real):
+            raise ValueError(f"'{key}' needs a number, not {limit!r}.")
+        constraints.append(lagopt.component(kind)(float(limit), of or None))
+    return constraints

@@ -1,0 +1,79 @@
+"""The networks that policies, critics and discriminators are made of."""
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Independent, Normal
+
+from ._environments import Choices, Space
+
+_FURTHEST = 10.0  # deviations from what the demonstrations show
+_LEAST_LOG_STD = -4.0
+
+
+def perceptron(inputs: int, outputs: int, width: int) -> nn.Sequential:
+    last = nn.Linear(width, outputs)
+    with torch.no_grad():
+        last.weight.mul_(0.1)
+        last.bias.zero_()
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last)
+
+
+class Scaled(nn.Module):
+    """A space's values as flat features, in units of the demonstrations' spread."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.space = space
+        self.register_buffer("centre", torch.zeros(space.width))
+        self.register_buffer("spread", torch.ones(space.width))
+
+    def fit(self, values: Tensor) -> None:
+        if not isinstance(self.space, Choices):
+            spread, centre = torch.std_mean(self.space.features(values), 0, correction=0)
+            self.centre.copy_(centre)
+            self.spread.copy_(torch.where(spread > 1e-6 * centre.abs(), spread, 1.0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (self.space.features(values) - self.centre) / self.spread
+
+
+class Agent(nn.Module):
+    """One agent's policy: a softmax over choices, or a Gaussian whose draws are cut to the bounds."""
+
+    def __init__(self, observations: Space, actions: Space, width: int) -> None:
+        super().__init__()
+        self.observations, self.actions = Scaled(observations), Scaled(actions)
+        self.network = perceptron(observations.width, actions.width, width)
+        self.log_std = None if isinstance(actions, Choices) else nn.Parameter(torch.zeros(actions.width))
+
+    def sees(self, observations: Tensor) -> Tensor:
+        features: Tensor = self.observations(observations)
+        return features.clamp(-_FURTHEST, _FURTHEST)
+
+    def does(self, actions: Tensor) -> Tensor:
+        """The features of actions as the environment got them."""
+        features: Tensor = self.actions(self.actions.space.legal(actions))
+        return features
+
+    def log_probability(self, seen: Tensor, actions: Tensor) -> Tensor:
+        space = self.actions.space
+        coded = actions - space.start if isinstance(space, Choices) else self.actions(actions)
+        found: Tensor = self._law(seen).log_prob(coded)
+        return found
+
+    def choose(self, observations: Tensor, greedy: bool = False) -> Tensor:
+        law, space = self._law(self.sees(observations)), self.actions.space
+        drawn = law.mode if greedy else law.sample()
+        if isinstance(space, Choices):
+            return drawn + space.start
+        return (self.actions.centre + self.actions.spread * drawn).reshape(*drawn.shape[:-1], *space.shape)
+
+    def _law(self, seen: Tensor) -> Distribution:
+        output = self.network(seen)
+        if self.log_std is None:
+            return Categorical(logits=output, validate_args=False)
+        std = self.log_std.clamp(min=_LEAST_LOG_STD).exp()
+        return Independent(Normal(output, std, validate_args=False), 1, validate_args=False)

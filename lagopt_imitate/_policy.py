@@ -1,0 +1,113 @@
+"""The learned policy: what it does, and its file."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lagopt import RandomStream
+from lagopt.files import WeightsFile
+
+from ._environments import Actor, Choices, Numbers, Space, Spaces
+from ._environments.spaces import checked
+from ._networks import Agent
+
+_FILE = WeightsFile("policy", format=1)
+
+
+class Policy(nn.Module):
+    """A network for each agent, which sees that agent's observation alone.
+
+    It comes from `clone`, `imitate` or `Policy.load`.
+
+    Attributes:
+        agents: Their names. A Gymnasium environment's one agent is "agent".
+    """
+
+    def __init__(self, spaces: Spaces, width: int) -> None:
+        super().__init__()
+        self._spaces, self._width = spaces, width
+        self.agents = spaces.agents
+        self._networks = {
+            agent: Agent(spaces.observations[agent], spaces.actions[agent], width) for agent in self.agents
+        }
+        self.networks = nn.ModuleList(self._networks.values())  # A module's name may hold no dot.
+
+    @torch.no_grad()
+    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+        """An action for an observation, or a dict of actions for a dict of observations by agent.
+
+        An observation may have rows in front. Tensors give tensors, and all else gives NumPy values.
+        Actions are drawn with torch's default generator. `greedy` takes the likeliest instead, which is
+        another policy than the one whose limits were judged.
+        """
+        if isinstance(observation, Mapping):
+            return {agent: self._act(str(agent), seen, greedy) for agent, seen in observation.items()}
+        if len(self.agents) > 1:
+            raise ValueError(f"Give a dict of observations, by agent: {list(self.agents)}.")
+        return self._act(self.agents[0], observation, greedy)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, whole or not at all."""
+        spaces = [
+            {agent: dataclasses.asdict(space) for agent, space in part.items()} for part in self._spaces
+        ]
+        described = {"observations": spaces[0], "actions": spaces[1], "width": self._width}
+        _FILE.write(path, json.dumps(described), self.state_dict())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Policy":
+        """Read a file from `save`. It needs no environment, and runs no pickled code."""
+        text, tensors = _FILE.read(path)
+        described = json.loads(text)
+        spaces = Spaces(
+            *({agent: _space(fields) for agent, fields in described[part].items()} for part in Spaces._fields)
+        )
+        with RandomStream(0, torch.device("cpu")):
+            policy = cls(spaces, described["width"])
+        policy.load_state_dict(tensors)
+        return policy.eval()
+
+    def _act(self, agent: str, observation: Any, greedy: bool) -> Any:
+        if agent not in self.agents:
+            raise ValueError(f"The policy acts for {list(self.agents)}, and not for {agent!r}.")
+        is_tensor, space = isinstance(observation, Tensor), self._spaces.observations[agent]
+        values = observation if is_tensor else torch.from_numpy(np.array(observation, dtype=np.float64))
+        is_one = values.dim() <= len(space.shape)
+        values = checked(values[None] if is_one else values, space, f"The observations of {agent!r}")
+        actions = self._spaces.actions[agent].legal(self._networks[agent].choose(values, greedy))
+        actions = actions[0] if is_one else actions
+        return actions if is_tensor else actions.numpy()[()]
+
+
+def network_of(policy: Policy, agent: str) -> Agent:
+    return policy._networks[agent]
+
+
+def actor_of(policy: Policy, agents: Iterable[str]) -> Actor:
+    """It gives the draws uncut, since those are what a density is known for."""
+    networks = {agent: network_of(policy, agent) for agent in agents}
+    return lambda seen: {agent: network.choose(seen[agent]) for agent, network in networks.items()}
+
+
+def require_fit(policy: Policy, spaces: Spaces, agents: Iterable[str]) -> None:
+    for agent in agents:
+        if agent not in policy.agents:
+            raise ValueError(f"The policy acts for {list(policy.agents)}, and not for {agent!r}.")
+        for part, ours, theirs in zip(Spaces._fields, policy._spaces, spaces, strict=True):
+            if ours[agent] != theirs[agent]:
+                raise ValueError(
+                    f"Each of the {part} of {agent!r} is {theirs[agent]} in this environment, but "
+                    f"{ours[agent]} for the policy."
+                )
+
+
+def _space(fields: dict[str, Any]) -> Space:
+    if "count" in fields:
+        return Choices(**fields)
+    return Numbers(**{name: tuple(values) for name, values in fields.items()})
