@@ -20,7 +20,7 @@ ROWS, SAMPLE = 6000, 1500
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr("lagopt_fair._fit.survey.MOST_ROWS", SAMPLE)
-    monkeypatch.setattr("lagopt_fair._table._size.CHUNK_ROWS", 700)
+    monkeypatch.setattr("lagopt_fair._table.size.CHUNK_ROWS", 700)
 
 
 @pytest.fixture(scope="module")

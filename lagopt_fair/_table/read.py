@@ -13,20 +13,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lagopt_fair._features import TableWarning, find_columns, holds, normalise_ids
-from lagopt_fair._table._delimited import delimited_rows
-from lagopt_fair._table._folder import files_in
-from lagopt_fair._table._formulas import unescape_formulas
-from lagopt_fair._table._layout import TEXT, text_chunks
-from lagopt_fair._table._options import ReadOptions
-from lagopt_fair._table._parquet import PARQUET_SUFFIXES, parquet_chunks
-from lagopt_fair._table._values import (
+from .._features import TableWarning, find_columns, holds, normalise_ids
+from .delimited import delimited_rows
+from .folder import files_in
+from .formulas import unescape_formulas
+from .layout import TEXT, text_chunks
+from .options import ReadOptions
+from .parquet import PARQUET_SUFFIXES, parquet_chunks
+from .values import (
     as_numbers_if_plain,
     mark_missing,
     refuse_ambiguous_points,
     with_decimal_point,
 )
-from lagopt_fair._table._workbook import workbook_rows
+from .workbook import workbook_rows
 
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".pkl", ".sav")
 _DEFAULTS = ReadOptions()

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lagopt_fair._features._bins import learn_bins
-from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._dates import dates_of
-from lagopt_fair._features._numbers import numbers_of
-from lagopt_fair._features._spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
+from .bins import learn_bins
+from .cells import Cells
+from .dates import dates_of
+from .numbers import numbers_of
+from .spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
 
 MAX_CATEGORIES = 100
 MIN_CATEGORY_ROWS = 5

@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._inference import is_named_as_code
-from lagopt_fair._features._numbers import numbers_of
-from lagopt_fair._features._spelling import MISSING_AMONG_NUMBERS, number_key, positions
+from .cells import Cells
+from .inference import is_named_as_code
+from .numbers import numbers_of
+from .spelling import MISSING_AMONG_NUMBERS, number_key, positions
 
 MAX_NUMERIC_LEVELS = 20
 MISSING = "(missing)"

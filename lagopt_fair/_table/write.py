@@ -11,9 +11,10 @@ import pyarrow
 import pyarrow.parquet
 
 from lagopt.files import replacing
-from lagopt_fair._table._formulas import escape_formulas
-from lagopt_fair._table._layout import TEXT
-from lagopt_fair._table._parquet import PARQUET_SUFFIXES
+
+from .formulas import escape_formulas
+from .layout import TEXT
+from .parquet import PARQUET_SUFFIXES
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

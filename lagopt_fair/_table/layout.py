@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from lagopt_fair._table._records import BLANKS, NUMBER, refuse_other_rows
-from lagopt_fair._table._size import chunk_rows
+from .records import BLANKS, NUMBER, refuse_other_rows
+from .size import chunk_rows
 
 Row = tuple[int, list[str]]  # The line number and the cells.
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from lagopt_fair._table._layout import Row
-from lagopt_fair._table._options import ReadOptions
+from .layout import Row
+from .options import ReadOptions
 
 _SAMPLE_LINES = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)

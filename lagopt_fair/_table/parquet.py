@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from lagopt_fair._table._size import chunk_rows
+from .size import chunk_rows
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

@@ -12,8 +12,8 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 
-from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
+from .cells import Cells
+from .spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
 
 _WHOLE_WITH_POINT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lagopt_fair._features._cells import Cells, Scalar
-from lagopt_fair._features._columns import Binned, Category, Column, Flag, LeftOut, TableWarning
-from lagopt_fair._features._frame import find_columns
-from lagopt_fair._features._inference import TYPES, column_of_type, infer_column
-from lagopt_fair._features._spelling import listed
+from .cells import Cells, Scalar
+from .columns import Binned, Category, Column, Flag, LeftOut, TableWarning
+from .frame import find_columns
+from .inference import TYPES, column_of_type, infer_column
+from .spelling import listed
 
 MAX_COLUMNS = 2_000
 

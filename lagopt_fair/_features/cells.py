@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lagopt_fair._features._spelling import (
+from .spelling import (
     MISSING_AMONG_NUMBERS,
     MISSING_ANYWHERE,
     key_of,

@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from lagopt_fair._table._layout import Row
-from lagopt_fair._table._options import ReadOptions
+from .layout import Row
+from .options import ReadOptions
 
 _TABLE_ROWS = 10  # A shorter sheet beside a longer one is a cover or a note.
 

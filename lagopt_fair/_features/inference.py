@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
-from lagopt_fair._features._dates import looks_like_dates
-from lagopt_fair._features._numbers import refuse_spoilt_numbers
-from lagopt_fair._features._spelling import listed
+from .cells import Cells
+from .columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
+from .dates import looks_like_dates
+from .numbers import refuse_spoilt_numbers
+from .spelling import listed
 
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
 

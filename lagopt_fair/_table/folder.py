@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from lagopt_fair._table._parquet import PARQUET_SUFFIXES
+from .parquet import PARQUET_SUFFIXES
 
 _SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _HIVE_MISSING = "__HIVE_DEFAULT_PARTITION__"

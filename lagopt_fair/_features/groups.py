@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lagopt_fair._features._attribute import MISSING, Attribute
-from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._frame import find_columns
-from lagopt_fair._features._spelling import listed
+from .attribute import MISSING, Attribute
+from .cells import Cells
+from .frame import find_columns
+from .spelling import listed
 
 MAX_GROUPS = 200
 MIN_GROUP_ROWS = 10

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lagopt_fair._features._cells import Cells
-from lagopt_fair._features._spelling import is_boolean, key_of, listed, positions
+from .cells import Cells
+from .spelling import is_boolean, key_of, listed, positions
 
 MAX_CLASSES = 100
 
