@@ -1,0 +1,93 @@
+"""Every `python` and `sh` block of the manual runs as written, a page at a time, in a scratch folder."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+RUN = ("python", "sh")
+
+
+def blocks(name):
+    return FENCE.findall(PAGES[name].read_text())
+
+
+def made_up_people(rows):
+    generator = np.random.default_rng(rows)
+    male, skill = generator.random(rows) < 0.5, generator.normal(size=rows)
+    return pd.DataFrame(
+        {
+            "person": np.arange(rows),
+            "sex": np.where(male, "male", "female"),
+            "height": (165 + 12 * male + generator.normal(0, 6, rows)).round(),
+            "score": skill.round(2),
+            "hired": np.where(skill + generator.normal(0, 0.5, rows) > 0.3, "yes", "no"),
+        }
+    )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """With the files that the pages speak of."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    made_up_people(3_000).to_csv(tmp_path / "people.csv", index=False)
+    made_up_people(20_000).to_csv(tmp_path / "applicants.csv", index=False)
+    made_up_people(50).to_csv(tmp_path / "newcomers.csv", index=False)
+    for name in ("claims", "claims-2026"):
+        (tmp_path / name).mkdir()
+        claims = made_up_people(2_000).rename(columns={"person": "member", "hired": "paid"})
+        claims.to_parquet(tmp_path / name / "part-0.parquet")
+    return tmp_path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if any(kind in RUN for kind, _ in blocks(name))])
+def test_the_examples_on_a_page_run(name, folder):
+    script = [
+        code
+        if kind == "python"
+        else f"subprocess.run(['sh', '-ec', {code!r}], check=True); importlib.invalidate_caches()"
+        for kind, code in blocks(name)
+        if kind in RUN
+    ]
+    (folder / "page.py").write_text("\n".join(["import importlib, subprocess", *script]))
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "OMP_NUM_THREADS": "1",
+        "PET_MASTER_PORT": free_port(),
+        "PYTHONPATH": str(folder / "site"),
+        "PIP_TARGET": str(folder / "site"),
+        "PIP_NO_INDEX": "1",
+        "PIP_NO_DEPS": "1",
+        "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one the other way round
+    }
+    ran = subprocess.run(
+        [sys.executable, "page.py"], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_block_says_whether_it_runs_and_every_link_leads_somewhere(name):
+    assert {kind for kind, _ in blocks(name)} <= {*RUN, "console", "text", "toml"}
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCE.sub("", PAGES[name].read_text())):
+        path, _, anchor = link.partition("#")
+        target = PAGES[name].parent / path if path else PAGES[name]
+        assert target.exists(), link
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles], link

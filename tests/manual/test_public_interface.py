@@ -1,0 +1,41 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from .reference import REFERENCE, ROOT, SNAPSHOT, flags, reference, snapshot
+
+
+def test_the_public_interface_is_the_recorded_one():
+    """A line may gain an optional argument. If one goes or changes otherwise, users' programs break."""
+    assert snapshot().splitlines() == SNAPSHOT.read_text().splitlines()
+
+
+def test_the_reference_is_made_from_todays_docstrings():
+    assert reference() == REFERENCE.read_text(), "run: make reference"
+
+
+def test_every_flag_is_in_the_manual():
+    page = (ROOT / "docs" / "command-line.md").read_text()
+    named = set(re.findall(r"--[\w-]+", page))
+    assert {flag for _, flag, _ in flags() if flag.startswith("--")} <= named
+
+
+@pytest.mark.parametrize(
+    ("statement", "unloaded"),
+    [
+        ("import lagopt", ["lagopt_fair", "lagopt_imitate"]),
+        ("import lagopt_fair._cli", ["torch", "pandas", "numpy", "sklearn"]),
+        ("import lagopt_imitate", ["lagopt_fair", "gymnasium", "pettingzoo"]),
+    ],
+)
+def test_an_import_loads_no_more_than_it_needs(statement, unloaded):
+    script = f"{statement}; import sys; print([name for name in {unloaded} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("plugin", ["lagopt_fair", "lagopt_imitate"])
+def test_a_plugin_uses_only_the_cores_public_names(plugin):
+    sources = "\n".join(path.read_text() for path in (ROOT / plugin).rglob("*.py"))
+    assert re.findall(r"lagopt\._\w+|from lagopt import .*\b_\w+", sources) == []
