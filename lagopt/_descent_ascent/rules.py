@@ -84,7 +84,12 @@ class PIControl:
         return Ascent(start, floor, cap, self.make_optimizer)
 
     def make_optimizer(self, weights: list[Tensor]) -> Optimizer:
-        gains: dict[str, Any] = {"Ki": self.integral, "Kp": self.proportional, "ema_nu": self.smoothing}
+        # nuPI keeps a gain in a tensor of its type, where a whole number could not be scaled by the pace.
+        gains: dict[str, Any] = {
+            "Ki": float(self.integral),
+            "Kp": self.proportional,
+            "ema_nu": self.smoothing,
+        }
         # With its default start, nuPI takes a wrong second step on dense multipliers.
         return nuPI(weights, lr=1.0, init_type=nuPIInitType.ZEROS, maximize=True, **gains)
 

@@ -69,7 +69,10 @@ class Ranges(NamedTuple):
         # Any default but 0 and infinity would depend on the units of the terms.
         cap = spread("cap", torch.inf)
         floor = spread("floor", torch.where(layout.equality, -cap, 0.0))
-        return cls(spread("start", 0.0).clamp(floor, cap), floor, cap)
+        start = spread("start", 0.0)
+        if names := layout.named(~layout.equality & ((floor < 0) | (start < 0) | (cap < 0))):
+            raise ValueError(f"The multiplier of an inequality cannot be negative, as set for {names}.")
+        return cls(start.clamp(floor, cap), floor, cap)
 
     @property
     def fixed(self) -> Tensor:

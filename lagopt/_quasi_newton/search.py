@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from .._batches import moved
 from .._checkpoint import CheckpointMismatch, require_same_terms
 from .._layout import checked_objective, measure
 from .._solution import Status
@@ -96,7 +96,7 @@ class _Search:
         return {"steps": self._steps, "record": self._record.state_dict(), "course": course}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = _moved(state, self._device)
+        state = moved(state, self._device)
         self._steps = state["steps"]
         self._record.load_state_dict(state["record"])
         self._require_same_terms()
@@ -116,9 +116,3 @@ class _Search:
         excess = self._terms.layout.excess
         if ((excess(flat) > best.tolerance) & (excess(best.values) <= best.tolerance)).any():
             raise CheckpointMismatch("the values of the constraints")
-
-
-def _moved(state: Any, device: torch.device) -> Any:
-    if isinstance(state, dict):
-        return {key: _moved(value, device) for key, value in state.items()}
-    return state.to(device) if isinstance(state, Tensor) else state

@@ -9,7 +9,16 @@ import torch
 from torch.optim import SGD
 from torch.optim.lr_scheduler import ConstantLR
 
-from lagopt import AugmentedLagrangian, DescentAscent, DualAscent, Multiplier, PIControl, Problem, at_most
+from lagopt import (
+    AdaptivePI,
+    AugmentedLagrangian,
+    DescentAscent,
+    DualAscent,
+    Multiplier,
+    PIControl,
+    Problem,
+    at_most,
+)
 
 
 class Point(torch.nn.Module):
@@ -87,6 +96,20 @@ def test_the_second_step_of_pi_control_is_the_documented_one():
     """At a steady violation of 1, the multiplier is 1 + t Ki + Kp (1 - smoothing ** t)."""
     found = [stepped(steps, PIControl(0.25, 2.0, 0.5), lr=0.0)[1] for steps in (1, 2, 3)]
     assert found == pytest.approx([2.25, 3.0, 3.5])
+
+
+def test_a_gain_may_be_a_whole_number():
+    assert stepped(5, AdaptivePI(integral=1)) == stepped(5, AdaptivePI(integral=1.0))
+
+
+def test_nupi_keeps_its_smoothed_error_and_its_gain_where_adaptive_pi_looks():
+    """Cooper documents neither place."""
+    weight = torch.zeros(1)
+    optimizer = PIControl(1.0, 2.0, 0.75).make_optimizer([weight])
+    optimizer.param_groups[0]["Ki"].fill_(0.125)
+    weight.grad = torch.ones(1)
+    optimizer.step()
+    assert (optimizer.state[weight]["xi"].item(), weight.item()) == (0.25, 0.625)
 
 
 def test_every_listed_constraint_and_entry_has_a_float64_multiplier_in_the_stated_order():

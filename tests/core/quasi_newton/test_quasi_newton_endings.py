@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from lagopt import Estimate, Problem, QuasiNewton, Sense, Status, at_least, at_most, equal_to
+from lagopt import Estimate, Multiplier, Problem, QuasiNewton, Sense, Status, at_least, at_most, equal_to
 
 both = pytest.mark.usefixtures("either_model")
 
@@ -198,3 +198,11 @@ def test_a_model_is_refused():
 def test_half_precision_is_refused():
     with pytest.raises(ValueError, match="float32 or float64"):
         Problem(bowl, variables=torch.zeros(2, dtype=torch.float16)).start(QuasiNewton())
+
+
+@pytest.mark.parametrize("setting", [-1.0, Multiplier(floor=-5.0), Multiplier(start=-1.0)])
+def test_an_inequality_cannot_have_a_negative_multiplier(setting):
+    budget = at_most(torch.sum, 5.0, name="budget")
+    problem = Problem(lambda x: (x - 1).square().sum(), [budget], variables=torch.zeros(2))
+    with pytest.raises(ValueError, match="cannot be negative, as set for 'budget'"):
+        problem.solve(QuasiNewton(), multipliers={"budget": setting})
