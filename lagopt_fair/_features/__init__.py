@@ -1,13 +1,15 @@
 """From a table's cells to small integer codes: the features, the groups and the label."""
 
 from .attribute import STEPS_BETWEEN_KNOTS
+from .cells import text_of
 from .columns import TableWarning
 from .frame import as_frame, find_columns, holds, normalise_ids
 from .groups import MOST_WITNESSES, Groups, witnesses
 from .label import Label
-from .schema import Codes, Schema
+from .schema import MAX_COLUMNS, Codes, Schema
 
 __all__ = [
+    "MAX_COLUMNS",
     "MOST_WITNESSES",
     "STEPS_BETWEEN_KNOTS",
     "Codes",
@@ -19,5 +21,6 @@ __all__ = [
     "find_columns",
     "holds",
     "normalise_ids",
+    "text_of",
     "witnesses",
 ]

@@ -48,7 +48,7 @@ class Cells:
             raise ValueError(f"Complex data not supported: split column {name!r} into two real ones.")
         if values.dtype.kind in "iuf":
             return cls._from_numbers(name, places, values)
-        return cls._from_text(name, places, [_text_of(value) for value in distinct.tolist()])
+        return cls._from_text(name, places, [text_of(value) for value in distinct.tolist()])
 
     @classmethod
     def _from_numbers(cls, name: str, places: NDArray[np.int64], values: NDArray[Any]) -> Cells:
@@ -99,7 +99,7 @@ class Cells:
     @cached_property
     def keys(self) -> list[str]:
         if self.is_datetime:
-            return [_text_of(moment) for moment in self.values.tolist()]
+            return [text_of(moment) for moment in self.values.tolist()]
         return list(self.values) if self.is_text else [number_key(value) for value in self.values.tolist()]
 
     @cached_property
@@ -140,7 +140,7 @@ class Cells:
         )
 
 
-def _text_of(value: object) -> str:
+def text_of(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace").strip()
     # A date is the same value whether or not a format gives it a time of midnight.

@@ -89,7 +89,7 @@ def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
     if series.dtype.kind in "iu" and not series.hasnans:
         return np.array(list(map(str, series.tolist())), dtype=object)
     places, distinct = pd.factorize(series)
-    if distinct.dtype.kind == "f" and len(distinct) and np.abs(distinct).max() > 2**53:
+    if distinct.dtype.kind == "f" and _may_be_rounded(np.asarray(distinct)):
         raise ValueError(
             f"The id column {series.name!r} holds floating-point numbers too long to be exact, so different "
             "ids may have merged. Store the ids as text or integers."
@@ -104,3 +104,7 @@ def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
             f"{missing[0] + 1:,}. Give every row an id, or remove those rows."
         )
     return ids
+
+
+def _may_be_rounded(floats: NDArray[Any]) -> bool:
+    return bool((np.abs(floats) >= 2 ** (np.finfo(floats.dtype).nmant + 1)).any())

@@ -53,6 +53,8 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, path: Path) -> Ite
     line = skipped + 1
     try:
         for cells in reader:
+            if separator == "\t" and skipped + reader.line_num > line and _holds_whole_rows(cells):
+                raise csv.Error("a quoted cell takes in the rows under it")
             yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -60,6 +62,11 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, path: Path) -> Ite
             f"Line {line:,} of {path} cannot be split at {separator!r} ({error}). Look there for a quotation "
             "mark that is not closed or doubled, or give the right --separator."
         ) from error
+
+
+def _holds_whole_rows(cells: list[str]) -> bool:
+    """Many programs write tabs with no quoting, and two stray quotation marks then join the rows between."""
+    return any(0 < cell.count("\t") == cell.count("\n") * (len(cells) - 1) for cell in cells)
 
 
 def _find_separator(sample: list[str], path: Path) -> str:

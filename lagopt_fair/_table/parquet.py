@@ -1,5 +1,6 @@
 """The rows of a Parquet file, a chunk at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,8 +17,12 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
     try:
         # With a buffer, even a file of one huge row group is read piece by piece.
-        with pyarrow.parquet.ParquetFile(path, buffer_size=2**18, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(
+            path, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
+        ) as file:
             schema, start = file.schema_arrow, 0
+            if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+                raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Rename one.")
             for batch in file.iter_batches(chunk_rows(len(schema), path), use_threads=False):
                 chunk = pyarrow.Table.from_batches([batch]).to_pandas(use_threads=False)
                 yield _with_named_index(chunk, schema, start, file.metadata.num_rows)

@@ -140,7 +140,8 @@ def _in_order(chunk: pd.DataFrame, columns: list[str], file: Path) -> pd.DataFra
 
 
 def _as_options_say(column: pd.Series[Any], options: ReadOptions) -> pd.Series[Any]:
-    column = mark_missing(column, options.missing)
-    if options.decimal and pd.api.types.infer_dtype(column) == "string":
+    column = mark_missing(column, options.missing, options.decimal)
+    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if options.decimal and pd.api.types.infer_dtype(values) == "string":
         return with_decimal_point(column.astype(TEXT), options.decimal)
     return column

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-MAX_COLUMNS = 2_000
+from .._features import MAX_COLUMNS
+
 CHUNK_ROWS = 65_536
 _CHUNK_CELLS = 6_000_000
 

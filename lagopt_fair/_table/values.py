@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._features import text_of
+
 # No leading zeros, and no more digits than a float holds: anything else may be a code, and stays text.
 _WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,14})"
 _NUMBER = rf"(?:{_WHOLE}|[-+]?\.[0-9]+|{_WHOLE}\.[0-9]*)(?:[eE][-+]?[0-9]{{1,2}})?"
@@ -16,18 +18,34 @@ _SIGNS = "[-+()%$€£¥₹ \N{NO-BREAK SPACE}\N{MINUS SIGN}]*"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
-def mark_missing(column: pd.Series[Any], markers: Sequence[str]) -> pd.Series[Any]:
+def mark_missing(column: pd.Series[Any], markers: Sequence[str], decimal: str | None) -> pd.Series[Any]:
     """The column with the markers as missing, whatever their case, and -999 whether or not it is -999.0."""
     if not markers:
         return column
-    numbers = [float(marker) for marker in markers if re.fullmatch(_NUMBER, marker.strip())]
+    markers = [marker.strip() for marker in markers]
     if column.dtype.kind in "iuf":
+        numbers = np.array([float(marker) for marker in markers if re.fullmatch(_NUMBER, marker)])
+        if column.dtype.kind == "f" and column.to_numpy(na_value=np.nan).dtype == np.float32:
+            numbers = numbers.astype(np.float32)
         return column.mask(column.isin(numbers))
-    if pd.api.types.infer_dtype(column) not in ("string", "categorical"):
+    kind, text = pd.api.types.infer_dtype(column), column
+    if kind in ("decimal", "bytes", "date", "datetime64"):  # Parquet's types, as a CSV would spell them.
+        text, decimal = column.map(text_of, na_action="ignore"), None
+    elif kind not in ("string", "categorical"):
         return column
-    spellings = "|".join(re.escape(marker.strip()) + r"(?:[.,]0+)?" for marker in markers)
-    text = column.astype("string[python]").str.strip()
-    return column.mask(text.str.fullmatch(spellings, case=False).fillna(False).astype(bool))
+    spellings = "|".join(_spellings(marker, decimal) for marker in markers)
+    found = text.astype("string[python]").str.strip().str.fullmatch(f"(?:{spellings})", case=False)
+    return column.mask(found.fillna(False).astype(bool))
+
+
+def _spellings(marker: str, decimal: str | None) -> str:
+    """A pattern for the marker with any zeros after its decimal mark. 99,000 may be no spelling of 99."""
+    if decimal != "," and re.fullmatch(r"-?[0-9]+\.[0-9]+", marker):
+        marker = marker.rstrip("0").rstrip(".")
+        if "." in marker:
+            return re.escape(marker) + "0*"
+    not_thousands = f"(?![^{decimal}]000$)" if decimal else ""
+    return re.escape(marker) + not_thousands + "(?:[.,]0+)?"
 
 
 def with_decimal_point(column: pd.Series[Any], decimal: str) -> pd.Series[Any]:

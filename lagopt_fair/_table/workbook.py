@@ -2,8 +2,11 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
@@ -16,24 +19,58 @@ _TABLE_ROWS = 10  # A shorter sheet beside a longer one is a cover or a note.
 
 
 def workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
+    with _opened(path) as file:
+        sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, keep_default_na=False)
+    name = _choose_sheet(sheets, options.sheet, path)
+    rows = sheets[name].to_numpy().tolist()[options.skip_rows :]
+    if any("" in cells for cells in rows):
+        _refuse_formulas_without_values(path, name, options.skip_rows)
+    for line, cells in enumerate(rows, start=options.skip_rows + 1):
+        yield line, [_text_of(cell, options.decimal or ".") for cell in cells]
+
+
+@contextmanager
+def _opened(path: Path, *, formulas: bool = False) -> Iterator[pd.ExcelFile]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts, which are not read.
-            sheets = pd.read_excel(
-                path, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
-            )
+            with pd.ExcelFile(path, engine="openpyxl", engine_kwargs={"data_only": not formulas}) as file:
+                yield file
     except (BadZipFile, KeyError, ParseError, ValueError) as error:
         raise ValueError(
             f"{path} is not a readable xlsx workbook ({error}). Save it again as xlsx, with no password, or "
             "as CSV."
         ) from error
-    sheet = _choose_sheet({str(name): sheet for name, sheet in sheets.items()}, options.sheet, path)
-    for line, cells in enumerate(sheet.to_numpy().tolist(), start=1):
-        if line > options.skip_rows:
-            yield line, [_text_of(cell, options.decimal or ".") for cell in cells]
 
 
-def _choose_sheet(sheets: dict[str, pd.DataFrame], wanted: str | None, path: Path) -> pd.DataFrame:
+def _refuse_formulas_without_values(path: Path, name: str, skipped: int) -> None:
+    """openpyxl works out no formula, and reads one that no spreadsheet has worked out as an empty cell."""
+    with _opened(path, formulas=True) as file:
+        formulas = {
+            at: c.coordinate for at, c in enumerate(_cells(file, name, skipped)) if c.data_type == "f"
+        }
+    if not formulas:
+        return
+    with _opened(path) as file:
+        # A formula whose value is empty text has the type "str".
+        empty = {
+            at for at, c in enumerate(_cells(file, name, skipped)) if c.value is None and c.data_type == "n"
+        }
+    if unknown := formulas.keys() & empty:
+        raise ValueError(
+            f"Cell {formulas[min(unknown)]} of {path} holds a formula but not its value. Open the workbook "
+            "in a spreadsheet program and save it, or write the values themselves."
+        )
+
+
+def _cells(file: pd.ExcelFile, name: str, skipped: int) -> Iterator[Any]:
+    book: Any = file.book
+    sheet = book[name]
+    sheet.reset_dimensions()  # Some programs state them wrongly.
+    return chain.from_iterable(sheet.iter_rows(min_row=skipped + 1))
+
+
+def _choose_sheet(sheets: dict[str, pd.DataFrame], wanted: str | None, path: Path) -> str:
     if wanted is None:
         names = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)[:1]
         tables = [name for name in names if len(sheets[name]) >= _TABLE_ROWS and sheets[name].shape[1] > 1]
@@ -43,7 +80,7 @@ def _choose_sheet(sheets: dict[str, pd.DataFrame], wanted: str | None, path: Pat
     if len(names) != 1:
         problem = "has several sheets with data" if wanted is None else f"has no sheet {wanted!r}"
         raise ValueError(f"{path} {problem}. Choose one with --sheet: {', '.join(map(repr, sheets))}.")
-    return sheets[names[0]]
+    return names[0]
 
 
 def _text_of(cell: object, decimal: str) -> str:

@@ -1,13 +1,18 @@
 import gzip
-from datetime import date, timedelta
+import re
+import zipfile
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from importlib.resources import files
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow
+import pyarrow.parquet
 import pytest
 
-from lagopt_fair._features import Schema
+from lagopt_fair._features import Schema, normalise_ids
 from lagopt_fair._table import ReadOptions, read_table
 from lagopt_fair.datasets import load_adult, load_german
 
@@ -69,6 +74,7 @@ def test_ordinary_forms_read_alike(read, content, options):
         (CLEAN + "010,Bern\n", {}, "Line 5 .* 2 cells.* 3 columns"),
         (CLEAN + "010,Bern,1,5\n", {}, "Line 5 .* 4 cells.* 3 columns"),
         (CLEAN + '010,Bern,"5\n011,Bern,6\n', {}, "Line 5 .*quotation mark"),
+        ('a\tb\tc\n1\t"\tx\n2\t"\ty\n3\tz\tw\n', {"name": "t.tsv"}, "Line 2 .*rows under it.*quotation"),
         (CLEAN + "Total,,1226.5\n", {}, "Line 5 .*'Total' row"),
         ("a,b\ncm,kg\n" + "170,60\n" * 12, {}, r"Line 2 .*\(cm, kg.*units"),
         ("a,b,c\n,,kg\n" + "x,y,60\n" * 12, {}, r"Line 2 .*\(kg.*units"),
@@ -131,6 +137,72 @@ def test_missing_markers(read, tmp_path):
     pd.DataFrame({"a": [-999, 5], "b": ["x", "Refused"]}).to_parquet(tmp_path / "t.parquet")
     table = read_table(tmp_path / "t.parquet", options)
     assert table.isna().to_dict("list") == {"a": [True, False], "b": [False, True]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "marker"),
+    [
+        ([Decimal("-999.00"), Decimal("5.50")], "-999"),
+        ([Decimal("-99.90"), Decimal("5.50")], "-99.9"),
+        (np.array([-99.9, 1], dtype=np.float32), "-99.9"),
+        ([b"Refused", b"\xff"], "refused"),
+        ([date(1900, 1, 1), date(2000, 1, 1)], "1900-01-01"),
+        ([datetime(1900, 1, 1), datetime(2000, 1, 1, 5)], "1900-01-01"),
+        (["-999", "-9990"], "-999.0"),
+    ],
+)
+def test_a_missing_marker_is_found_in_every_parquet_type(tmp_path, cells, marker):
+    pyarrow.parquet.write_table(pyarrow.table({"a": cells}), tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", ReadOptions(missing=[marker]))
+    assert table["a"].isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("decimal", "thousands"), [".,", ",."])
+def test_thousands_are_no_missing_marker(read, decimal, thousands):
+    table = read(f"a;b\nx;99{thousands}000\ny;99{decimal}000\nz;99\n", decimal=decimal, missing=["99"])
+    assert table["b"].fillna(-1).tolist() == [99_000, -1, -1]
+
+
+def test_the_decimal_mark_applies_to_parquet_categories(tmp_path):
+    frame = pd.DataFrame({"text": ["1.234", "2,5"], "number": [1.234, 2.5]}, dtype="category")
+    frame.to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", ReadOptions(decimal=","))
+    assert table.to_dict("list") == {"text": ["1234", "2.5"], "number": [1.234, 2.5]}
+
+
+def test_a_parquet_file_with_a_repeated_name_or_a_changed_byte_is_refused(tmp_path):
+    path = tmp_path / "t.parquet"
+    pyarrow.parquet.write_table(pyarrow.table([[1], [2]], names=["a", "a"]), path)
+    with pytest.raises(ValueError, match="more than one column named 'a'"):
+        read_table(path, ReadOptions(missing=["1"]))
+    pd.DataFrame({"a": ["Oslo", "Bern"]}).to_parquet(path, compression=None, write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"Oslo", b"Osla"))
+    with pytest.raises(ValueError, match="checksum"):
+        read_table(path)
+
+
+def test_a_formula_needs_its_value(tmp_path):
+    path, saved = tmp_path / "t.xlsx", tmp_path / "saved.xlsx"
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 7], [2, "=A3*2"], [3, '=""']):
+        book.active.append(row)
+    book.save(path)
+    with pytest.raises(ValueError, match=r"Cell B3 .*formula but not its value"):
+        read_table(path)
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(saved, "w") as target:  # As Excel would save it.
+        for name in source.namelist():
+            content = re.sub(rb"(A3\*2</f>)<v ?(/>|></v>)", rb"\1<v>4</v>", source.read(name))
+            target.writestr(name, content.replace(b'<c r="B4"', b'<c r="B4" t="str"'))
+    assert read_table(saved)["b"].fillna(-1).tolist() == [7, 4, -1]
+
+
+def test_a_quoted_cell_of_a_tsv_may_have_several_lines(read):
+    assert read('a\tb\n1\t"x\ny"\n2\tz\n', "t.tsv")["b"].tolist() == ["x\ny", "z"]
+
+
+def test_ids_too_long_for_float32_are_refused():
+    with pytest.raises(ValueError, match="may have merged"):
+        normalise_ids(pd.Series([2**24, 2**24 + 1], dtype="float32"))
 
 
 def test_long_codes_stay_exact(read):
