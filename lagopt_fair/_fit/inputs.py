@@ -22,7 +22,7 @@ def has_names(table: Any) -> bool:
     names = getattr(
         table, "column_names", getattr(table, "columns", table if isinstance(table, dict) else None)
     )
-    return names is not None and all(isinstance(name, str) for name in names)
+    return names is not None and any(isinstance(name, str) for name in names)
 
 
 def sensitive_columns(frame: pd.DataFrame, names: str | Sequence[str] | None, given: Any) -> pd.DataFrame:

@@ -139,3 +139,12 @@ def test_named_sensitive_columns_need_no_routing_even_with_a_scorer(people):
     pipeline = make_pipeline(brief("sex"), LogisticRegression())
     found = cross_validate(pipeline, X.assign(sex=sex), hired, cv=2, scoring="roc_auc", error_score="raise")
     assert found["test_score"].min() > 0.75
+
+
+def test_columns_are_found_by_name_even_if_some_names_are_numbers(people):
+    X, sex = people[0][["height", "score"]].set_axis(["height", 2020], axis=1), people[2]
+    encoder = brief().fit(X, sensitive_features=sex)
+    np.testing.assert_array_equal(
+        encoder.transform(X[[2020, "height"]], sensitive_features=sex),
+        encoder.transform(X, sensitive_features=sex),
+    )
