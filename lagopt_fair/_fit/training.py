@@ -18,6 +18,7 @@ from lagopt import (
     Problem,
     RandomStream,
     Solution,
+    Status,
 )
 
 from .._model.encoder import Encoded, Encoder
@@ -71,7 +72,7 @@ class Trainer:
             solution = self.problem.solve(
                 solver, multipliers=multipliers, seed=seed, progress=self.progress, checkpoint=checkpoint
             )
-        if solution.status is solution.status.INTERRUPTED:
+        if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         self.solutions.append(solution)
         self.results = solution.constraints
@@ -137,9 +138,8 @@ class Trainer:
 @torch.no_grad()
 def mean_over(term: Objective[Encoded], encoder: Encoder, rows: Rows, seed: int) -> float:
     with RandomStream(seed, rows.group.device):
-        return sum(float(term(encoder(part))) * len(part) for part in rows.batches(BATCH_TO_JUDGE)) / len(
-            rows
-        )
+        total = sum(float(term(encoder(part))) * len(part) for part in rows.batches(BATCH_TO_JUDGE))
+    return total / len(rows)
 
 
 def _share_of(variance: float) -> float:

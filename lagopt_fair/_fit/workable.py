@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lagopt import Constraint, DescentAscent, Problem
+from lagopt import Constraint, DescentAscent, Problem, Status
 
 from .._model.encoder import Encoded, Encoder, mean_rate
 from .._model.task import Rows
@@ -47,7 +47,7 @@ def workable_limits(
             data=training.batches(usual.batch_size, shuffle=True),
             validation=held_out.batches(BATCH_TO_JUDGE),
         ).solve(solver or usual.solver, seed=seed, progress=progress)
-        if solution.status is solution.status.INTERRUPTED:
+        if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         found |= dict.fromkeys(rates, mean_over(mean_rate, encoder, held_out, seed))
     return found

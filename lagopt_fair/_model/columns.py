@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._features import Schema
+from .networks import marked
 from .task import Rows
 
 _FAR = 30.0
@@ -58,10 +59,10 @@ class Columns(nn.Module):
         """Flags as they are, categories one-hot, and numbers both one-hot by bin and as a normal score."""
         parts = [rows.flags.float()]
         if self.n_category_slots:
-            parts.append(_marked(rows.categories + self.category_start, self.n_category_slots))
+            parts.append(marked(rows.categories + self.category_start, self.n_category_slots))
         if self.n_numbers:
             slots = rows.bins + self.bin_start
-            parts += [_marked(slots, self.n_bin_slots), self.scores[slots]]
+            parts += [marked(slots, self.n_bin_slots), self.scores[slots]]
         return parts
 
     def times(self, rows: Rows, weight: Tensor) -> Tensor:
@@ -119,7 +120,3 @@ def entropies(rows: Rows) -> Tensor:
     return torch.stack(
         [torch.special.entr(c.unique(return_counts=True)[1] / len(rows)).sum() for c in columns]
     )
-
-
-def _marked(slots: Tensor, size: int) -> Tensor:
-    return torch.zeros(len(slots), size, device=slots.device).scatter_(1, slots, 1.0)

@@ -87,4 +87,9 @@ def build(
 
 def one_hot(index: Tensor, size: int) -> Tensor:
     """As floats, and without the range check for which torch's own asks the device."""
-    return torch.zeros(len(index), size, device=index.device).scatter_(1, index[:, None], 1.0)
+    return marked(index[:, None], size)
+
+
+def marked(slots: Tensor, size: int) -> Tensor:
+    """For each row, `size` zeros with a 1 in each of its slots."""
+    return torch.zeros(len(slots), size, device=slots.device).scatter_(1, slots, 1.0)
