@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from lagopt import DescentAscent, Problem, Processes, RandomStream
 
-from ._demonstrations import Demonstrations, Shown
+from ._demonstrations import Demonstrations
 from ._environments import Spaces, Stage
 from ._playing import require_count
 from ._policy import Policy, network_of
+from ._shown import Shown
 
 WIDTH = 64
 _BATCH = 256

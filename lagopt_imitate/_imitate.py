@@ -1,6 +1,7 @@
 """From an environment and demonstrations to a Problem, and its solution."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +9,20 @@ from numbers import Real
 from os import PathLike
 from typing import Any
 
+import torch
+
 import lagopt
-from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, Solution
+from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, RandomStream, Solution, Status
 
 from ._cloning import WIDTH, cloned
-from ._demonstrations import Demonstrations, Shown
+from ._demonstrations import Demonstrations
 from ._environments import Stage
 from ._game.experience import Experience, Learner, Plan
 from ._game.limits import EpisodeLimit
 from ._game.objective import Method, PolicyLoss, contests_of
 from ._playing import Players, actors_for, require_count
 from ._policy import Policy, require_fit
+from ._shown import Shown
 
 _START_STEPS = 300
 _EPOCHS, _PARTS = 2, 4
@@ -92,7 +96,9 @@ def imitate(
         if start is None:
             start = cloned(shown, stage.spaces, _START_STEPS, WIDTH, seed)
         require_fit(start, stage.spaces, stage.agents)
-        plan = _plan(stage, shown, episodes, audit_episodes, len(constraints))
+        if start.agents != stage.agents:
+            raise ValueError(f"The start's agents are {start.agents}, and must be {stage.agents}, in order.")
+        plan = _plan(stage, _horizon(stage, shown, start), episodes, audit_episodes, len(constraints))
         stand_ins = start if experts is None else experts
         learner = Learner(
             copy.deepcopy(start), stage, lambda others: actors_for(stage, stand_ins, others), plan
@@ -116,6 +122,8 @@ def imitate(
             max_seconds=max_seconds,
             progress=progress,
         )
+    if solution.status is Status.NOT_FINITE:
+        warnings.warn(solution.message, stacklevel=2)
     for name, result in solution.constraints.items():
         if not result.met:
             warnings.warn(
@@ -134,14 +142,22 @@ def _solver(rounds: int) -> DescentAscent:
         adversary_lr=2e-3,
         rule=AdaptivePI(integral=0.02),
         steps=rounds * steps,
-        check_every=_ROUNDS_A_CHECK * steps,
+        check_every=min(_ROUNDS_A_CHECK, math.ceil(rounds / 5)) * steps,
         tolerance=None,
         repairs=_REPAIRS,
     )
 
 
-def _plan(stage: Stage, shown: Shown, episodes: int | None, audit_episodes: int | None, limits: int) -> Plan:
-    horizon = float(shown.lengths.double().mean())
+def _horizon(stage: Stage, shown: Shown, start: Policy) -> float:
+    """A learner may take far longer over an episode than the experts did."""
+    with RandomStream(0, torch.device("cpu")):
+        lengths = stage.play(actors_for(stage, start, stage.agents), _PARTS).running.sum(1)
+    return max(float(each.double().mean()) for each in (lengths, shown.lengths))
+
+
+def _plan(
+    stage: Stage, horizon: float, episodes: int | None, audit_episodes: int | None, limits: int
+) -> Plan:
     if (episodes or _PARTS) < _PARTS or (audit_episodes or 30) < 30:
         raise ValueError(f"episodes must be at least {_PARTS}, and audit_episodes at least 30.")
     return Plan(

@@ -47,7 +47,9 @@ class Policy(nn.Module):
         another policy than the one whose limits were judged.
         """
         if isinstance(observation, Mapping):
-            return {agent: self._act(str(agent), seen, greedy) for agent, seen in observation.items()}
+            # PettingZoo allows further keys, such as "common".
+            ours = [agent for agent in observation if str(agent) in self.agents] or observation
+            return {agent: self._act(str(agent), observation[agent], greedy) for agent in ours}
         if len(self.agents) > 1:
             raise ValueError(f"Give a dict of observations, by agent: {list(self.agents)}.")
         return self._act(self.agents[0], observation, greedy)

@@ -39,15 +39,18 @@ class Stage:
         act = self._copies.batched(actor, agents) if self._copies else actor
 
         def checked_act(observations: dict[str, Tensor]) -> dict[str, Tensor]:
-            answer, actions = act(observations), {}
+            # Copies go both ways, as the actor may change or reuse its tensors.
+            answer, actions = act({agent: each.clone() for agent, each in observations.items()}), {}
+            rows = len(observations[agents[0]])
             for agent in agents:
                 space = self.spaces.actions[agent]
                 if self._copies and agent not in answer:
-                    actions[agent] = space.random(len(observations[agent]))  # It is done in every episode.
+                    actions[agent] = space.random(rows)  # It is done in every episode.
                 elif isinstance(answer, Mapping) and agent in answer:
-                    actions[agent] = checked(
-                        torch.as_tensor(answer[agent]), space, f"The actions of {agent!r}"
-                    )
+                    chosen, what = torch.as_tensor(answer[agent]).clone(), f"The actions of {agent!r}"
+                    if chosen.shape[:1] != (rows,):
+                        raise ValueError(f"{what} have shape {tuple(chosen.shape)}, for {rows} episodes.")
+                    actions[agent] = checked(chosen, space, what)
                 else:
                     raise ValueError(f"The actor must return a dict with actions for {agent!r}.")
             return actions
@@ -81,6 +84,8 @@ class Stage:
                 {agent: space.legal(actions[agent]).clone() for agent, space in self.spaces.actions.items()}
             )
             _check_columns(step.rewards, step.terminated, step.truncated, like=acting)
+            if not step.rewards[acting].isfinite().all():
+                raise ValueError("The environment gave a reward that is not one finite number.")
             seen.append(self._observed(step.observations, seen[-1], acting))
             taken.append(actions)
             costs = {name: amount.reshape(rows).float().clone() for name, amount in step.costs.items()}

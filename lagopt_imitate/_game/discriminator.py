@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .._demonstrations import Shown
 from .._networks import perceptron
 from .._policy import Policy, network_of
+from .._shown import Shown
 from .critic import Payments
 from .experience import Lineup, Output, Replay
 

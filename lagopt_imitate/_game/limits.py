@@ -1,6 +1,5 @@
 """Limits on what an episode adds up to, on average."""
 
-import hashlib
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -13,7 +12,8 @@ from lagopt import Adversary, ConstraintTerm, Estimate, Measurement, RandomStrea
 
 from .._environments import Episodes
 from .critic import Critic, Payments
-from .experience import Learner, Lineup, Output, Replay
+from .digest import digest
+from .experience import Lineup, Output, Replay
 
 _AUDITED_AT_ONCE = 100_000  # steps
 
@@ -47,7 +47,7 @@ class EpisodeLimit(ConstraintTerm[Output]):
         learner = next(iter(validation)).learner
         agents, plan = learner.policy.agents, learner.plan
         shares = torch.arange(plan.audit_episodes).split(max(1, int(_AUDITED_AT_ONCE / plan.horizon)))
-        with RandomStream(_seed_of(learner), torch.device("cpu")):
+        with RandomStream(digest(learner.policy.parameters()), torch.device("cpu")):
             totals = [self._totals(learner.play(agents, len(share)), agents) for share in shares]
         return mean_with_interval(torch.cat(totals), plan.audit_risk)
 
@@ -81,12 +81,7 @@ class Return(EpisodeLimit):
     def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
         if self.of is not None and self.of not in agents:
             raise ValueError(f"'{self.name}' names no agent. They are {list(agents)}.")
-        rewards = (
-            episodes.rewards.mean(2) if self.of is None else episodes.rewards[..., agents.index(self.of)]
-        )
-        if not rewards.isfinite().all():
-            raise ValueError("The environment gave a reward that is not finite.")
-        return rewards
+        return episodes.rewards.mean(2) if self.of is None else episodes.rewards[..., agents.index(self.of)]
 
 
 class Cost(EpisodeLimit):
@@ -117,8 +112,3 @@ def mean_with_interval(totals: Tensor, risk: float) -> Estimate:
     usual = float(stats.t.isf(risk, count - 1)) * float(totals.std()) / math.sqrt(count)
     half_width = usual + furthest * math.log(1 / risk) / count
     return Estimate(mean, mean - half_width, mean + half_width, {"episodes": count})
-
-
-def _seed_of(learner: Learner) -> int:
-    weights = torch.nn.utils.parameters_to_vector(learner.policy.parameters()).detach()
-    return int.from_bytes(hashlib.sha256(weights.numpy().tobytes()).digest()[:7])

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from lagopt import Adversary, ObjectiveTerm
 
-from .._demonstrations import Shown
+from .._shown import Shown
 from .critic import Critic
+from .digest import digest
 from .discriminator import Contest, Discriminator
 from .experience import Lineup, Output
 
@@ -56,6 +57,14 @@ class PolicyLoss(ObjectiveTerm[Output]):
                 paid = tuple(agent for agent in lineup if agent in contest.watched)
                 critic = Critic(output, lineup, paid, discriminator.pays, timed=False)
                 self._stakes.append((lineup, discriminator, critic))
+
+    def get_extra_state(self) -> int:
+        return digest(self._shown.tensors())
+
+    def set_extra_state(self, state: int) -> None:
+        """The objective's value does not read the demonstrations, so the core cannot see them change."""
+        if state != self.get_extra_state():
+            raise ValueError("The checkpoint is of other demonstrations. Delete it, or give another path.")
 
     def adversaries(self) -> list[Adversary[Output]]:
         return [player for _, discriminator, critic in self._stakes for player in (discriminator, critic)]

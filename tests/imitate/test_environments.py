@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from mpe2 import simple_speaker_listener_v4
 from pandas.testing import assert_frame_equal
 
@@ -27,6 +27,7 @@ def test_scores_are_those_of_a_plain_gymnasium_loop(many):
         return Counted(gymnasium.make("CartPole-v1", max_episode_steps=20))
 
     played = evaluate(make if many else make(), None, 40)
+    del totals[: 2 * many]  # The trial of the seed.
     assert sorted(zip(played["return"], played["terminated"], strict=True)) == sorted(totals)
     assert (played["length"] == played["return"]).all()
     assert played["terminated"].nunique() == 2
@@ -51,7 +52,7 @@ def test_an_agent_that_leaves_early_is_neither_asked_nor_paid():
     }
     shown = record(Relay, lambda seen: dict.fromkeys(seen, 2), 1)
     assert shown.acting["0"].tolist() == [True, True, False, False]
-    assert shown.terminated.tolist() == [False]
+    np.testing.assert_equal(shown.terminated, {"0": [True], "1": [False]})
 
 
 @pytest.mark.parametrize("method", ["centralised", "decentralised", "independent", "zero-sum"])
@@ -89,6 +90,66 @@ def flat_endings():
     return changed(cues, step=lambda actions: step(actions)._replace(truncated=torch.ones(2, dtype=bool)))
 
 
+def altered(change):
+    """A `Relay` whose every step is changed in place."""
+    relay = Relay()
+
+    def step(actions):
+        change(answer := Relay.step(relay, actions))
+        return answer
+
+    return changed(relay, step=step)
+
+
+def test_no_agents_cost_is_left_out_of_the_sum():
+    def costing(cost):
+        return altered(lambda step: step[4].update({1: {"cost": cost}}))
+
+    for cost in (np.array(5.0), np.array([5]), torch.tensor(5.0)):
+        assert evaluate(costing(cost), None, 1)["cost:cost"].item() == 2 + 4 * 5
+    assert "cost:cost" not in evaluate(costing("5"), None, 1)
+
+
+class SelfSeeded(Aim):
+    def __init__(self):
+        self.np_random = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
+class SeedsTorch(Aim):
+    def reset(self, *, seed=None, options=None):
+        torch.manual_seed(0)
+        return super().reset(seed=seed)
+
+
+def test_copies_never_repeat_each_others_episodes():
+    with pytest.warns(UserWarning, match="One copy plays them all"):
+        assert evaluate(SelfSeeded, lambda seen: [0.0], 40)["return"].is_unique
+    assert evaluate(SeedsTorch(), None, 40)["cost:effort"].is_unique
+
+
+def test_an_expert_may_reuse_and_change_its_arrays():
+    buffer, buffers = np.zeros(1), {agent: torch.zeros(9, dtype=torch.long) for agent in ("left", "right")}
+    assert (evaluate(Aim, lambda seen: np.negative(seen, out=buffer), 9)["return"] == 0).all()
+
+    def untidy(seen):
+        for agent, cue in seen.items():
+            buffers[agent].copy_(cue)
+            cue.zero_()
+        return buffers
+
+    shown = record(Cues(), untidy, 9)
+    np.testing.assert_equal(shown.actions, shown.observations)
+    assert shown.actions["left"].any()
+
+
+def test_an_action_at_a_float64_bound_is_inside_it():
+    narrow = changed(Aim(), action_space=Box(-0.1, 0.1, (1,), np.float64))
+    assert evaluate(narrow, lambda seen: [0.1], 1)["cost:effort"].item() == pytest.approx(0.5)
+
+
 SHARED = Aim()
 
 
@@ -105,6 +166,12 @@ SHARED = Aim()
         (flat_endings(), None, r"must have shape \(2, 2\)"),
         (Aim, lambda seen: [3.0], "actions of 'agent' hold 3"),
         (Aim, lambda seen: 0.0, r"actions of 'agent' have shape \(\)"),
+        (Cues(), lambda seen: dict.fromkeys(seen, (0, 1, 1)), r"shape \(3,\), for 2 episodes"),
+        (gymnasium.wrappers.NormalizeObservation(Aim()), None, "NormalizeObservation changes as it plays"),
+        (altered(lambda step: step[1].pop(0, None)), None, "no reward, termination or truncation for '0'"),
+        (altered(lambda step: step[1].update({0: -100})), None, "'0' was paid after it was done"),
+        (altered(lambda step: step[1].update({1: np.nan})), None, "reward that is not one finite number"),
+        (altered(lambda step: step[2].update({0: False})), None, "'0' left env.agents"),
         (Relay, lambda seen: {0: 1}, "action for '1'"),
         (Cues(), lambda seen: seen["left"], "dict with actions for 'left'"),
         (Cues(), {"left": right(1)}, "the agents are"),

@@ -39,6 +39,8 @@ def test_a_plain_numpy_archive_is_demonstrations(tmp_path):
         ({"actions": np.full((5, 1), 2.5)}, r"hold 2.5.*from \[-2.0\] to \[2.0\]"),
         ({"actions": ["up"] * 5}, "must be numbers"),
         ({"actions": np.array([{}] * 5)}, "plain arrays"),
+        ({"observations": np.zeros((2, 3, 1))}, "Join the episodes"),
+        ({"acting": [1, 1, 1, 1, 0]}, "no agent acts"),
         ({"lengths": [5, 0]}, "1 or more"),
         ({"terminated": [False] * 5}, "for each episode: 2 in all"),
         ({"terminated": None}, "must hold observations, actions, lengths and terminated"),
@@ -52,6 +54,12 @@ def test_demonstrations_that_do_not_fit_are_named(tmp_path, changes, message):
     )
     with pytest.raises(ValueError, match=message):
         clone(Aim, tmp_path / "shown.npz")
+
+
+def test_tensors_are_taken_and_lists_of_episodes_are_explained():
+    assert len(Demonstrations(**STEPS | {"actions": torch.zeros(5, 1, requires_grad=True)})) == 2
+    with pytest.raises(ValueError, match="Join the episodes"):
+        Demonstrations(**STEPS | {"actions": [np.zeros((2, 1)), np.zeros((3, 1))]})
 
 
 def test_other_agents_and_fractional_choices_are_named():
@@ -101,7 +109,7 @@ def test_a_spoilt_imitation_file_is_refused(tmp_path, name, load, spoil, message
 def test_format_1_of_policies_and_demonstrations_opens_for_good():
     """The demonstrations hold the stored policy's likeliest actions."""
     policy, shown = Policy.load(STORED / "format_1.safetensors"), Demonstrations.load(STORED / "format_1.npz")
-    assert (shown.lengths.tolist(), shown.terminated.tolist()) == ([5, 7], [True, False])
+    assert (shown.lengths.tolist(), shown.terminated["mover"].tolist()) == ([5, 7], [True, False])
     assert shown.acting["mover"].sum() == 11
     torch.testing.assert_close(policy.act(shown.observations, greedy=True), shown.actions)
 

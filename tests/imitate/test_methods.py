@@ -85,8 +85,16 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path, clueless):
     settings = {"start": clueless, "rounds": 25, "episodes": 64, "checkpoint": tmp_path / "run.pt"}
     imitate(Cues(), shown, callbacks=[lambda row: row["step"] >= 80], **settings)
     result = imitate(Cues(), shown, callbacks=[lambda row: steps.append(row["step"])], **settings)
-    assert steps == [160, 200]
+    assert steps == [120, 160, 200]
     assert score(Cues(), result.policy) > 3.7
+    with pytest.raises(ValueError, match="other demonstrations"):
+        imitate(Cues(), record(Cues(), right(0), 50), **settings)
+
+
+def test_a_start_with_its_agents_in_another_order_is_refused(clueless):
+    turned = Cues(["right", "left"])
+    with pytest.raises(ValueError, match="in order"):
+        imitate(turned, record(turned, None, 2), start=clueless)
 
 
 @pytest.mark.parametrize(
