@@ -58,6 +58,7 @@ def plot(table, path):
         for (how, part), style in zip(rows.groupby("how"), ("s", ".-"), strict=True):
             axes.plot(part.limit, part.test_loss, style, label=how)
         axes.set(xlabel=f"{name} limit", ylabel="objective on the test rows, nats")
+        axes.locator_params(axis="x", nbins=5)
         axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
 
