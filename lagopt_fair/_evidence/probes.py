@@ -2,9 +2,10 @@
 
 import copy
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
+from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 from torch.nn import functional
@@ -31,7 +32,7 @@ class Probe(Protocol):
 class Trees:
     """Gradient-boosted trees, stopped when the rows of `stopping` no longer gain."""
 
-    ROWS = 5_000
+    DRAWS = 3
 
     def __init__(self, fitting: Sample, stopping: Sample, log_prior: Tensor) -> None:
         self._log_prior = log_prior
@@ -40,24 +41,21 @@ class Trees:
         self._model = None
         if len(self._known) < 2 or not len(stopping):
             return
-        # Few rows go further with several draws of their noise, which an outsider does not have.
-        draws = min(4, math.ceil(self.ROWS / len(fitting))) if fitting.std.any() else 1
+        # An outsider has more rows than these, but one draw of each. Trees that see small clusters only once
+        # stop early, and find half of what the outsider does.
+        draws = min(self.DRAWS, math.ceil(MOST_ROWS / len(fitting))) if fitting.std.any() else 1
+        stopping_z, stopping_groups = self._drawn(stopping, draws)
         self._model = HistGradientBoostingClassifier(
-            learning_rate=0.15,
+            learning_rate=0.2,
             max_iter=300,
-            min_samples_leaf=min(40, max(2, len(fitting) // 20)) * draws,
+            min_samples_leaf=min(40, max(2, len(fitting) // 20) * draws),
             l2_regularization=5.0,
             max_bins=127,
             early_stopping=True,
-            n_iter_no_change=6,
+            n_iter_no_change=10,
             tol=2e-5,
             random_state=int(torch.randint(2**31, ())),
-        ).fit(
-            torch.cat([self._inputs(fitting.draw(), fitting.stratum) for _ in range(draws)]).numpy(),
-            fitting.group.repeat(draws).cpu().numpy(),
-            X_val=self._inputs(stopping.draw(), stopping.stratum).numpy(),
-            y_val=stopping.group.cpu().numpy(),
-        )
+        ).fit(*self._drawn(fitting, draws), X_val=stopping_z, y_val=stopping_groups)
 
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
         logits = self._log_prior[stratum]
@@ -65,6 +63,10 @@ class Trees:
             shares = torch.from_numpy(self._model.predict_proba(self._inputs(z, stratum).numpy()))
             logits[:, self._known] = shares.clamp(min=1e-6).log().to(logits)
         return logits
+
+    def _drawn(self, rows: Sample, draws: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        inputs = torch.cat([self._inputs(rows.draw(), rows.stratum) for _ in range(draws)])
+        return inputs.numpy(), rows.group.repeat(draws).cpu().numpy()
 
     def _inputs(self, z: Tensor, stratum: Tensor) -> Tensor:
         return (z if len(self._log_prior) == 1 else torch.cat([z, stratum[:, None]], dim=1)).cpu()
