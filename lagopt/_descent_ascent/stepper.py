@@ -11,6 +11,7 @@ from .._checkpoint import CheckpointMismatch
 from .._layout import Layout
 from .._multiplier import Multiplier
 from .._processes import Forward
+from .._ranges import Ranges
 from .._solver import Statement
 from .gradients import NotFinite, all_finite, culprits
 from .optimizers import adam, check_optimizer, load_optimizer, optimizer_state, scale_rates
@@ -28,7 +29,9 @@ class Stepper:
     ) -> None:
         self._settings, self._statement, self._layout, self._players = settings, statement, layout, players
         self._forward, self._team = forward, statement.team
-        self.ascent = settings.rule.start(*_multiplier_ranges(statement, layout), layout)
+        usual_start = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
+        ranges = Ranges.of(layout, statement.multipliers, usual_start, Multiplier().cap)
+        self.ascent = settings.rule.start(*ranges, layout)
         given = settings.optimizer
         if given is None:
             self.optimizer = adam(players.trained, settings.lr, 0.8, settings.weight_decay)
@@ -155,17 +158,3 @@ class Stepper:
             parameter.grad = None
         loss.backward(inputs=parameters, retain_graph=keep_graph)
         self._team.average_gradients(parameters)
-
-
-def _multiplier_ranges(statement: Statement, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
-    """Every multiplier's start, floor and cap."""
-    settings = [statement.multipliers.get(name, Multiplier()) for name in layout.slices]
-    cap = layout.spread([each.cap for each in settings])
-    floor = layout.spread([torch.nan if each.floor is None else each.floor for each in settings])
-    floor = torch.where(floor.isnan(), torch.where(layout.equality, -cap, 0.0), floor)
-    start = layout.spread([torch.nan if each.start is None else each.start for each in settings])
-    if names := layout.named(~layout.equality & ((floor < 0) | (start < 0) | (cap < 0))):
-        raise ValueError(f"The multiplier of an inequality cannot be negative, as set for {names}.")
-    usual = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
-    start = torch.where(start.isnan(), usual.clamp(floor, cap), start)
-    return start.masked_fill(layout.off, 0), floor.masked_fill(layout.off, 0), cap.masked_fill(layout.off, 0)

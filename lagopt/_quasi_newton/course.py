@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._ranges import Ranges
 from .descent import Descent
-from .merit import Merit, Ranges
+from .merit import Merit
 from .point import Point
 from .scales import Scales, measured_scales, norm, tolerance_at
 from .terms import Terms

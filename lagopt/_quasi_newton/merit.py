@@ -1,13 +1,10 @@
 """The augmented Lagrangian: the function that each round minimises."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._layout import Layout
-from .._multiplier import Multiplier
 from .point import Point
 
 
@@ -48,38 +45,3 @@ class Merit(NamedTuple):
 
     def gradient(self, point: Point) -> Tensor:
         return point.gradient(self.weight, self.multipliers(point.violation))
-
-
-class Ranges(NamedTuple):
-    """Where each multiplier starts, and the range that it stays in."""
-
-    start: Tensor
-    floor: Tensor
-    cap: Tensor
-
-    @classmethod
-    def of(cls, layout: Layout, settings: Mapping[str, Multiplier]) -> "Ranges":
-        given = [settings.get(name) for name in layout.constraints]
-
-        def spread(attribute: str, default: Tensor | float) -> Tensor:
-            chosen = [getattr(setting, attribute, None) for setting in given]
-            flat = layout.spread([torch.nan if each is None else each for each in chosen])
-            return torch.where(flat.isnan(), default, flat).masked_fill(layout.off, 0.0)
-
-        # Any default but 0 and infinity would depend on the units of the terms.
-        cap = spread("cap", torch.inf)
-        floor = spread("floor", torch.where(layout.equality, -cap, 0.0))
-        start = spread("start", 0.0)
-        if names := layout.named(~layout.equality & ((floor < 0) | (start < 0) | (cap < 0))):
-            raise ValueError(f"The multiplier of an inequality cannot be negative, as set for {names}.")
-        return cls(start.clamp(floor, cap), floor, cap)
-
-    @property
-    def fixed(self) -> Tensor:
-        """The entries that are penalties, or off, and so need not be met."""
-        return self.floor == self.cap
-
-    @property
-    def weights(self) -> Tensor:
-        """The fixed multipliers, and 0 for the learned ones."""
-        return self.cap.masked_fill(~self.fixed, 0.0)

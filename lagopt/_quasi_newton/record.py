@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._ranges import Ranges
 from .._solution import Status
 from .._solver import Ending, Outcome
-from .merit import Ranges
 from .point import Point
 from .scales import norm
 from .terms import Terms

@@ -8,10 +8,10 @@ import torch
 from .._batches import moved
 from .._checkpoint import CheckpointMismatch, require_same_terms
 from .._layout import checked_objective, measure
+from .._ranges import Ranges
 from .._solution import Status
 from .._solver import Ending, Outcome, Search, Statement
 from .course import Course
-from .merit import Ranges
 from .record import Record
 from .repair import after_repair_step
 from .rounds import Rounds
@@ -50,7 +50,8 @@ class _Search:
         self._statement, self._device = statement, statement.device
         self._budget = statement.max_steps or (3_000 if terms.dense else 50_000)
         self._steps = 0
-        ranges = Ranges.of(terms.layout, statement.multipliers)
+        # Any default but 0 and infinity would depend on the units of the terms.
+        ranges = Ranges.of(terms.layout, statement.multipliers, 0.0, torch.inf)
         self._record = Record(terms, ranges)
         statement.team.require_same_values(self._record.best.objective, self._record.best.values)
         self._course = Course(terms, ranges) if terms.start.broken_term() is None else None
