@@ -4,9 +4,12 @@ import math
 
 import pytest
 import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import log_loss
 
 from lagopt import RandomStream
 from lagopt_fair._evidence.information import audit_information
+from lagopt_fair._evidence.probes import Trees, fitting_and_stopping
 from lagopt_fair._evidence.sample import Sample
 
 
@@ -44,3 +47,19 @@ def test_few_rows_cannot_vouch_for_a_small_limit():
 
 def test_nan_is_not_read_as_no_leakage():
     assert audit_information(channel(200, math.nan), None, 0.95).high == math.inf
+
+
+def test_the_trees_find_more_in_small_clusters_than_an_outsider_with_one_draw():
+    centres, chances = torch.randn(1000, 10), 0.2 + 0.6 * torch.rand(1000)
+
+    def clustered(rows):
+        cluster = torch.randint(1000, (rows,))
+        group = (torch.rand(rows) < chances[cluster]).long()
+        return Sample(centres[cluster], torch.full((rows, 10), 0.2), group, 0 * group, torch.arange(rows))
+
+    released, fresh = clustered(12_000), clustered(20_000)
+    z = fresh.draw()
+    ours = Trees(*fitting_and_stopping(released), released.log_prior()).logits(z, fresh.stratum).softmax(1)
+    outsider = HistGradientBoostingClassifier(learning_rate=0.05, max_iter=500, random_state=1)
+    theirs = outsider.fit(released.draw(), released.group).predict_proba(z)
+    assert log_loss(fresh.group, ours) < log_loss(fresh.group, theirs) < math.log(2) - 0.005
