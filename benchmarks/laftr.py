@@ -97,7 +97,9 @@ def main():
             warnings.simplefilter("ignore", ConvergenceWarning)
             vendor.fit(encoder.transform(train), train.income)
         decisions = vendor.predict(encoder.transform(judged))
-        high, low = (group_gaps(decisions, judged.sex, judged.income, each) for each in (">50K", "<=50K"))
+        high, low = (
+            group_gaps(decisions, judged.sex, judged.income, positive=each) for each in (">50K", "<=50K")
+        )
         return {
             "accuracy": (decisions == judged.income).mean(),
             "parity": high.parity,

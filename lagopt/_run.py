@@ -47,7 +47,11 @@ class Options(TypedDict, total=False):
 
 
 class Run:
-    """A solve in progress, from `Problem.start`: call `step` while it returns True, and then `finish`."""
+    """A solve in progress, from `Problem.start`: call `step` while it returns True, and then `finish`.
+
+    Attributes:
+        steps: How many have been taken.
+    """
 
     def __init__(self, solver: Solver, statement: Statement, options: Options) -> None:
         self.steps = 0

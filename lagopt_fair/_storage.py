@@ -68,7 +68,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
             task,
             stored["n_components"],
             copy.deepcopy(params.get("network")),
-            sees_group=stored["sees_group"],
+            needs_sensitive=stored["sees_group"],
             least_std=stored["least_std"],
             gain=stored["gain"],
         )

@@ -152,7 +152,7 @@ class Fit:
             self.task,
             n_components,
             copy.deepcopy(self.params.network),
-            sees_group=self.params.needs_sensitive,
+            needs_sensitive=self.params.needs_sensitive,
             least_std=usual.least_std,
             gain=usual.gain if self.params.network is None else 1.0,
         )

@@ -73,7 +73,11 @@ class LimitWarning(UserWarning):
 
 
 class LimitNotMetError(RuntimeError):
-    """The fit ended outside a limit. `verdict` holds what was reached."""
+    """The fit ended outside a limit.
+
+    Attributes:
+        verdict: What was reached, by the limits' names.
+    """
 
     def __init__(self, verdict: Mapping[str, Verdict]) -> None:
         super().__init__(verdict)

@@ -12,7 +12,7 @@ from .._features import Label
 from .._fit import inputs
 
 
-def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, positive: object = None) -> Gaps:
+def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, *, positive: object = None) -> Gaps:
     """The gaps of parity, odds and opportunity, each between the two groups that lie furthest apart.
 
     These are the rows' own rates, with no allowance for chance: small groups show a gap where there is none.

@@ -52,13 +52,9 @@ class Encoder(nn.Module):
 
     Args:
         network: From a row's inputs to `2 * n_components` numbers: the means, then the log deviations.
-        sees_group: Whether u is among the inputs. Seeing it is what lets an encoder undo it.
+        needs_sensitive: Whether u is among the inputs. Seeing it is what lets an encoder undo it.
         least_std: A floor under every deviation.
         gain: Scales the network's outputs. Below 1, they stay calm under steps large enough for the decoder.
-
-    Attributes:
-        noise_share: The repair of last resort. With a share t, z becomes sqrt(1 - t) z + sqrt(t) N(0, I).
-            That leaves the prior as it is, so it can only lower the rate, every leakage and every gap.
     """
 
     def __init__(
@@ -67,15 +63,17 @@ class Encoder(nn.Module):
         n_components: int = 10,
         network: Network | None = None,
         *,
-        sees_group: bool = True,
+        needs_sensitive: bool = True,
         least_std: float = 0.0,
         gain: float = 1.0,
     ) -> None:
         super().__init__()
         self.n_components = n_components
-        self.n_groups = len(task.groups) if sees_group else 0
+        self.n_groups = len(task.groups) if needs_sensitive else 0
         self.least_std = max(least_std, _LEAST_STD)
         self.gain = gain
+        # The repair of last resort. With a share t, z becomes sqrt(1 - t) z + sqrt(t) N(0, I). That leaves
+        # the prior as it is, so it can only lower the rate, every leakage and every gap.
         self.noise_share = 0.0
         self._is_own_network = network is not None
         self.columns = Columns(task.schema)

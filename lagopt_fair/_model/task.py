@@ -15,11 +15,7 @@ from . import membership
 
 
 class Task:
-    """How a table is coded, and how many training rows each group has of each class.
-
-    Attributes:
-        counts: Groups by classes; one class if there is no label.
-    """
+    """How a table is coded, and how many training rows each group has of each class."""
 
     def __init__(
         self, schema: Schema, groups: Groups, label: Label | None, counts: Tensor | None = None
@@ -28,6 +24,7 @@ class Task:
         self.groups = groups
         self.label = label
         n_classes = 1 if label is None else len(label.classes)
+        # Groups by classes, with one class if there is no label.
         self.counts = torch.zeros(len(groups), n_classes, dtype=torch.float64) if counts is None else counts
 
     @classmethod
@@ -48,7 +45,10 @@ class Task:
         return task
 
     def rows(self, X: pd.DataFrame, y: pd.Series[Any] | None = None) -> Rows:
-        """Code a table that holds the feature columns and the sensitive ones."""
+        """Code a table that holds the feature columns and the sensitive ones.
+
+        The rows can be sliced. Their `batches(size=256, *, shuffle=False)` are a `Problem`'s data.
+        """
         classes = None if self.label is None or y is None else self.label.encode(y)
         return self.coded(X, X, classes)
 

@@ -7,16 +7,29 @@ from dataclasses import dataclass
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    separator: str | None = None  # One character, "tab" or "space". None: found from the first lines.
-    decimal: str | None = None  # "." or ",", and the other then marks thousands. None: "." and no marks.
-    encoding: str | None = None  # None: UTF-8.
-    skip_rows: int = 0  # Lines to pass over before looking for the header.
-    names: Sequence[str] | None = None  # The column names of a file that has no header.
-    missing: Sequence[str] = ()  # More spellings of a missing value.
-    sheet: str | None = None  # Needed when a workbook has several sheets with data.
-    drop_rows: Sequence[tuple[str, str]] = ()  # Columns, each with a value whose rows are left out.
+    """What a file cannot say of itself. Each has a flag of the same name on the command line.
+
+    Attributes:
+        separator: One character, "tab" or "space". By default it is found from the first lines.
+        decimal: "." or ",", and the other then marks thousands. By default "." and no such marks.
+        encoding: By default UTF-8.
+        skip_rows: Lines to pass over before looking for the header.
+        names: The column names of a file that has no header.
+        missing: More spellings of a missing value.
+        sheet: Needed when a workbook has several sheets with data.
+        drop_rows: Pairs of a column and a value whose rows are left out.
+    """
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int = 0
+    names: Sequence[str] | None = None
+    missing: Sequence[str] = ()
+    sheet: str | None = None
+    drop_rows: Sequence[tuple[str, str]] = ()
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):

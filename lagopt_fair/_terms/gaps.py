@@ -30,19 +30,16 @@ class ParityGap(GroupLimit):
     grain of a mixture of few densities, which grows as exp(rate), and a term for the sample's size. One
     multiplier prices the first two together, and so chooses the rate.
 
-    Attributes:
-        sealed_counts: The rows expected for the certificate, groups by classes.
-        risk_share: The share of `1 - confidence` that the next certificate may spend.
-        caution: Added to the forecast, for the luck of the certificate's rows.
+    The arguments are those of `Leakage`.
     """
 
     registered_as = "parity_gap"
     kind = "certified"
     unit = "share"
 
-    sealed_counts: Tensor | None = None
-    risk_share = 1.0
-    caution = 0.0
+    sealed_counts: Tensor | None = None  # The rows expected for the certificate, groups by classes.
+    risk_share = 1.0  # The share of `1 - confidence` that the next certificate may spend.
+    caution = 0.0  # Added to the forecast, for the luck of the certificate's rows.
     balance: Tensor
 
     @property

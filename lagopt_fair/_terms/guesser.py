@@ -56,13 +56,7 @@ def mean_of_counted(values: Tensor, counted: Tensor | None) -> Measurement:
 
 
 class GroupLimit(Limit):
-    """A limit on what z tells of the groups, trained against an adversary.
-
-    Args:
-        of: The sensitive columns that it is about. By default the intersections of them all.
-        adversary: From z (and the one-hot label, for odds) to a logit for each group.
-        steps: The adversary's steps for each step of the encoder: D in Song et al. (2019).
-    """
+    """A limit on what z tells of the groups, trained against an adversary."""
 
     given: ClassVar[Given] = "nothing"
     guesser: Guesser

@@ -14,7 +14,14 @@ _UNSEEN_SHARE, _LOOSE = 0.12, 0.1
 
 
 class Leakage(GroupLimit):
-    """C2 = I(z; u), in nats. Trained against an adversary, and judged by fresh probes on held-out rows."""
+    """C2 = I(z; u), in nats. Trained against an adversary, and judged by fresh probes on held-out rows.
+
+    Args:
+        of: The sensitive columns that it is about. By default the intersections of them all.
+        adversary: From z (and the one-hot label, for odds) to a logit for each group.
+        steps: The adversary's steps for each step of the encoder: D in Song et al. (2019).
+        confidence: With which the limit is judged.
+    """
 
     registered_as = "leakage"
     kind = "audited"

@@ -36,14 +36,14 @@ INTERNAL = {
     *(f"{name}.start" for name in ("AdaptivePI", "AugmentedLagrangian", "DualAscent", "PIControl")),
     *("DescentAscent.start", "QuasiNewton.start", "ReadOptions.codec", "ReadOptions.delimiter", "Verdict.of"),
     *("Task.schema", "Task.groups", "Task.label", "Task.counts", "Task.coded", "Task.count"),
-    *("Task.needed_label", "Representation.key"),
+    *("Task.needed_label", "Representation.key", "Encoded.labels"),
 }
 PREFACE = """\
 # Reference
 
-`make reference` makes this page from the docstrings. **What it lists is the public interface**, with the flags of
-[the command line](command-line.md) and [the file formats](formats.md). A program that uses only these keeps working in
-later releases. All else may change, even where its name has no underscore.
+`make reference` makes this page from the docstrings. **What it lists is the public interface**, with the
+flags of [the command line](command-line.md) and [the file formats](formats.md). A program that uses only
+these keeps working in later releases. All else may change, even where its name has no underscore.
 """
 
 
