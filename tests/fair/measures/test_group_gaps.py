@@ -50,9 +50,13 @@ def test_a_gap_that_the_rows_cannot_give_is_nan():
         (([1, 0], ["a", "a"]), "only one group"),
         (([1, 0], ["a", "b", "c"]), "row for row"),
         (([[1, 0], [0, 1]], ["a", "b"]), "one column"),
-        (([1, 0], ["a", "b"], [1, 0], "maybe"), "positive class"),
     ],
 )
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         group_gaps(*arguments)
+
+
+def test_an_unknown_positive_class_is_refused():
+    with pytest.raises(ValueError, match="positive class"):
+        group_gaps([1, 0], ["a", "b"], [1, 0], positive="maybe")

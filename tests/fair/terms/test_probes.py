@@ -62,4 +62,4 @@ def test_the_trees_find_more_in_small_clusters_than_an_outsider_with_one_draw():
     ours = Trees(*fitting_and_stopping(released), released.log_prior()).logits(z, fresh.stratum).softmax(1)
     outsider = HistGradientBoostingClassifier(learning_rate=0.05, max_iter=500, random_state=1)
     theirs = outsider.fit(released.draw(), released.group).predict_proba(z)
-    assert log_loss(fresh.group, ours) < log_loss(fresh.group, theirs) < math.log(2) - 0.005
+    assert log_loss(fresh.group, ours[:, 1]) < log_loss(fresh.group, theirs) < math.log(2) - 0.005
