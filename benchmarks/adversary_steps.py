@@ -10,7 +10,7 @@ from .paper_figures import fit, outsider
 from .runs import Runs, arguments
 
 # The rate limit, the leakage limit, each D and the seeds. The paper's 0.30 would not bind on Diabetes.
-SETTINGS = {"Adult": (10, 0.1, (1, 2, 5, 10), 3), "Diabetes": (20, 0.03, (1, 10), 1)}
+SETTINGS = {"Adult": (10, 0.1, (1, 2, 5, 10), 2), "Diabetes": (20, 0.03, (1, 10), 1)}
 QUICK_STEPS = (1, 2)
 PANELS = {
     "test_expressiveness_kernel": "I(x;z|u), kernel estimate",

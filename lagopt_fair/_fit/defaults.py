@@ -34,6 +34,8 @@ def choose(
 ) -> Defaults:
     active = [limit for limit in limits if isinstance(limit, GroupLimit) and math.isfinite(limit.limit)]
     gaps = [limit for limit in active if isinstance(limit, ParityGap)]
+    # An adversary takes all its steps on one batch. At full size, several would learn it by heart.
+    calm = 1 / max([1, *(limit.steps for limit in active)])
 
     def steps(at_least: int, batch_size: int = 256) -> int:
         return min(max(_PASSES * int(task.counts.sum()) // batch_size, at_least), _MOST_STEPS)
@@ -49,14 +51,20 @@ def choose(
             rate=max(nats, 0.7) if tight else None,
             n_components=min(len(task.needed_label("label").classes) - 1, 4) if gaps else 10,
             solver=DescentAscent(
-                lr=3e-3, adversary_lr=1e-3 if tight else 5e-3, weight_decay=0.2, steps=steps(1_800), repairs=3
+                lr=3e-3,
+                adversary_lr=calm * (1e-3 if tight else 5e-3),
+                weight_decay=0.2,
+                steps=steps(1_800),
+                repairs=3,
             ),
             multipliers={limit.name: Multiplier(start=0.02 if limit in gaps else 0.2) for limit in active},
         )
     if gaps:
         return Defaults(
             n_components=min(max(round(min(_nats_that_fit(gap, task) for gap in gaps) - 0.4), 2), 10),
-            solver=DescentAscent(lr=1e-2, steps=steps(2_700), tolerance=None, repairs=3),
+            solver=DescentAscent(
+                lr=1e-2, adversary_lr=calm * 5e-3, steps=steps(2_700), tolerance=None, repairs=3
+            ),
             multipliers={gap.name: Multiplier(start=20.0) for gap in gaps},
             # Tight clusters in z each add to the gap, and are too small for the adversary to see.
             least_std=0.25,
@@ -67,7 +75,7 @@ def choose(
     solver = DescentAscent(
         lr=3e-2 if hurry else 1.5e-2,
         steps=steps(1_200 if hurry else 2_000, 384),
-        adversary_lr=8e-3 if hurry else 5e-3,
+        adversary_lr=calm * (8e-3 if hurry else 5e-3),
         rule=AdaptivePI(proportional=0.25),
         repairs=3,
     )

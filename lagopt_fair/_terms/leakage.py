@@ -19,7 +19,8 @@ class Leakage(GroupLimit):
     Args:
         of: The sensitive columns that it is about. By default the intersections of them all.
         adversary: From z (and the one-hot label, for odds) to a logit for each group.
-        steps: The adversary's steps for each step of the encoder: D in Song et al. (2019).
+        steps: The adversary's steps for each step of the encoder: D in Song et al. (2019). They are all on
+            one batch, so `FairEncoder`'s own solver divides the adversaries' step size by the largest.
         confidence: With which the limit is judged.
     """
 
