@@ -20,6 +20,7 @@ from lagopt_fair import (
     Reconstruction,
     Task,
 )
+from lagopt_fair._fit import defaults
 
 QUICK = DescentAscent(lr=2e-2, steps=300, repairs=1)
 
@@ -217,3 +218,9 @@ def test_a_group_with_no_positive_row_does_not_stop_an_opportunity_audit(people)
     X = X.assign(sex=X.sex.where((y == "yes") | (X.index % 9 > 0), "Z"))
     encoder = quick({"opportunity_leakage": 2}, solver=DescentAscent(steps=20)).fit(X, y)
     assert encoder.verdict_["opportunity_leakage"].value < np.log(2)
+
+
+def test_more_steps_of_the_adversary_on_a_batch_go_no_further_than_one(people):
+    task = Task.learn(people[0], ["sex"])
+    one, ten = (defaults.choose([Reconstruction()], [Leakage(0.1, steps=D)], task).solver for D in (1, 10))
+    assert 10 * ten.adversary_lr == pytest.approx(one.adversary_lr)
