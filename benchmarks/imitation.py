@@ -192,7 +192,7 @@ def main():
     )
     table(fewer_collisions, grid(seed=seeds))
     methods = ["independent", *COOPERATIVE, "zero-sum"]
-    table(competitive, grid(task=["keep-away", "predator-prey"], method=methods, seed=[0]))
+    table(competitive, grid(task=["keep-away", "predator-prey"], method=methods, seed=seeds))
     table(outside, grid(environment=OUTSIDE, seed=[0]))
     runs.close()
     finish(targets(tables[cooperative], tables[floored], pd.concat(tables.values()).seconds.max()))
