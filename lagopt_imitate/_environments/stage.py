@@ -61,8 +61,9 @@ class Stage:
     def play(self, actors: list[Actor], episodes: int) -> Episodes:
         """Between them, the actors act for every agent."""
         parts: list[Episodes] = []
-        while (left := episodes - sum(map(len, parts))) > 0:
-            parts.append(self._play_at_once(actors, left))
+        while episodes > 0:
+            parts.append(self._play_at_once(actors, episodes))
+            episodes -= len(parts[-1])
         return Episodes.joined(parts)
 
     def _play_at_once(self, actors: list[Actor], most: int) -> Episodes:
