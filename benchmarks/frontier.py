@@ -60,9 +60,9 @@ def main():
     for objective, limit in SETTINGS:
         for seed in range(3):
             encoder = FairEncoder(["sex"], {"parity_gap": limit}, objective=objective, random_state=seed)
-            start = time.perf_counter()
+            start = time.process_time()
             encoder.fit(train.drop(columns="income"), train.income if objective == "label" else None)
-            seconds = time.perf_counter() - start
+            seconds = time.process_time() - start
             vendor = HistGradientBoostingClassifier(random_state=0).fit(
                 encoder.transform(train), train.income == ">50K"
             )

@@ -29,9 +29,9 @@ def main():
     groups = [table[params["sensitive"]].sum(axis=1) for table in (train, test)]
     rows = []
     for seed in range(seeds):
-        start = time.perf_counter()
+        start = time.process_time()
         encoder = FairEncoder(limits={"leakage": LIMIT}, random_state=seed, **params).fit(train)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         found = outside_leakage(encoder.transform(train), groups[0], encoder.transform(test), groups[1])
         rows.append(
             {
