@@ -16,6 +16,7 @@ from torch import Tensor
 from lagopt import Estimate, RandomStream
 
 from .._model import membership
+from .lookup import Lookup
 from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping
 from .sample import Sample, log_shares
 
@@ -107,11 +108,8 @@ def widest_gap(rows: Sample, confidence: float) -> Estimate:
     learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
     log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
     parts = fitting_and_stopping(learning)
-    guesses = [
-        probe.logits(scoring.mean, scoring.stratum).log_softmax(1)
-        for probe in (Trees(*parts, log_prior), Net(*parts, log_prior))
-    ]
-    log_ratios = torch.logaddexp(*guesses) - log_prior[scoring.stratum]
+    probe = Lookup([Trees(*parts, log_prior), Net(*parts, log_prior)], *parts, log_prior)
+    log_ratios = probe.logits(scoring.mean, scoring.stratum) - log_prior[scoring.stratum]
 
     # For rows of group a, how many look more like a than like b; and the same with a tie counted for a.
     cell = scoring.stratum * n_groups + scoring.group

@@ -12,6 +12,7 @@ from lagopt import Estimate
 from .._model import membership
 from .._model.encoder import kl_from_prior
 from .intervals import mean_with_interval
+from .lookup import Lookup
 from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
 from .sample import Sample
 
@@ -59,8 +60,9 @@ def audit_information(
         fitting, stopping = fitting_and_stopping(trained_on)
         start = kept.network = Net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
-        scores |= _gains(probes | ({_ADVERSARY: adversary} if adversary else {}), held_out, log_prior)
-        on_training = _best(_gains(probes, stopping, log_prior), stopping, confidence)
+        lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
+        scores |= _gains(probes | ({_ADVERSARY: adversary} if adversary else {}), lookup, held_out, log_prior)
+        on_training = _best(_gains(probes, lookup, stopping, log_prior), stopping, confidence)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
 
     value, low, high, notes = _best(scores, held_out, confidence)
@@ -101,19 +103,21 @@ def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> d
             "trees": Trees(fitting, stopping, log_prior),
             "network": Net(fitting, stopping, log_prior, start),
         }
-        for name, gains in _gains(probes, rows[folds == fold], log_prior).items():
+        lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
+        for name, gains in _gains(probes, lookup, rows[folds == fold], log_prior).items():
             scores.setdefault(f"{name}, cross-fitted", rows.mean.new_zeros(len(rows)))[folds == fold] = gains
     return scores
 
 
-def _gains(probes: Mapping[str, Probe], rows: Sample, log_prior: Tensor) -> dict[str, Tensor]:
-    """For each probe and for their means, each row's log p(u | z, stratum) - log p(u | stratum)."""
+def _gains(probes: Mapping[str, Probe], lookup: Lookup, rows: Sample, log_prior: Tensor) -> dict[str, Tensor]:
+    """For each probe, their means and the lookup, each row's log p(u | z, stratum) - log p(u | stratum)."""
     draws = _DRAWS if rows.std.any() else 1
     z, stratum = torch.cat([rows.draw() for _ in range(draws)]), rows.stratum.repeat(draws)
     n_groups = log_prior.shape[1]  # The adversary may know further groups, which have no rows here.
     guesses = {name: probe.logits(z, stratum)[:, :n_groups].log_softmax(1) for name, probe in probes.items()}
     for count, name in zip(range(2, len(probes) + 1), ("both", "all three"), strict=False):
         guesses[name] = torch.stack(list(guesses.values())[:count]).logsumexp(0) - math.log(count)
+    guesses["lookup"] = lookup.refined(guesses["both"], z, stratum)
     group, lean = rows.group.repeat(draws), None if rows.lean is None else rows.lean.repeat(draws)
     return {
         name: membership.own(guess - log_prior[stratum], group, lean).reshape(draws, -1).mean(0)

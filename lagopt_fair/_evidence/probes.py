@@ -15,6 +15,7 @@ from .._model.networks import Smoothing, one_hot, perceptron
 from .sample import Sample
 
 MOST_ROWS = 100_000
+_MOST_DRAWS = 3
 
 
 def fitting_and_stopping(rows: Sample) -> tuple[Sample, Sample]:
@@ -22,6 +23,15 @@ def fitting_and_stopping(rows: Sample) -> tuple[Sample, Sample]:
     rows = rows.at_most(MOST_ROWS)
     stops = rows.folds(7) == 0
     return rows[~stops], rows[stops]
+
+
+def draws_of(fitting: Sample) -> int:
+    """How many times to draw each row for a probe that learns from a fixed table.
+
+    An outsider has more rows than these, but one draw of each. Trees that see small clusters only once stop
+    early, and find half of what the outsider does.
+    """
+    return min(_MOST_DRAWS, math.ceil(MOST_ROWS / len(fitting))) if fitting.std.any() else 1
 
 
 class Probe(Protocol):
@@ -32,8 +42,6 @@ class Probe(Protocol):
 class Trees:
     """Gradient-boosted trees, stopped when the rows of `stopping` no longer gain."""
 
-    DRAWS = 3
-
     def __init__(self, fitting: Sample, stopping: Sample, log_prior: Tensor) -> None:
         self._log_prior = log_prior
         self._known = fitting.group.unique()
@@ -41,9 +49,7 @@ class Trees:
         self._model = None
         if len(self._known) < 2 or not len(stopping):
             return
-        # An outsider has more rows than these, but one draw of each. Trees that see small clusters only once
-        # stop early, and find half of what the outsider does.
-        draws = min(self.DRAWS, math.ceil(MOST_ROWS / len(fitting))) if fitting.std.any() else 1
+        draws = draws_of(fitting)
         stopping_z, stopping_groups = self._drawn(stopping, draws)
         self._model = HistGradientBoostingClassifier(
             learning_rate=0.2,

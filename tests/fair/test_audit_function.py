@@ -51,6 +51,19 @@ def test_a_persons_rows_stay_together(generator):
     assert [each.interval[0] for each in audit(z, group, ids=ids).findings.values()] == [0, 0]
 
 
+@pytest.mark.parametrize("jitter", [0.0, 1e-3])
+def test_a_z_that_repeats_in_too_many_spots_to_learn_is_looked_up(generator, jitter):
+    spots, group_of_spot = generator.normal(size=(1500, 10)), generator.integers(2, size=1500)
+    spot = generator.integers(1500, size=6000)
+    z = spots[spot] + generator.normal(0, jitter, (6000, 10))
+    found = audit(z, group_of_spot[spot]).findings
+    # Half of the rows know 1 - exp(-2) of the spots.
+    assert found["parity_gap"].value > 0.75
+    assert found["leakage"].value > 0.5
+    innocent = audit(z, generator.integers(2, size=6000)).findings
+    assert [each.interval[0] for each in innocent.values()] == [0, 0]
+
+
 def test_the_means_are_caught_where_the_sample_passes(generator):
     male = generator.integers(2, size=2000)
     X = pd.DataFrame({"sex": male, "skill": generator.normal(size=2000)})

@@ -1,0 +1,84 @@
+"""A probe that remembers rows, where trees and networks only learn regions."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from sklearn.neighbors import NearestNeighbors
+from torch import Tensor
+
+from lagopt import RandomStream
+
+from .._model import membership
+from .probes import Probe, draws_of
+from .sample import Sample
+
+_BAND_QUANTILES = (0.05, 0.15, 0.3, 0.5, 0.75)
+_VOTES = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+_NATS_BEYOND_CHANCE = 4.0
+_BETWEEN_STRATA = 100.0
+
+
+class Lookup:
+    """The mean guess of other probes, drawn towards the groups of the known rows with the nearest z.
+
+    With little or no noise, z repeats when its row does, in spots far too many to learn. `stopping` decides
+    how many votes a known row has against the probes' one, in each band of distances. Where neighbours tell
+    no more than chance would, they have none.
+    """
+
+    def __init__(self, probes: Sequence[Probe], fitting: Sample, stopping: Sample, log_prior: Tensor) -> None:
+        self._probes, self._log_prior = probes, log_prior
+        self._edges, self._votes = fitting.mean.new_zeros(0), fitting.mean.new_zeros(1)
+        if not len(fitting) or not len(stopping):
+            return
+        # A stream of its own leaves the other probes' draws as they are.
+        with RandomStream(len(fitting), fitting.mean.device):
+            self._remember(Sample.joined([fitting] * draws_of(fitting)))
+            self._calibrate(stopping)
+
+    def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
+        return self.refined(self._mean_guess(z, stratum), z, stratum)
+
+    def refined(self, guess: Tensor, z: Tensor, stratum: Tensor) -> Tensor:
+        """`guess` is the probes' mean, as log shares."""
+        if not self._votes.any():
+            return guess
+        distance, counts = self._nearest(z, stratum)
+        return _outvoted(guess, counts * self._votes[torch.bucketize(distance, self._edges), None])
+
+    def _remember(self, rows: Sample) -> None:
+        spots, spot = _places(rows.draw(), rows.stratum).unique(dim=0, return_inverse=True)
+        shape = len(spots), self._log_prior.shape[1]
+        self._counts = membership.counts(rows.group, rows.lean, spot, shape).to(self._log_prior)
+        self._index = NearestNeighbors(n_neighbors=1).fit(spots.cpu().numpy())
+
+    def _calibrate(self, rows: Sample) -> None:
+        z = rows.draw()
+        guess, (distance, counts) = self._mean_guess(z, rows.stratum), self._nearest(z, rows.stratum)
+        self._edges = distance.quantile(distance.new_tensor(_BAND_QUANTILES)).unique()
+        band, log_prior = torch.bucketize(distance, self._edges), self._log_prior[rows.stratum]
+        by_row = [
+            membership.own(_outvoted(guess, counts * votes) - log_prior, rows.group, rows.lean)
+            for votes in _VOTES
+        ]
+        nats = z.new_zeros(len(self._edges) + 1, len(_VOTES)).index_add(0, band, torch.stack(by_row, 1))
+        nats[:, 0] += _NATS_BEYOND_CHANCE
+        self._votes = z.new_tensor(_VOTES)[nats.argmax(1)]
+
+    def _mean_guess(self, z: Tensor, stratum: Tensor) -> Tensor:
+        guesses = torch.stack([probe.logits(z, stratum).log_softmax(1) for probe in self._probes])
+        return guesses.logsumexp(0) - math.log(len(guesses))
+
+    def _nearest(self, z: Tensor, stratum: Tensor) -> tuple[Tensor, Tensor]:
+        """How far the nearest known spot is, and its rows by group."""
+        distance, spot = self._index.kneighbors(_places(z, stratum).cpu().numpy())
+        return z.new_tensor(distance[:, 0]), self._counts[torch.from_numpy(spot[:, 0])]
+
+
+def _places(z: Tensor, stratum: Tensor) -> Tensor:
+    return torch.cat([z, _BETWEEN_STRATA * stratum[:, None]], dim=1)
+
+
+def _outvoted(log_guess: Tensor, votes: Tensor) -> Tensor:
+    return torch.logaddexp(log_guess, votes.log()).log_softmax(1)
