@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lagopt import DescentAscent, Problem, Processes, RandomStream
+from lagopt import DescentAscent, Problem, Processes, RandomStream, Status
 
 from ._demonstrations import Demonstrations
 from ._environments import Spaces, Stage
@@ -55,7 +55,9 @@ def cloned(shown: Shown, spaces: Spaces, steps: int, width: int, seed: int) -> P
         validation=torch.arange(rows).split(64 * _BATCH),
     )
     with Processes.alone():
-        problem.solve(DescentAscent(steps=steps, tolerance=None, check_every=500), seed=seed)
+        solution = problem.solve(DescentAscent(steps=steps, tolerance=None, check_every=500), seed=seed)
+    if solution.status is Status.INTERRUPTED:
+        raise KeyboardInterrupt
     return policy
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lagopt_imitate import Demonstrations, clone, evaluate, imitate, record
 from lagopt_imitate._game.critic import Payments, advantages_of
@@ -20,6 +21,15 @@ def clueless():
 def test_cloning_matches_the_demonstrated_frequencies():
     policy = clone(Cues(), record(Cues(), right(0.8), 500), steps=200)
     assert score(Cues(), policy) == pytest.approx(0.8 * 4, abs=0.15)
+
+
+def test_an_interrupted_cloning_is_not_returned_as_a_policy():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    shown = record(Cues(), right(0.8), 20)
+    with register_optimizer_step_post_hook(interrupt), pytest.raises(KeyboardInterrupt):
+        clone(Cues(), shown, steps=20)
 
 
 @pytest.mark.parametrize("method", ["centralised", "Decentralized", "independent"])
