@@ -86,7 +86,8 @@ class Layout:
             if value.shape != shape:
                 raise ValueError(
                     f"Constraint '{name}' had shape {tuple(shape)} and now has {tuple(value.shape)}. "
-                    "Each entry has its own multiplier, so the shape may not depend on the batch."
+                    "Each entry has its own multiplier, so the shape may not depend on the batch. "
+                    "Reduce it over the rows, as with .mean() or .max()."
                 )
         if not values:
             return self._like

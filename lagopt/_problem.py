@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 from ._descent_ascent import DescentAscent
 from ._layout import measure
@@ -93,6 +94,13 @@ class Problem(Generic[Output]):
             raise ValueError("A model needs data=, and takes no bounds=: state those as constraints.")
         if not isinstance(model, nn.Module | None):
             raise ValueError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+        for argument, batches in (("data", data), ("validation", validation)):
+            if isinstance(batches, Dataset) and not isinstance(batches, Iterable):
+                raise ValueError(
+                    f"{argument}= needs batches, and a Dataset gives rows. Wrap it in a DataLoader."
+                )
+        if hasattr(constraints, "limit"):
+            raise ValueError("constraints must be a list, even of one: [at_most(...)].")
         self.objective: Objective[Output] = objective
         self.constraints: dict[str, Constraint[Output]] = by_name(constraints)
         self.variables = variables
@@ -109,6 +117,8 @@ class Problem(Generic[Output]):
         """Begin a run, for a caller who drives it one step at a time."""
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"There is no option '{name}'. {nearest(name, Options.__annotations__)}")
+        if isinstance(solver, torch.optim.Optimizer):
+            raise ValueError("An optimiser is a setting of the solver: solve(DescentAscent(optimizer=...)).")
         held = self.variables if self.model is None else next(self.model.parameters(), None)
         stated = options.get("device")
         device = torch.device(stated or ("cpu" if held is None else held.device))

@@ -17,10 +17,16 @@ def adam(parameters: Iterable[Tensor], lr: float, momentum: float, weight_decay:
     return torch.optim.AdamW(parameters, lr, betas=(momentum, 0.99), weight_decay=weight_decay, fused=True)
 
 
-def scale_rates(optimizer: Optimizer, pace: float) -> None:
-    group: dict[str, Any]
-    for group in optimizer.param_groups:
-        group["lr"] = group.setdefault("initial_lr", group["lr"]) * pace
+def step_at(optimizer: Optimizer, pace: float) -> None:
+    """Step at a share of the optimiser's rates. They are put back, as their owner may schedule them too."""
+    rates = [group["lr"] for group in optimizer.param_groups]
+    try:
+        for group in optimizer.param_groups:
+            group["lr"] = group["lr"] * pace
+        optimizer.step()
+    finally:
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
 
 
 def check_optimizer(optimizer: Optimizer, trained: list[Tensor]) -> None:

@@ -35,6 +35,17 @@ def model_of(statement: Statement) -> nn.Module:
     return model
 
 
+def first_output(model: nn.Module, batch: object) -> object:
+    try:
+        return model(batch)
+    except (TypeError, AttributeError) as error:
+        error.add_note(
+            f"The model is called with the whole batch, here a {type(batch).__name__}. If it takes only the "
+            "inputs, wrap it in a module whose forward unpacks the batch and returns what the terms need."
+        )
+        raise
+
+
 def _adversaries_of(terms: Iterable[object]) -> list[Adversary[Any]]:
     owners = (term for term in terms if isinstance(term, OwnsAdversaries))
     return _distinct(adversary for owner in owners for adversary in owner.adversaries())
@@ -57,6 +68,7 @@ class Players:
         owners = [model, *terms, *self.adversaries]
         self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self._modules.to(statement.device)
+        self.train(True)
 
         self.opposed = _distinct(p for each in self.adversaries for p in each.parameters() if p.requires_grad)
         opposed = set(map(id, self.opposed))
@@ -81,6 +93,12 @@ class Players:
 
     def train(self, training: bool) -> None:
         self._modules.train(training)
+        self._in_training = [module for module in self._modules.modules() if module.training]
+
+    def resume_training(self) -> None:
+        """Undo an `eval()` that the caller's own loop made between two steps."""
+        if not all(module.training for module in self._in_training):
+            self.train(True)
 
     @torch.no_grad()
     def keep_in_bounds(self) -> None:

@@ -14,7 +14,7 @@ from .._solver import Ending, Outcome, Statement
 from .diagnosis import fall_ahead, in_conflict
 from .gradients import NotFinite
 from .passes import Passes
-from .players import Players, model_of
+from .players import Players, first_output, model_of
 from .readings import check_gradients, measure_all
 from .referee import Check, Referee
 from .rounds import Rounds
@@ -37,9 +37,8 @@ class Game:
         model = model_of(statement).train()
         statement.team.require_same_data(statement.data, statement.validation)
         self._batches = Passes([None] if statement.data is None else statement.data, statement.device)
-        output = model(first_batch := next(self._batches))
+        output = first_output(model, first_batch := next(self._batches))
         self._players = players = Players(statement, model, output)
-        players.train(True)
         like = players.trained[0].new_zeros(
             0, dtype=torch.promote_types(players.trained[0].dtype, torch.float)
         )

@@ -35,5 +35,7 @@ class Settings:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
         if self.order not in get_args(Order):
             raise ValueError(f"order must be one of {', '.join(get_args(Order))}, not {self.order!r}.")
+        if self.optimizer is not None and (self.lr, self.weight_decay) != (Settings.lr, 0.0):
+            raise ValueError("lr and weight_decay are for the default optimiser. Set them on your own.")
         if isinstance(self.scheduler, LRScheduler) and self.scheduler.optimizer is not self.optimizer:
             raise ValueError("Give the scheduler's own optimiser as optimizer=, or make it in a function.")

@@ -14,7 +14,7 @@ from .._processes import Forward
 from .._ranges import Ranges
 from .._solver import Statement
 from .gradients import NotFinite, all_finite, culprits
-from .optimizers import adam, check_optimizer, load_optimizer, optimizer_state, scale_rates
+from .optimizers import adam, check_optimizer, load_optimizer, optimizer_state, step_at
 from .players import Players
 from .readings import Reading, read_batch
 from .settings import Settings
@@ -49,14 +49,14 @@ class Stepper:
 
     def step(self, batch: object, number: int, inset: Tensor, pace: float) -> Reading:
         """Train on one batch, `inset` inside the limits, at the share `pace` of the full step size."""
-        self._set_pace(pace)
+        self._players.resume_training()
         moves_multipliers = (number + 1) % self._settings.primal_steps == 0
         if self._settings.order == "extragradient":
             self._look_ahead(self._forward(batch, 2 * number + 1), inset, pace, moves_multipliers)
         output = self._forward(batch, 2 * number)
         reading = self._read(output)
         self._move(reading, inset, pace, moves_multipliers)
-        self._answer(output)
+        self._answer(output, pace)
         # Repairs outlast a schedule of a set length, which then stays at its last rate.
         length = getattr(self.scheduler, "total_steps", torch.inf)
         spent = getattr(self.scheduler, "last_epoch", 0) + 1 >= length
@@ -113,13 +113,13 @@ class Stepper:
             self._return_from_look_ahead()
             raise NotFinite(max(names, key=len) or "the sum of the terms, which overflows")
         self._return_from_look_ahead()
-        self.optimizer.step()
+        step_at(self.optimizer, pace if self.scheduler is None else 1.0)
         self._players.keep_in_bounds()
 
         if moves_multipliers and self._settings.order != "alternating":
             self.ascent.ascend(violation, reading.seen, pace)
 
-    def _answer(self, output: object) -> None:
+    def _answer(self, output: object, pace: float) -> None:
         """The adversaries learn from a batch only after it was measured, so they cannot know it by heart."""
         if self.adversary_optimizer is None:
             return
@@ -127,7 +127,7 @@ class Stepper:
         for turn in range(max(adversary.steps for adversary in adversaries)):
             first, *rest = (adversary.loss(output) for adversary in adversaries if adversary.steps > turn)
             self._backward(sum(rest, first), self._players.opposed)
-            self.adversary_optimizer.step()
+            step_at(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
 
     _origin: list[Tensor] | None = None
 
@@ -145,12 +145,6 @@ class Stepper:
             ):
                 tensor.copy_(saved)
             self._origin = None
-
-    def _set_pace(self, pace: float) -> None:
-        if self.scheduler is None:
-            scale_rates(self.optimizer, pace)
-        if self.adversary_optimizer is not None:
-            scale_rates(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
 
     def _backward(self, loss: Tensor, parameters: list[Tensor], keep_graph: bool = False) -> None:
         """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""

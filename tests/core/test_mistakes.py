@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from lagopt import DescentAscent, Multiplier, Problem, at_least, at_most, weighted_sum
 
@@ -54,6 +55,10 @@ def learning(objective=torch.mean, constraints=(), data=DATA, **more):
         ),
         (lambda: learning(data=(batch for batch in DATA)).solve(), "runs dry after one pass"),
         (lambda: learning(validation=iter(DATA)).solve(), "validation= is a generator"),
+        (lambda: learning(validation=TensorDataset(*DATA)), "Wrap it in a DataLoader"),
+        (lambda: learning(constraints=at_most(torch.sum, 1)), "must be a list"),
+        (lambda: learning().solve(torch.optim.SGD([X])), r"DescentAscent\(optimizer="),
+        (lambda: DescentAscent(lr=0.1, optimizer=torch.optim.SGD), "for the default optimiser"),
         (lambda: learning(data=[]).solve(), "data= gave no batch"),
         (lambda: learning(validation=[]).solve(), "validation= gave no batch"),
         (
@@ -79,3 +84,8 @@ def test_a_mistake_is_named(attempt, message):
 def test_a_misspelt_option_is_not_ignored():
     with pytest.raises(TypeError, match="Did you mean 'max_steps'"):
         learning().solve(max_step=3)
+
+
+def test_a_model_that_does_not_take_the_whole_batch_is_told_so():
+    with pytest.raises(TypeError, match="whole batch, here a tuple"):
+        learning(data=[(torch.ones(4, 2), torch.ones(4))]).solve()

@@ -79,3 +79,19 @@ def test_the_progress_bar_shows_only_on_a_terminal(monkeypatch, on_a_terminal):
 def test_a_solve_works_under_no_grad():
     with torch.no_grad():
         assert noisy_problem().solve(SHORT).objective < 1.0
+
+
+def test_an_own_loop_keeps_its_schedule_and_trains_in_training_mode():
+    model, seen = nn.Sequential(nn.Linear(2, 1)), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer.register_step_pre_hook(
+        lambda *_: seen.append((optimizer.param_groups[0]["lr"], model[0].training))
+    )
+    halving = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    run = Problem(torch.mean, model=model, data=[torch.ones(4, 2)]).start(DescentAscent(optimizer=optimizer))
+    for _ in range(3):
+        for _ in range(30):
+            run.step()
+        halving.step()
+        model[0].eval()
+    assert seen[29::30] == [(0.1, True), (0.05, True), (0.025, True)]

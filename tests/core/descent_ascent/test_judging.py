@@ -129,8 +129,20 @@ class WithExtra(Scale):
         (list, lambda extra: torch.stack(extra).max(), 11.0),
         (lambda rows: torch.stack([rows, -rows], 1).mean(0), lambda extra: extra[0], 5.5),
         (lambda rows: rows[None], lambda extra: extra[-1].mean(), 5.5),
+        (lambda rows: rows[:, None].expand(-1, 4).mean(0), torch.max, 5.5),
+        (torch.sum, torch.abs, 66.0),
+        (torch.max, torch.abs, 11.0),
+        (lambda rows: (rows + 1 - rows).sum(), torch.abs, 12.0),
     ],
-    ids=["a list of rows", "means over rows", "rows in the second dimension"],
+    ids=[
+        "a list",
+        "means over rows",
+        "rows second",
+        "as wide as a batch",
+        "a sum",
+        "a maximum",
+        "equal sums",
+    ],
 )
 def test_outputs_that_are_not_tensors_of_rows_are_judged_on_all_rows(extra, read, expected):
     limit = at_most(lambda output: read(output[1]), 2.0, name="extra")
@@ -138,6 +150,25 @@ def test_outputs_that_are_not_tensors_of_rows_are_judged_on_all_rows(extra, read
         lambda out: out[0].sum(), [limit], model=WithExtra(extra), data=torch.arange(12.0).split(4)
     )
     assert problem.start().finish().constraints["extra"].value == expected
+
+
+def test_a_constraint_that_reads_a_hook_is_judged_on_all_rows():
+    model, seen = Scale(1.0), {}
+    model.register_forward_hook(lambda module, inputs, output: seen.update(rows=output))
+    peak = at_most(lambda _: seen["rows"].max(), 2.0, name="peak")
+    batches = torch.tensor([1.0, 1.0, 7.0, 0.0, 1.0]).split(2)
+    solution = Problem(towards_two, [peak], model=model, data=batches).start().finish()
+    assert solution.constraints["peak"].value == 7.0
+    assert not solution.feasible
+
+
+def test_a_constraint_that_draws_at_random_needs_no_pass_over_all_rows_at_once():
+    noisy = at_most(lambda output: output.mean() + 1e-3 * torch.rand(()), 2.0, name="noisy")
+    model, sizes = Scale(1.0), set()
+    model.register_forward_hook(lambda module, inputs, output: sizes.add(len(output)))
+    solution = Problem(towards_two, [noisy], model=model, data=torch.arange(5.0).split(2)).start().finish()
+    assert solution.constraints["noisy"].value == pytest.approx(2.0, abs=1e-3)
+    assert sizes == {1, 2}
 
 
 def test_a_scheduler_of_a_set_length_survives_repairs():

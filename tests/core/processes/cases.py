@@ -92,7 +92,7 @@ def sparse_gradients():
         stated = Problem(
             lambda o: (o[0][:, 0] - o[1]).square().mean(), model=model, data=batches(rows(64), 40)
         )
-        return solved(stated, brief(optimizer=torch.optim.SparseAdam))
+        return solved(stated, brief(optimizer=torch.optim.SparseAdam, lr=DescentAscent.lr))
 
     with Processes.alone():
         alone = run()
