@@ -60,6 +60,8 @@ class WeightsFile:
 
     def read(self, path: str | PathLike[str]) -> tuple[str, dict[str, Tensor]]:
         """The description and the tensors. A cut, altered, foreign or newer file raises `ValueError`."""
+        if Path(path).is_dir():
+            raise ValueError(f"{path} is a folder. Give the {self.kind}'s own .safetensors file.")
         try:
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}

@@ -71,10 +71,15 @@ class Audit:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         positive = "" if self.positive is None else f" The positive class is {self.positive!r}."
+        undecided = any(each.outcome == "undecided" for each in self.findings.values())
         return (
             f"{table}\n\n{sum(self.groups.values()):,} rows in {len(self.groups)} groups.{positive} Each end "
             f"of an interval holds with {self.confidence * 100:g}% confidence.\n"
             "These are lower bounds: a better classifier may find more. Nothing here is certified."
+            + (
+                "\nUndecided: these rows are too few to tell on which side of its limit a figure lies."
+                * undecided
+            )
         )
 
 

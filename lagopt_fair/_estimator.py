@@ -146,7 +146,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         """One sample of z a row, which stays the same while the row's id (else position) and content do."""
         parts = self._parts_to_release(X, sensitive_features)
-        return np.concatenate([release.z_of(self.fitted_, part) for part in parts])
+        return release.z_of(self.fitted_, parts)
 
     def write_release(self, X: Any, path: str | PathLike[str], *, sensitive_features: Any = None) -> int:
         """Write the id, if any, and z as CSV or Parquet, in bounded memory. Returns the number of rows."""

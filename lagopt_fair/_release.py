@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ._features import find_columns
+from ._features import Drift, find_columns
 from ._fit.fitted import Fitted
 from ._fit.parts import Part, saying
 from ._fit.verdict import LimitWarning
@@ -24,8 +24,22 @@ def encoded(fitted: Fitted, part: Part) -> Iterator[Encoded]:
     return sample(fitted.encoder, fitted.key, rows, part.ids)
 
 
-def z_of(fitted: Fitted, part: Part) -> NDArray[np.float32]:
-    return np.concatenate([output.z.cpu().numpy() for output in encoded(fitted, part)])
+def z_of(fitted: Fitted, parts: Iterable[Part]) -> NDArray[np.float32]:
+    return np.concatenate([z for _, z, _ in _released(fitted, parts)])
+
+
+def _released(
+    fitted: Fitted, parts: Iterable[Part]
+) -> Iterator[tuple[Part, NDArray[np.float32], NDArray[np.int64]]]:
+    """Each part with its z and its groups."""
+    drift = Drift(fitted.task.schema)
+    for part in parts:
+        outputs = list(encoded(fitted, part))
+        for output in outputs:
+            drift.add(output.rows.bins.cpu().numpy())
+        z = np.concatenate([output.z.cpu().numpy() for output in outputs])
+        yield part, z, np.concatenate([output.rows.group.cpu().numpy() for output in outputs])
+    drift.warn()
 
 
 def z_names(fitted: Fitted) -> list[str]:
@@ -38,10 +52,8 @@ def write(fitted: Fitted, parts: Iterable[Part], path: str | PathLike[str]) -> i
     order = _Order(len(fitted.task.groups))
 
     def tables() -> Iterator[pd.DataFrame]:
-        for part in parts:
-            outputs = list(encoded(fitted, part))
-            order.add(np.concatenate([output.rows.group.cpu().numpy() for output in outputs]))
-            z = np.concatenate([output.z.cpu().numpy() for output in outputs])
+        for part, z, group in _released(fitted, parts):
+            order.add(group)
             table = pd.DataFrame(z, columns=z_names(fitted))
             if fitted.id_column is not None:
                 (column,) = find_columns(part.frame, [fitted.id_column])

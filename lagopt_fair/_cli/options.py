@@ -38,7 +38,10 @@ def assignments(
             if key.strip():
                 return key.strip(), read(value.strip())
         except ValueError:
-            raise click.BadParameter(f"{value!r} in {text!r} is not a number such as 0.1 or 25.") from None
+            hint = " Write 10% as 0.1." if "%" in value else ""
+            raise click.BadParameter(
+                f"{value!r} in {text!r} is not a number such as 0.1 or 25.{hint}"
+            ) from None
         raise click.BadParameter(f"{text!r} is not of the form {form}.")
 
     return click.option(flag, name, metavar=form, multiple=True, callback=collect, **settings)

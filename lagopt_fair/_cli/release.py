@@ -14,7 +14,14 @@ from lagopt import Processes
 from .._estimator import FairEncoder
 from .._fit.survey import Survey
 from .._report import report_page
-from .._report.wording import KINDS, is_over_on_training_rows, limit_text, outcome, reached, rounded
+from .._report.wording import (
+    KINDS,
+    is_over_on_training_rows,
+    limit_text,
+    outcome,
+    reached,
+    training_rows_note,
+)
 from .._table import ReadOptions
 from .console import NotMet, is_writer, print_table
 from .folder import ENCODER, RELEASE, REPORT, VERDICT, Folder
@@ -39,7 +46,7 @@ def fit_and_publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes:
 
 def reading_notes(reading: ReadOptions) -> dict[str, Any]:
     """What `transform` must do as the fit did."""
-    return {"missing": reading.missing, "drop_rows": reading.drop_rows}
+    return {"missing": reading.missing, "drop_rows": reading.drop_rows, "decimal": reading.decimal}
 
 
 def _publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes: Mapping[str, Any]) -> None:
@@ -66,8 +73,7 @@ def print_verdict(encoder: FairEncoder) -> None:
     print_table([(f"{kind}:", meaning) for kind, meaning in KINDS.items() if kind in kinds])
     for name, each in encoder.verdict_.items():
         if each.met and is_over_on_training_rows(each):
-            figure = rounded(each.on_training_rows or 0.0, each.sense)
-            click.echo(f"On the training rows, which no certificate covers, {name} is {figure}.\n")
+            click.echo(f"{name}: {training_rows_note(each)}\n")
 
 
 def conclude(encoder: FairEncoder, folder: Folder) -> None:
@@ -100,7 +106,7 @@ def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
         "limits": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
         "rows": fitted.rows,
         "groups": {
-            name: {part: counts[index] for part, counts in fitted.group_rows.items()}
+            name: {part.replace(" ", "_"): counts[index] for part, counts in fitted.group_rows.items()}
             for index, name in enumerate(fitted.task.groups.names)
         },
         "positive": label and label.classes[label.positive],

@@ -55,6 +55,9 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
 
     # A marker that was missing at the fit and is a number now would give its row a second z.
     reading = dataclasses.replace(reading, missing=[*recorded.get("missing", ()), *reading.missing])
+    if reading.decimal is None and (decimal := recorded.get("decimal")):
+        reading = dataclasses.replace(reading, decimal=decimal)
+        click.echo(f"Reading with --decimal '{decimal}', as the fit did.")
     # Rows that the fit left out, perhaps for want of consent, must not get out this way.
     again = [(name, value) for name, value in recorded.get("drop_rows", ())]
     reading = dataclasses.replace(reading, drop_rows=list(dict.fromkeys([*again, *reading.drop_rows])))

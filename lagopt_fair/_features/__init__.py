@@ -3,6 +3,7 @@
 from .attribute import STEPS_BETWEEN_KNOTS
 from .cells import text_of
 from .columns import TableWarning
+from .drift import Drift
 from .frame import as_frame, find_columns, holds, normalise_ids
 from .groups import MOST_WITNESSES, Groups, witnesses
 from .label import Label
@@ -13,6 +14,7 @@ __all__ = [
     "MOST_WITNESSES",
     "STEPS_BETWEEN_KNOTS",
     "Codes",
+    "Drift",
     "Groups",
     "Label",
     "Schema",

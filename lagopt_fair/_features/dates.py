@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cells import Cells
+from .spelling import type_flag
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
@@ -55,7 +56,8 @@ def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64],
         raise ValueError(
             f"Column {cells.name!r} should hold dates{order}, but {cells.counts[strays].sum():,} of its "
             f"cells do not, such as {example!r}. Write them as YYYY-MM-DD, or use --missing {example!r} if "
-            f"that means a missing value. If they are not dates, fit with --type {cells.name}=category."
+            f"that means a missing value. If they are not dates, fit with "
+            f"{type_flag(cells.name, 'category')}."
         )
     return seconds, day_first
 
@@ -70,7 +72,7 @@ def _day_comes_first(cells: Cells, as_day_first: NDArray[np.float64]) -> bool | 
         raise ValueError(
             f"Column {cells.name!r} holds dates such as {cells.shown(differing[0])!r}, and none shows "
             "whether the day or the month comes first. Write them as YYYY-MM-DD, or fit with "
-            f"--type {cells.name}=date-dmy or --type {cells.name}=date-mdy."
+            f"{type_flag(cells.name, 'date-dmy')} or {type_flag(cells.name, 'date-mdy')}."
         )
     return None
 

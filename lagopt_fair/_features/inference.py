@@ -8,7 +8,7 @@ from .cells import Cells
 from .columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
 from .dates import looks_like_dates
 from .numbers import refuse_spoilt_numbers
-from .spelling import listed
+from .spelling import listed, type_flag
 
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
 
@@ -46,7 +46,7 @@ def column_of_type(cells: Cells, kind: str) -> Column:
         if len(cells) > 2:
             raise ValueError(
                 f"Column {cells.name!r} cannot be a boolean: it has {len(cells):,} different values "
-                f"({listed(cells.keys)}). Use --type {cells.name}=category."
+                f"({listed(cells.keys)}). Use {type_flag(cells.name, 'category')}."
             )
         return Category.learn(cells) if cells.n_missing else Flag.learn(cells)
     if not len(bare):

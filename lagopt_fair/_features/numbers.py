@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cells import Cells
+from .spelling import type_flag
 
 _FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
 _WITH_MARKS = re.compile(r"[-+($€£¥₹ ]*[0-9]*([.,' ][0-9]{3})*(,[0-9]+|[.,][0-9]{3}(\.[0-9]+)?)[-)%$€£¥₹ ]*")
@@ -49,11 +50,12 @@ def _not_a_number(cells: Cells, strays: NDArray[np.int64]) -> ValueError:
         return ValueError(
             f"Column {name!r} holds numbers with a decimal comma or thousands marks, such as "
             f"{cells.shown(marked)!r}. Say which mark is the decimal one with --decimal ',' or --decimal '.' "
-            f"(in Python, convert the column to numbers). If they are codes, use --type {name}=category."
+            f"(in Python, convert the column to numbers). If they are codes, fit with "
+            f"{type_flag(name, 'category')}."
         )
     example = cells.shown(strays[np.argmax(cells.counts[strays])])
     return ValueError(
         f"Column {name!r} should hold numbers, but {cells.counts[strays].sum():,} of its cells hold text, "
         f"such as {example!r}. Correct those cells (remove units and notes), or use --missing {example!r} if "
-        f"that means a missing value. If the values are codes, fit with --type {name}=category."
+        f"that means a missing value. If the values are codes, fit with {type_flag(name, 'category')}."
     )

@@ -61,9 +61,9 @@ class Schema:
             )
         if unexpected := [column for column in left_out if column.reason in ("id", "free text")]:
             warnings.warn(
-                f"Left out because their values rarely repeat: {_with_reasons(unexpected)}. To use one, "
-                "state its type with --type COL=TYPE (types= in Python); the type 'drop' silences this "
-                "warning.",
+                f"Left out because their values rarely repeat: {_with_reasons(unexpected)}. If one tells "
+                "persons apart, give it as --id (id_column= in Python). To use one, state its type with "
+                "--type COL=TYPE (types=); the type 'drop' silences this warning.",
                 TableWarning,
                 stacklevel=2,
             )

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -19,6 +19,10 @@ Limits = Mapping[str, float] | Sequence[Constraint[Encoded]]
 
 PAPERS_LIMITS = {"rate": 10.0, "leakage": 0.1}
 
+_LIMITS_BY_CRITERION = (
+    "Demographic parity is 'parity_gap', equalised odds 'odds_gap', and equal opportunity 'opportunity_gap'."
+)
+
 
 def weighted_objectives(stated: Objectives, few_nats: bool = False) -> list[tuple[float, Objective[Encoded]]]:
     if callable(stated):
@@ -28,7 +32,9 @@ def weighted_objectives(stated: Objectives, few_nats: bool = False) -> list[tupl
         raise ValueError(f"objective must be a name, or names with weights above 0, not {stated!r}.")
     terms = []
     for name, weight in weights.items():
-        make = lagopt.component(name)
+        make = _component(
+            name, "To keep what predicts a column, make it the label, with the objective 'label'."
+        )
         if hasattr(make, "sense"):
             raise ValueError(f"'{name}' is a limit, not an objective. Put it in limits, or use --limit.")
         if not 0 <= _number(name, weight) < math.inf:
@@ -60,14 +66,23 @@ def refuse_repeated_limits(names: Iterable[str], sensitive: Sequence[str]) -> No
     for name in names:
         component, _, columns = name.partition(":")
         about = frozenset(each.strip().casefold() for each in (columns.split("+") if columns else sensitive))
-        first = first_name.setdefault((lagopt.component(component), about), name)
+        first = first_name.setdefault((_component(component, _LIMITS_BY_CRITERION), about), name)
         if first != name:
             raise ValueError(f"{first!r} and {name!r} are the same limit. Give it once.")
 
 
+def _component(name: str, advice: str) -> Callable[..., Any]:
+    try:
+        return lagopt.component(name)
+    except ValueError as error:
+        if error.__cause__ is not None:  # The name is known, and its plugin is broken.
+            raise
+        raise ValueError(f"{error} {advice}") from None
+
+
 def _constraint(key: str, limit: float, confidence: float) -> Constraint[Encoded]:
     name, _, columns = key.partition(":")
-    make = lagopt.component(name)
+    make = _component(name, _LIMITS_BY_CRITERION)
     is_a = make.__mro__ if isinstance(make, type) else ()
     if lagopt.ObjectiveTerm in is_a:
         raise ValueError(f"'{name}' is an objective, not a limit. Give it as objective=, or --objective.")

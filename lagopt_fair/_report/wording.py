@@ -31,6 +31,18 @@ def is_over_on_training_rows(verdict: Verdict) -> bool:
     return figure is not None and verdict.sense == Sense.AT_MOST.value and figure > verdict.limit
 
 
+def training_rows_note(verdict: Verdict) -> str:
+    figure = rounded(verdict.on_training_rows or 0.0, verdict.sense)
+    if verdict.kind == "certified":
+        return (
+            f"On the rows that the encoder trained on, which no certificate covers, the same bound is "
+            f"{figure}, over the limit. A bound includes room for chance, so their gap itself may be inside "
+            "it. A tighter limit leaves them more room."
+        )
+    within_chance = ", though by no more than chance allows" if verdict.met else ""
+    return f"On the rows that the encoder trained on, probes found {figure}, over the limit{within_chance}."
+
+
 def outcome(verdict: Verdict) -> str:
     return "no limit" if is_off(verdict) else "met" if verdict.met else "NOT MET"
 

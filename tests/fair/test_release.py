@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder
+from lagopt_fair import FairEncoder, TableWarning
 
 
 def fit(table, **params):
@@ -43,7 +43,9 @@ def test_a_row_keeps_its_z_wherever_it_stands_and_whatever_is_beside_it(by_id, t
 def test_equal_rows_of_different_people_get_independent_standard_noise(by_id, table):
     twins = pd.concat([table.iloc[[0]]] * 3000).assign(id=range(3000))
     by_position = fit(table.drop(columns="id"))
-    for noise in (noise_of(by_id, twins), noise_of(by_position, twins)):
+    with pytest.warns(TableWarning, match="unlike the training rows"):
+        noises = noise_of(by_id, twins), noise_of(by_position, twins)
+    for noise in noises:
         assert stats.kstest(noise.ravel(), "norm").pvalue > 0.001
         assert np.abs(np.corrcoef(np.c_[noise[1:], noise[:-1]].T) - np.eye(8)).max() < 0.07
 

@@ -108,7 +108,9 @@ def test_the_table_is_never_overwritten(run, table, tmp_path):
     [
         ("", "Missing option '--limit'"),
         ("--limit leakage", "NAME=VALUE"),
-        ("--limit leakage=10%", "not a number"),
+        ("--limit leakage=10%", "Write 10% as 0.1"),
+        ("--limit demographic_parity=0.1", "Demographic parity is 'parity_gap'"),
+        ("--limit rate=5 --objective hired", "make it the label"),
         ("--limit leakage=nan", "0 or more"),
         ("--limit leakage=-1", "0 or more"),
         ("--limit leekage=0.1", "Did you mean 'leakage'"),

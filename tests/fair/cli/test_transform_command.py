@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import pandas as pd
 import pytest
@@ -54,3 +55,18 @@ def test_a_cut_encoder_is_named(run, table, released, tmp_path):
     result = run("transform", released, table, "--out", tmp_path / "z.csv")
     assert result.exit_code == 2
     assert "cut short" in result.stderr
+
+
+def test_the_fits_decimal_mark_applies_again(run, people, released, tmp_path):
+    verdict = json.loads((released / "verdict.json").read_text())
+    assert verdict["decimal"] is None
+    (released / "verdict.json").write_text(json.dumps(verdict | {"decimal": ","}))
+    people.to_csv(tmp_path / "later.csv", index=False, sep=";", decimal=",")
+    result = run("transform", released, tmp_path / "later.csv", "--out", tmp_path / "z.csv")
+    assert "--decimal ','" in result.stdout
+    assert (tmp_path / "z.csv").read_text() == (released / "release.csv").read_text()
+
+
+def test_loading_the_folder_asks_for_the_file(released):
+    with pytest.raises(ValueError, match="is a folder"):
+        FairEncoder.load(released)
