@@ -51,11 +51,11 @@ def test_a_persons_rows_stay_together(generator):
     assert [each.interval[0] for each in audit(z, group, ids=ids).findings.values()] == [0, 0]
 
 
-@pytest.mark.parametrize("jitter", [0.0, 1e-3])
-def test_a_z_that_repeats_in_too_many_spots_to_learn_is_looked_up(generator, jitter):
-    spots, group_of_spot = generator.normal(size=(1500, 10)), generator.integers(2, size=1500)
+@pytest.mark.parametrize(("jitter", "width"), [(0.0, 10), (1e-3, 10), (1e-3, 20)])
+def test_a_z_that_repeats_in_too_many_spots_to_learn_is_looked_up(generator, jitter, width):
+    spots, group_of_spot = generator.normal(size=(1500, width)), generator.integers(2, size=1500)
     spot = generator.integers(1500, size=6000)
-    z = spots[spot] + generator.normal(0, jitter, (6000, 10))
+    z = spots[spot] + generator.normal(0, jitter, (6000, width))
     found = audit(z, group_of_spot[spot]).findings
     # Half of the rows know 1 - exp(-2) of the spots.
     assert found["parity_gap"].value > 0.75
