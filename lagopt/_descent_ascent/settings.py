@@ -37,5 +37,7 @@ class Settings:
             raise ValueError(f"order must be one of {', '.join(get_args(Order))}, not {self.order!r}.")
         if self.optimizer is not None and (self.lr, self.weight_decay) != (Settings.lr, 0.0):
             raise ValueError("lr and weight_decay are for the default optimiser. Set them on your own.")
+        if self.adversary_optimizer is not None and self.adversary_lr != Settings.adversary_lr:
+            raise ValueError("adversary_lr is for the adversaries' default optimiser. Set it on your own.")
         if isinstance(self.scheduler, LRScheduler) and self.scheduler.optimizer is not self.optimizer:
             raise ValueError("Give the scheduler's own optimiser as optimizer=, or make it in a function.")

@@ -31,9 +31,10 @@ class DescentAscent(Settings):
     """
 
     def continued(self, solution: Solution, share: float) -> Self:
-        """For a run that goes on from `solution`: this `share` of its steps, and smaller ones."""
+        """For a run that goes on from `solution`: this `share` of its steps, and a smaller `lr`."""
         steps = min(max(2 * self.check_every, round(share * min(solution.steps, self.steps))), self.steps)
-        return replace(self, lr=max(share, 0.25) * self.lr, steps=steps, repairs=min(self.repairs, 1))
+        lr = max(share, 0.25) * self.lr if self.optimizer is None else self.lr
+        return replace(self, lr=lr, steps=steps, repairs=min(self.repairs, 1))
 
     def start(self, statement: Statement) -> Search:
         return Game(self, statement)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._batches import combine, tensors_in
+from .._batches import combine, leaves_of
 from .._layout import Layout, checked_objective, measure
 from .._protocols import Measurement
+from .._randomness import RandomStream
 from .._solver import Statement
 from .outputs import Outputs
 from .readings import measure_all
@@ -45,7 +47,13 @@ def read_all(statement: Statement, layout: Layout, outputs: Outputs) -> tuple[fl
         return objective / sum(rows), totals / counts
 
     if len(rows) > 1:
-        if _reads_the_last_pass(statement, layout, [output for output, _ in kept], values, counted):
+        at_the_time = torch.stack(values).nan_to_num()
+        uncounted = {
+            name: at_the_time[:, where]
+            for (name, where), states_rows in zip(layout.slices.items(), counted, strict=True)
+            if not states_rows
+        }
+        if _reads_the_last_pass(statement, outputs, [output for output, _ in kept], uncounted, len(rows)):
             found = _measure_at_once(statement, outputs)
         else:
             every = kept if len(kept) == len(rows) else list(outputs.with_rows())
@@ -55,26 +63,36 @@ def read_all(statement: Statement, layout: Layout, outputs: Outputs) -> tuple[fl
 
 
 def _reads_the_last_pass(
-    statement: Statement, layout: Layout, outputs: list[Any], values: list[Tensor], counted: list[bool]
+    statement: Statement, outputs: Outputs, kept: list[Any], values: dict[str, Tensor], batches: int
 ) -> bool:
     """Whether a constraint reads what the last forward pass left behind, as from a hook.
 
-    It then no longer gives an earlier output the value that it gave at the time. Each constraint is asked
-    about the batch least like the last. One that draws at random does not agree with itself either way.
+    It then gives an output another value, or fails, once the model has run on other rows. `values` holds
+    what each constraint gave each of the `kept` outputs at the time.
     """
-    for (name, where), states_rows in zip(layout.slices.items(), counted, strict=True):
-        then = torch.stack(values)[:, where].nan_to_num()
-        unlike = (then - then[-1]).abs().sum(1)
-        if states_rows or not unlike.any():
-            continue
-        batch = int(unlike.argmax())
-        now, again = (
-            measure(name, statement.constraints[name], outputs[batch]).value.flatten().to(then).nan_to_num()
-            for _ in range(2)
-        )
-        if torch.allclose(now, again, atol=0) and not torch.allclose(now, then[batch], atol=0):
-            return True
-    return False
+
+    def read(name: str, output: Any, seed: int = 0) -> Tensor:
+        with RandomStream(seed, statement.device):
+            found = measure(name, statement.constraints[name], output)
+        return found.value.flatten().to(values[name]).nan_to_num()
+
+    try:
+        for name, then in values.items():
+            unlike_the_last = int((then - then[-1]).abs().sum(1).argmax())
+            # A constraint may draw at random, and then does not agree with itself either.
+            now = torch.stack([read(name, kept[unlike_the_last], seed) for seed in range(5)])
+            if not _agree(now[0], then[unlike_the_last], 10 * float((now - now[0]).abs().max())):
+                return True
+        # That shows nothing where all batches give one value, as a gap does if each holds one group.
+        before = [read(name, kept[-1]) for name in values]
+        outputs.of_mixed_batch(batches)
+        return not all(map(_agree, before, (read(name, kept[-1]) for name in values)))
+    except (RuntimeError, ValueError, IndexError):
+        return True
+
+
+def _agree(one: Tensor, other: Tensor, noise: float = 0.0) -> bool:
+    return torch.allclose(one, other, atol=noise)
 
 
 class _Unjoined:
@@ -92,7 +110,7 @@ def _measure_joined(
 ) -> list[Measurement]:
     try:
         return measure_all(statement, _joined(batches, outputs))
-    except (TypeError, AttributeError, ValueError, IndexError):
+    except (TypeError, AttributeError, ValueError, IndexError, RuntimeError):
         pass  # A term read an unjoined part. Any other cause comes up again below.
     return _measure_at_once(statement, outputs)
 
@@ -113,31 +131,39 @@ def _joined(batches: list[tuple[Any, int]], outputs: Outputs) -> Any:
     first, rows = batches[0][0], [count for _, count in batches]
 
     @cache
-    def on_twice_the_rows() -> dict[int, Tensor]:
-        """By the ids of the first output's tensors."""
-        try:
-            pairs = list(zip(tensors_in(first), tensors_in(outputs.of_doubled_batch()), strict=True))
-        except (RuntimeError, ValueError, IndexError, AssertionError):
-            return {}  # The model takes batches of one size only.
-        return {id(usual): doubled for usual, doubled in pairs}
+    def on_mixed_rows() -> list[tuple[Any, Any]]:
+        """Each tensor and number of the first output, beside its like in that of the mixed batch."""
+        mixed = outputs.of_mixed_batch(len(batches))
+        pairs: list[tuple[Any, Any]] = []
+        for kind in (Tensor, Real):
+            ours, theirs = (
+                [leaf for leaf in leaves_of(each) if isinstance(leaf, kind)] for each in (first, mixed)
+            )
+            if len(ours) == len(theirs):
+                pairs += zip(ours, theirs, strict=True)
+        return pairs
 
-    return combine(
-        [output for output, _ in batches], lambda leaves: _join(leaves, rows, on_twice_the_rows), rows
-    )
+    def likes(leaf: Any) -> list[Any]:
+        return [mixed for usual, mixed in on_mixed_rows() if usual is leaf]
+
+    return combine([output for output, _ in batches], lambda leaves: _join(leaves, rows, likes), rows)
 
 
-def _join(leaves: Sequence[Any], rows: list[int], doubled: Callable[[], dict[int, Tensor]]) -> Any:
+def _join(leaves: Sequence[Any], rows: list[int], likes: Callable[[Any], list[Any]]) -> Any:
     first = leaves[0]
-    if not isinstance(first, Tensor):
-        if all(leaf is first or (isinstance(leaf, str | int | float) and leaf == first) for leaf in leaves):
+    if isinstance(first, Real):
+        if all(isinstance(leaf, Real) and leaf == first for leaf in (*leaves, *likes(first))):
+            return first
+    elif not isinstance(first, Tensor):
+        if all(leaf is first or (isinstance(leaf, str) and leaf == first) for leaf in leaves):
             return first
     elif first.requires_grad and all(leaf.is_set_to(first) for leaf in leaves):
         return first
     elif [leaf.shape for leaf in leaves] == [(count, *first.shape[1:]) for count in rows] and (
         # With batches of one size, a layer's width can pass for the rows.
-        len(set(rows)) > 1 or id(first) not in doubled() or doubled()[id(first)].shape != first.shape
+        len(set(rows)) > 1 or all(mixed.shape != first.shape for mixed in likes(first))
     ):
         return torch.cat(list(leaves))
-    elif all(torch.equal(leaf, first) for leaf in (*leaves, doubled().get(id(first), first))):
+    elif all(torch.equal(leaf, first) for leaf in (*leaves, *likes(first))):
         return first
     return _Unjoined()

@@ -73,7 +73,7 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
         )
     click.echo(found)
     if out is not None:
-        write_json(dataclasses.asdict(found), out)
+        write_json({"lagopt_audit": 1, **dataclasses.asdict(found)}, out)
     if found.failed:
         outcomes = ", ".join(f"{name} ({found.findings[name].outcome})" for name in found.failed)
         raise NotMet(f"The audit does not bear out {outcomes}.")

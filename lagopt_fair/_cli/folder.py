@@ -13,6 +13,7 @@ RELEASE = "release.csv"
 VERDICT = "verdict.json"
 REPORT = "report.html"
 ENCODER = "encoder.safetensors"
+VERDICT_FORMAT = 1
 
 # Old files go in this order and new ones come in reverse, so the release is the first out and the last in.
 FILES = (RELEASE, ENCODER, VERDICT, REPORT)
@@ -46,6 +47,14 @@ class Folder:
         except (OSError, ValueError):
             return {}
         return recorded if isinstance(recorded, dict) and "lagopt_verdict" in recorded else {}
+
+    def whole_verdict(self) -> dict[str, Any]:
+        """The same, but a file that cannot be understood is an error."""
+        recorded, path = self.verdict(), self.path / VERDICT
+        if path.exists() and recorded.get("lagopt_verdict") != VERDICT_FORMAT:
+            cause = "is from a newer lagopt: upgrade" if recorded else "is damaged: restore it"
+            raise ValueError(f"{path} says how to read the table and which rows to leave out, and {cause}.")
+        return recorded
 
     def check(self) -> None:
         """Refuse a folder that cannot be written or would lose something. Nothing is changed."""

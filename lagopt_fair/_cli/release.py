@@ -24,7 +24,7 @@ from .._report.wording import (
 )
 from .._table import ReadOptions
 from .console import NotMet, is_writer, print_table
-from .folder import ENCODER, RELEASE, REPORT, VERDICT, Folder
+from .folder import ENCODER, RELEASE, REPORT, VERDICT, VERDICT_FORMAT, Folder
 from .strict_json import write_json
 
 _PURPOSES = {
@@ -101,7 +101,7 @@ def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
     fitted = encoder.fitted_
     label = fitted.task.label
     return {
-        "lagopt_verdict": 1,
+        "lagopt_verdict": VERDICT_FORMAT,
         "met": not unmet(encoder),
         "limits": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
         "rows": fitted.rows,

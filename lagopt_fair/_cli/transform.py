@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .console import NotMet, is_writer, plain_messages
-from .folder import ENCODER, Folder
+from .folder import ENCODER, VERDICT, Folder
 from .options import EXISTING_TABLE, device_option, reading_options
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
     if not is_writer():
         return
     folder = Folder(directory)
-    recorded = folder.verdict()
+    recorded = folder.whole_verdict()
     if not (directory / ENCODER).is_file():
         if recorded.get("met") is False:
             raise NotMet(f"The fit in {directory} did not meet its limits, so it left no encoder.")
@@ -53,14 +54,13 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
         release.print_verdict(encoder)
         raise NotMet(f"The encoder in {directory} does not meet {', '.join(missed)}. Nothing was written.")
 
-    # A marker that was missing at the fit and is a number now would give its row a second z.
-    reading = dataclasses.replace(reading, missing=[*recorded.get("missing", ()), *reading.missing])
-    if reading.decimal is None and (decimal := recorded.get("decimal")):
-        reading = dataclasses.replace(reading, decimal=decimal)
-        click.echo(f"Reading with --decimal '{decimal}', as the fit did.")
-    # Rows that the fit left out, perhaps for want of consent, must not get out this way.
-    again = [(name, value) for name, value in recorded.get("drop_rows", ())]
-    reading = dataclasses.replace(reading, drop_rows=list(dict.fromkeys([*again, *reading.drop_rows])))
+    if not recorded:
+        warnings.warn(
+            f"{directory} holds no {VERDICT}, so the fit's --missing and --drop-rows are not known. If it "
+            "had any, give them again before you hand out this file.",
+            stacklevel=1,
+        )
+    reading = _as_the_fit_read(reading, recorded)
     checks.refuse_to_drop_rows(reading, encoder.id_column)
     click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
     if encoder.id_column is None:
@@ -68,3 +68,16 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
             "The fit had no --id, so a row's noise follows its position. Do not hand out a row again from "
             "another position: the limits cover one release of each row."
         )
+
+
+def _as_the_fit_read(reading: ReadOptions, recorded: dict[str, Any]) -> ReadOptions:
+    if reading.decimal is None and recorded.get("decimal") == ",":
+        raise ValueError(
+            "The fit's table had decimal commas, so 1.234 in this one could be a thousand and more. Say "
+            "which mark is its decimal one: --decimal ',' or --decimal '.'."
+        )
+    # A marker that was missing at the fit and is a number now would give its row a second z.
+    missing = [*recorded.get("missing", ()), *reading.missing]
+    # Rows that the fit left out, perhaps for want of consent, must not get out this way.
+    dropped = [*((name, value) for name, value in recorded.get("drop_rows", ())), *reading.drop_rows]
+    return dataclasses.replace(reading, missing=missing, drop_rows=list(dict.fromkeys(dropped)))

@@ -83,3 +83,14 @@ def test_a_mistake_is_named_before_any_run(lists, message, monkeypatch):
     monkeypatch.setattr("lagopt.Run.solve", lambda run: pytest.fail("a run began"))
     with pytest.raises(ValueError, match=message):
         sweep(nearest_to_ones(at_most(torch.sum, 1.0, name="budget")), **lists)
+
+
+def test_a_sweep_goes_on_from_its_neighbours_with_an_optimiser_of_ones_own():
+    solver = DescentAscent(steps=100, optimizer=lambda weights: torch.optim.SGD(weights, lr=0.05))
+    table = sweep(shrunk_regression(), solver, limits={"size": [1.5, 1.4, 1.2, 1.0]}).table
+    assert table.feasible.all()
+
+
+def test_a_step_size_that_an_optimiser_of_ones_own_would_ignore_is_refused():
+    with pytest.raises(ValueError, match="adversary_lr is for"):
+        DescentAscent(adversary_lr=1.0, adversary_optimizer=torch.optim.SGD)

@@ -162,13 +162,70 @@ def test_a_constraint_that_reads_a_hook_is_judged_on_all_rows():
     assert not solution.feasible
 
 
+class Reducing(Scale):
+    """Both returns and keeps what it reduces its rows to."""
+
+    def __init__(self, reduce):
+        super().__init__(1.0)
+        self.reduce = reduce
+
+    def forward(self, batch):
+        self.kept = self.reduce(self.factor * batch)
+        return self.factor * batch, self.kept
+
+
+@pytest.mark.parametrize("is_returned", [True, False])
+@pytest.mark.parametrize(
+    ("reduce", "batches", "expected"),
+    [
+        (lambda rows: rows.max() - rows.min(), torch.tensor([0.0, 0, 0, 0, 0, 0, 3, 3]).split(2), 3),
+        (lambda rows: rows.max() - rows.min(), torch.tensor([0.0, 0, 0, 3, 3, 3, 0, 0, 0]).split(3), 3),
+        (lambda rows: rows.var(correction=0), torch.tensor([0.0, 4.0]).split(1), 4),
+        (lambda rows: (rows > 0).any(0).sum(), torch.eye(3).repeat_interleave(2, 0).split(2), 3),
+        (lambda rows: int((rows > 0).sum()), torch.ones(6).split(2), 6),
+        (lambda rows: rows.max() + 1e-4 * torch.rand(()), torch.tensor([1.0, 1, 7, 0, 1]).split(2), 7),
+    ],
+)
+def test_batches_that_each_keep_a_limit_do_not_pass_for_all_rows(reduce, batches, expected, is_returned):
+    model = Reducing(reduce)
+    limit = at_most(
+        lambda output: torch.as_tensor(output[1] if is_returned else model.kept).float(),
+        2.5,
+        surrogate=lambda output: output[0].mean(),
+        name="limit",
+    )
+    solution = Problem(lambda out: out[0].mean(), [limit], model=model, data=batches).start().finish()
+    assert solution.constraints["limit"].value == pytest.approx(expected, abs=1e-3)
+    assert not solution.feasible
+
+
+@pytest.mark.parametrize(
+    "peak",
+    [lambda kept, rows: kept[rows > 0].max(), lambda kept, _: (kept + 1e-4 * torch.rand_like(kept)).max()],
+)
+def test_a_hook_is_seen_beside_the_output_or_under_noise(peak):
+    model = Reducing(torch.clone)
+    limit = at_most(lambda output: peak(model.kept, output[0]), 2.0, name="peak")
+    batches = torch.tensor([1.0, 1.0, 7.0, 0.0, 1.0]).split(2)
+    solution = Problem(lambda out: out[0].mean(), [limit], model=model, data=batches).start().finish()
+    assert solution.constraints["peak"].value == pytest.approx(7.0, abs=1e-3)
+
+
+def test_a_limit_on_the_weights_takes_batches_that_cannot_be_joined():
+    model = Scale(1.0)
+    size = at_most(lambda _: model.factor.abs(), 2.0, name="size")
+    padded = [torch.ones(2, 3), torch.ones(2, 5), torch.ones(1, 4)]
+    solution = Problem(towards_two, [size], model=model, data=padded).start().finish()
+    assert solution.constraints["size"].value == 1.0
+
+
 def test_a_constraint_that_draws_at_random_needs_no_pass_over_all_rows_at_once():
     noisy = at_most(lambda output: output.mean() + 1e-3 * torch.rand(()), 2.0, name="noisy")
     model, sizes = Scale(1.0), set()
     model.register_forward_hook(lambda module, inputs, output: sizes.add(len(output)))
     solution = Problem(towards_two, [noisy], model=model, data=torch.arange(5.0).split(2)).start().finish()
     assert solution.constraints["noisy"].value == pytest.approx(2.0, abs=1e-3)
-    assert sizes == {1, 2}
+    assert max(sizes) < 5
 
 
 def test_a_scheduler_of_a_set_length_survives_repairs():

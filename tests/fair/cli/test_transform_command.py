@@ -57,14 +57,36 @@ def test_a_cut_encoder_is_named(run, table, released, tmp_path):
     assert "cut short" in result.stderr
 
 
-def test_the_fits_decimal_mark_applies_again(run, people, released, tmp_path):
+def test_after_a_fit_with_decimal_commas_the_mark_must_be_stated(run, people, released, tmp_path):
     verdict = json.loads((released / "verdict.json").read_text())
     assert verdict["decimal"] is None
     (released / "verdict.json").write_text(json.dumps(verdict | {"decimal": ","}))
     people.to_csv(tmp_path / "later.csv", index=False, sep=";", decimal=",")
     result = run("transform", released, tmp_path / "later.csv", "--out", tmp_path / "z.csv")
-    assert "--decimal ','" in result.stdout
+    assert result.exit_code == 2
+    assert "had decimal commas" in result.stderr
+    run("transform", released, tmp_path / "later.csv", "--decimal", ",", "--out", tmp_path / "z.csv")
     assert (tmp_path / "z.csv").read_text() == (released / "release.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"lagopt_verdict": 1, "m', "damaged"), ('{"lagopt_verdict": 2}', "newer")]
+)
+def test_a_verdict_that_cannot_say_which_rows_to_leave_out_is_refused(
+    run, table, released, tmp_path, text, cause
+):
+    (released / "verdict.json").write_text(text)
+    result = run("transform", released, table, "--out", tmp_path / "z.csv")
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert not (tmp_path / "z.csv").exists()
+
+
+def test_an_encoder_without_its_verdict_warns_of_what_is_not_known(run, table, released, tmp_path):
+    (released / "verdict.json").unlink()
+    result = run("transform", released, table, "--out", tmp_path / "z.csv")
+    assert result.exit_code == 0
+    assert "--drop-rows are not known" in result.stderr
 
 
 def test_loading_the_folder_asks_for_the_file(released):
