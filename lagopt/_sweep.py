@@ -43,7 +43,11 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """The `points` of a sweep, in the order in which they were solved."""
+    """What a sweep found.
+
+    Attributes:
+        points: In the order in which they were solved. Each has its `setting`, `solution` and `problem`.
+    """
 
     points: list[Point]
 

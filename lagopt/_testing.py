@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ._batches import combine
+from ._batches import combine, count_rows, map_tensors
 from ._layout import Layout, measure
 from ._problem import by_name
-from ._protocols import Audited, Constraint, Estimate, OwnsAdversaries, Prepared, with_parts
+from ._protocols import Audited, Constraint, Estimate, Measurement, OwnsAdversaries, Prepared, with_parts
 from ._randomness import RandomStream
 
 Output = TypeVar("Output")
@@ -19,7 +19,8 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
     """Raise ValueError unless a solver could use `constraint` on this example of a model's output.
 
     It checks the name, sense and limit, the shapes, that the value and its gradient are finite, that the
-    gradient reaches `output`, that `output` is not changed in place, and any adversaries and audit.
+    gradient reaches `output`, that `output` is not changed in place, that a value with `rows` is a mean
+    over them, and any adversaries and audit.
 
     >>> from lagopt import at_most
     >>> check_constraint(at_most(torch.sum, 1.0, name="budget"), torch.ones(3))
@@ -53,7 +54,10 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
             torch.allclose(*pair, rtol=0, atol=0, equal_nan=True) for pair in zip(leaves, copies, strict=True)
         )
         require(all(unchanged), "changes the output in place, which the other terms share")
-        require(found.value.isfinite().all(), "is not finite on this output. Give rows for every entry")
+        require(
+            found.value.isfinite().all(),
+            "is not finite on this output. Give rows for every entry, and check any log, root or division",
+        )
 
         slope = found.value if found.surrogate is None else found.surrogate
         no_gradient = "has no gradient. Remove any .detach(), or give a surrogate"
@@ -76,3 +80,30 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
             require(isinstance(estimate, Estimate), "has an audit that does not return an Estimate")
             ordered = torch.as_tensor(estimate.low) <= torch.as_tensor(estimate.high)
             require(ordered.all(), "has an audit whose low end is not at most its high end")
+        elif found.rows is not None:
+            require(
+                _is_a_mean(name, constraint, output),
+                "states rows, but its value is not the mean of its values on parts of them, and could be "
+                "called met when it is not. Return a plain tensor",
+            )
+
+
+@torch.no_grad()
+def _is_a_mean(name: str, constraint: Constraint[Output], output: Output) -> bool:
+    count = count_rows(output)
+
+    def on(rows: slice) -> Measurement:
+        part = map_tensors(output, lambda tensor: tensor[rows] if tensor.shape[:1] == (count,) else tensor)
+        return measure(name, constraint, part)
+
+    whole = on(slice(None))
+    if count < 2 or not torch.equal(whole.value, on(slice(None)).value):
+        return True  # It draws at random, so its parts tell nothing.
+    halves = on(slice(count // 2)), on(slice(count // 2, None))
+    weights = [
+        torch.as_tensor(0 if half.rows is None else half.rows).to(whole.value.double()) for half in halves
+    ]
+    total = sum((half.value * rows).where(rows > 0, 0) for half, rows in zip(halves, weights, strict=True))
+    return bool(
+        torch.allclose(total / (weights[0] + weights[1]), whole.value.to(weights[0]), rtol=1e-3, atol=1e-6)
+    )

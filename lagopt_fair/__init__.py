@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._measures.information import information as information
     from ._model.encoder import Encoded as Encoded
     from ._model.encoder import Encoder as Encoder
+    from ._model.task import Rows as Rows
     from ._model.task import Task as Task
     from ._report import write_report as write_report
     from ._sweep import Sweep as Sweep
@@ -47,7 +48,7 @@ _EXPORTS = {
     "_measures.gaps": ["group_gaps"],
     "_measures.information": ["Information", "information"],
     "_model.encoder": ["Encoded", "Encoder"],
-    "_model.task": ["Task"],
+    "_model.task": ["Rows", "Task"],
     "_report": ["write_report"],
     "_sweep": ["Sweep", "sweep"],
     "_table": ["ReadOptions", "Table"],

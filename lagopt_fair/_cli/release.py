@@ -15,7 +15,9 @@ from .._estimator import FairEncoder
 from .._fit.survey import Survey
 from .._report import report_page
 from .._report.wording import (
+    BARE,
     KINDS,
+    is_bare,
     is_over_on_training_rows,
     limit_text,
     outcome,
@@ -72,6 +74,8 @@ def print_verdict(encoder: FairEncoder) -> None:
     kinds = {each.kind for each in encoder.verdict_.values()}
     print_table([(f"{kind}:", meaning) for kind, meaning in KINDS.items() if kind in kinds])
     for name, each in encoder.verdict_.items():
+        if each.met and is_bare(each):
+            click.echo(f"{name}: {BARE}\n")
         if each.met and is_over_on_training_rows(each):
             click.echo(f"{name}: {training_rows_note(each)}\n")
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+import torch
+
 import lagopt
 from lagopt import Constraint, Objective
 
@@ -90,10 +92,30 @@ def _constraint(key: str, limit: float, confidence: float) -> Constraint[Encoded
         raise ValueError(
             f"'{key}' names a column, but only a leakage or a gap can be narrowed to some. Write '{name}'."
         )
-    settings: dict[str, Any] = {"confidence": confidence, "name": key} if Limit in is_a else {}
-    if columns:
-        settings["of"] = columns.split("+")
-    constraint: Constraint[Encoded] = make(limit, **settings)
+    narrowed = {"of": columns.split("+")} if columns else {}
+    if Limit not in is_a:
+        return _plugins_constraint(key, make, limit)
+    constraint: Constraint[Encoded] = make(limit, confidence=confidence, name=key, **narrowed)
+    return constraint
+
+
+def _plugins_constraint(name: str, make: Callable[..., Any], limit: float) -> Constraint[Encoded]:
+    """It must hold the limit that was asked for, and is reported under the name that was."""
+    try:
+        constraint: Constraint[Encoded] = copy.copy(make(limit))
+        holds = constraint.limit
+        if constraint.name != name:
+            object.__setattr__(constraint, "name", name)  # A frozen dataclass takes no plain assignment.
+    except (TypeError, AttributeError) as error:
+        raise ValueError(
+            f"The plugin's '{name}' is called with the limit alone, and must return a constraint of that "
+            f"name. That failed: {error}"
+        ) from error
+    if not torch.as_tensor(holds).float().eq(limit).all():
+        raise ValueError(
+            f"The plugin's '{name}' was given the limit {limit:g}, but holds {holds}. Its first argument "
+            "must be the limit."
+        )
     return constraint
 
 

@@ -1,6 +1,7 @@
 """Train to the limits, and add noise where training alone does not reach them."""
 
 import math
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -23,7 +24,7 @@ from lagopt import (
 
 from .._model.encoder import Encoded, Encoder
 from .._model.task import Rows
-from .verdict import Verdict
+from .verdict import LimitWarning, Verdict
 
 BATCH_TO_JUDGE = 1024
 
@@ -74,6 +75,10 @@ class Trainer:
             )
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
+        if solution.status is Status.NOT_FINITE:
+            if solution.feasible and not self.solutions and len(solution.history) == 1:
+                raise ValueError(f"Nothing was learned. {solution.message}")
+            warnings.warn(f"Training ended early. {solution.message}", LimitWarning, stacklevel=2)
         self.solutions.append(solution)
         self.results = solution.constraints
         unmet = [name for name, result in self.results.items() if not result.met and name not in spared]

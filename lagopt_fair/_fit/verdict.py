@@ -8,7 +8,7 @@ import torch
 from lagopt import ConstraintResult, Sense
 
 from .._evidence.information import TRAINING_ROWS
-from .._terms.base import Kind
+from .._terms.base import Kind, Limit
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,16 @@ class Verdict:
             for part in (found[:3] if found else (value,) * 3)
         )
         notes = dict(found.notes or {}) if found else {}
+        ours = constraint if isinstance(constraint, Limit) else None
         return cls(
             value=value,
             limit=float(limits.flatten()[worst]),
             met=result.met,
-            kind=getattr(constraint, "kind", "measured" if found is None else "audited"),
+            kind=ours.kind if ours else "measured" if found is None else "audited",
             sense=result.sense.value,
             estimate=estimate,
             interval=(low, high),
-            confidence=getattr(constraint, "confidence", None),
+            confidence=ours.confidence if ours else None,
             multiplier=float(torch.as_tensor(multiplier).abs().max()),
             on_training_rows=notes.pop(TRAINING_ROWS, None),
             probes=notes,
@@ -69,7 +70,7 @@ class Verdict:
 
 
 class LimitWarning(UserWarning):
-    """A limit is not met, or is met only by a z that carries nothing."""
+    """A limit is not met, is met only by a z that carries nothing, or training ended early."""
 
 
 class LimitNotMetError(RuntimeError):

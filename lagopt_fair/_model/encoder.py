@@ -20,7 +20,6 @@ class Encoded:
 
     Attributes:
         z: A sample for each row, from the Gaussian of `mean` and `log_std`.
-        rows: The coded rows, with `rows.group` and `rows.label` as class numbers.
     """
 
     z: Tensor
@@ -33,6 +32,7 @@ class Encoded:
         return self.rows.task
 
     def labels(self, needed_by: str) -> Tensor:
+        """`rows.label`, or an error for the user that names the term that needs it."""
         if self.rows.label is None:
             raise no_label(needed_by)
         return self.rows.label

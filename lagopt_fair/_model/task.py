@@ -45,10 +45,7 @@ class Task:
         return task
 
     def rows(self, X: pd.DataFrame, y: pd.Series[Any] | None = None) -> Rows:
-        """Code a table that holds the feature columns and the sensitive ones.
-
-        The rows can be sliced. Their `batches(size=256, *, shuffle=False)` are a `Problem`'s data.
-        """
+        """Code a table that holds the feature columns and the sensitive ones."""
         classes = None if self.label is None or y is None else self.label.encode(y)
         return self.coded(X, X, classes)
 
@@ -92,9 +89,12 @@ def no_label(needed_by: str) -> ValueError:
 
 @dataclass(frozen=True)
 class Rows:
-    """Coded rows, or one batch of them. Rows with the same `person` are not independent.
+    """Coded rows, or one batch of them. They have a length, and can be sliced.
 
-    With a continuous sensitive column, `lean` says how far each row lies from its group towards the next.
+    Attributes:
+        group: Each row's group as a number. With a continuous sensitive column, that of the nearest knot.
+        label: Each row's class as a number, or None if there is no label.
+        person: Rows with the same number are not independent.
     """
 
     group: Tensor
@@ -104,7 +104,7 @@ class Rows:
     categories: Tensor
     bins: Tensor
     task: Task
-    lean: Tensor | None = None
+    lean: Tensor | None = None  # How far each row lies from its knot towards the next.
 
     def __len__(self) -> int:
         return len(self.group)

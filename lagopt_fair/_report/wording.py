@@ -12,6 +12,7 @@ KINDS = {
     "audited": "the most that fresh probes found, with room for chance; a better probe may find more",
     "measured": "a figure from rows that the encoder did not train on",
 }
+BARE = "It has no allowance for chance, so other rows can fall outside the limit."
 
 _SENSES = {Sense.AT_MOST.value: "at most", Sense.AT_LEAST.value: "at least", Sense.EQUAL.value: "equal to"}
 _ROUNDING = {Sense.AT_MOST.value: ROUND_CEILING, Sense.AT_LEAST.value: ROUND_FLOOR}
@@ -23,6 +24,11 @@ _AMONG = {
 
 def is_off(verdict: Verdict) -> bool:
     return math.isinf(verdict.limit) and verdict.met
+
+
+def is_bare(verdict: Verdict) -> bool:
+    """A plugin's figure with no audit, and so with no interval."""
+    return verdict.kind == "measured" and verdict.confidence is None
 
 
 def is_over_on_training_rows(verdict: Verdict) -> bool:
@@ -88,4 +94,4 @@ def claim(verdict: Verdict, term: object) -> str:
     if name == "accuracy":
         share = rounded(verdict.value, verdict.sense, scale=100)
         return f"A classifier on z gets at least {share}% of the labels right."
-    return f"The figure reached is {reached(verdict)}."
+    return f"The figure reached is {reached(verdict)}. {BARE * is_bare(verdict)}".rstrip()

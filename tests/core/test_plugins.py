@@ -163,3 +163,13 @@ class Backwards:
 def test_check_constraint_names_the_fault(constraint, fault):
     with pytest.raises(ValueError, match=fault):
         check_constraint(constraint, torch.zeros(3))
+
+
+def test_rows_are_refused_on_a_value_that_is_no_mean():
+    def with_rows(reduce):
+        return lagopt.at_most(lambda rows: lagopt.Measurement(reduce(rows), rows=len(rows)), 1.0)
+
+    lagopt.check_constraint(with_rows(torch.mean), torch.arange(5.0))
+    lagopt.check_constraint(with_rows(lambda rows: (rows + torch.rand(())).mean()), torch.arange(5.0))
+    with pytest.raises(ValueError, match="not the mean of its values"):
+        lagopt.check_constraint(with_rows(torch.max), torch.arange(5.0))

@@ -12,6 +12,7 @@ import click
 
 from lagopt import ConstraintTerm, ObjectiveTerm
 from lagopt._run import Options
+from lagopt._sweep import Point
 from lagopt_fair._cli import main as command_line
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +29,7 @@ MODULES = [
 # Users get these from the library, so their constructors may change.
 RETURNED = {
     *("Audit", "ConstraintResult", "Finding", "Gaps", "Imitation", "Information", "LimitNotMetError"),
-    *("Policy", "Representation", "Run", "Solution", "Sweep", "Task", "Verdict"),
+    *("Policy", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "Verdict"),
 }
 # Where a solver, a rule, a term or a model meets the machinery that runs it.
 HOOKS = {"extra_repr", "make_optimizer", "forward", "law", "choose"}
@@ -36,7 +37,8 @@ INTERNAL = {
     *(f"{name}.start" for name in ("AdaptivePI", "AugmentedLagrangian", "DualAscent", "PIControl")),
     *("DescentAscent.start", "QuasiNewton.start", "ReadOptions.codec", "ReadOptions.delimiter", "Verdict.of"),
     *("Task.schema", "Task.groups", "Task.label", "Task.counts", "Task.coded", "Task.count"),
-    *("Task.needed_label", "Representation.key", "Encoded.labels"),
+    *("Task.needed_label", "Representation.key"),
+    *(f"Rows.{name}" for name in ("flags", "categories", "bins", "lean", "task", "joined", "tensors")),
 }
 PREFACE = """\
 # Reference
@@ -105,7 +107,8 @@ def flags():
             for flag in (
                 [*each.opts, *each.secondary_opts] if isinstance(each, click.Option) else [each.name.upper()]
             ):
-                yield name, flag, kind + " required" * each.required
+                default = f" = {each.default}" if type(each.default) in (str, int, float) else ""
+                yield name, flag, kind + " required" * each.required + default
 
 
 def snapshot():
@@ -114,6 +117,7 @@ def snapshot():
         for name, thing in things.items():
             lines.append(f"{module.__name__}.{heading(name, thing)}")
             lines += [f"{module.__name__}.{name}.{member}" for member in members(name, thing)]
+    lines += [f"lagopt.Sweep.points[i].{field}" for field in Point._fields]
     lines += [f"lagopt-fair {command} {flag}: {kind}" for command, flag, kind in flags()]
     entry_points = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
     lines += [f"component {name} = {target}" for name, target in entry_points["lagopt.components"].items()]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from lagopt import Sense
@@ -21,8 +20,7 @@ class MeanGap:
     sense: Sense = Sense.AT_MOST
 
     def __call__(self, encoded: Encoded, /) -> Tensor:
-        groups = len(encoded.task.groups)
-        member = torch.nn.functional.one_hot(encoded.rows.group, groups).to(encoded.mean.dtype)
+        member = encoded.rows.membership()
         # A group with no rows in the batch gives 0 / 0, and so sits the step out.
         means = member.T @ encoded.mean / member.sum(0)[:, None]
         return (means - encoded.mean.mean(0)).square().sum(1)

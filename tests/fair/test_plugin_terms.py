@@ -1,0 +1,80 @@
+"""Terms from a stranger's package, with the mistakes that their authors make."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+import lagopt
+from lagopt import DescentAscent, Sense, at_most
+from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, write_report
+
+
+def energy(encoded):
+    return encoded.z.square().mean()
+
+
+@dataclass(frozen=True)
+class LimitSecond:
+    bandwidth: float = 1.0
+    limit: float = 50.0
+    name: str = "theirs"
+    sense: Sense = Sense.AT_MOST
+    kind: str = "certified"
+
+    def __call__(self, encoded):
+        return energy(encoded)
+
+
+@pytest.fixture
+def people(make_people):
+    return make_people(400)[0][["sex", "height"]]
+
+
+@pytest.fixture
+def fit(people, monkeypatch):
+    def fitted(theirs, **params):
+        built_in = lagopt.component
+        monkeypatch.setattr(lagopt, "component", lambda name: theirs if name == "theirs" else built_in(name))
+        solver = DescentAscent(steps=20, repairs=0, check_every=10)
+        params = {"limits": {"theirs": 40}, "solver": solver, "random_state": 0} | params
+        return FairEncoder("sex", **params).fit(people)
+
+    return fitted
+
+
+def test_a_limit_that_lands_in_another_argument_is_refused(fit):
+    with pytest.raises(ValueError, match=r"given the limit 40, but holds 50\.0"):
+        fit(LimitSecond)
+
+
+@pytest.mark.parametrize("wrong", [energy, LimitSecond(), lambda limit, other: None, lambda limit: energy])
+def test_something_that_makes_no_constraint_is_named(fit, wrong):
+    with pytest.raises(ValueError, match="The plugin's 'theirs' is called with the limit alone"):
+        fit(wrong)
+
+
+def test_the_verdict_has_the_name_that_was_asked_for(fit):
+    assert list(fit(lambda limit: at_most(energy, limit, name="parity_gap")).verdict_) == ["theirs"]
+
+
+def test_a_bare_figure_is_not_passed_off_as_more(fit, people, tmp_path):
+    encoder = fit(lambda limit: LimitSecond(limit=limit))
+    assert (encoder.verdict_["theirs"].kind, encoder.verdict_["theirs"].confidence) == ("measured", None)
+    write_report(encoder, people, None, tmp_path / "report.html")
+    assert "no allowance for chance" in (tmp_path / "report.html").read_text()
+
+
+def test_an_objective_that_is_not_finite_releases_no_untrained_encoder(fit):
+    with pytest.raises(ValueError, match=r"Nothing was learned.*objective"):
+        fit(lambda: lambda encoded: encoded.z.log().mean(), limits={"rate": 5}, objective="theirs")
+
+
+def test_a_figure_of_nan_is_explained(fit):
+    with pytest.raises(LimitNotMetError), pytest.warns(LimitWarning, match="Not finite.*'theirs'"):
+        fit(lambda limit: at_most(lambda encoded: energy(encoded) * torch.nan, limit))
+
+
+def test_a_term_that_needs_the_label_can_ask_for_it(fit):
+    with pytest.raises(ValueError, match="'theirs' needs a label"):
+        fit(lambda limit: at_most(lambda encoded: encoded.labels("theirs").float().mean(), limit))
