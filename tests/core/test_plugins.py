@@ -130,7 +130,8 @@ def state(encoder: Encoder, x: torch.Tensor) -> None:
 def test_mypy_passes_the_examples_and_catches_a_term_that_does_not_fit_the_model(tmp_path):
     (tmp_path / "misfit.py").write_text(MISFIT)
     files = [tmp_path / "misfit.py", "examples/plugin/lagopt_mean_gap", *ROOT.glob("examples/*.py")]
-    command = [sys.executable, "-m", "mypy", "--no-error-summary"]
+    # As for a user, whose mypy reports nothing inside an installed package.
+    command = [sys.executable, "-m", "mypy", "--no-error-summary", "--follow-imports=silent"]
     found = subprocess.run([*command, *files], cwd=ROOT, capture_output=True, text=True, check=False)
     errors = {tuple(Path(line.split(": ")[0]).name.split(":")) for line in found.stdout.splitlines()}
     lines = enumerate(MISFIT.splitlines(), start=1)
