@@ -97,7 +97,7 @@ def sweep(
     # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
     encoders = []
     for setting in bar(settings, "judging", "setting", encoder.progress):
-        trainer = fit.trainer(*points[tuple(setting.values())])
+        trainer = fit.trainer(*points[tuple(values[name][stated] for name, stated in setting.items())])
         encoders.append(at(setting)._holding(fit.conclude(trainer, 1 / len(settings))))
     return Sweep(settings, encoders)
 
@@ -127,12 +127,13 @@ def _solve(
     return {tuple(point.setting.values()): (point.problem, point.solution) for point in solved.points}
 
 
-def _loosest_first(values: Sequence[float], sense: Sense) -> list[float]:
+def _loosest_first(values: Mapping[float, float], sense: Sense) -> list[float]:
     """What z has lost is hard to win back."""
-    return sorted(values, reverse=sense is not Sense.AT_LEAST)
+    return sorted(values.values(), reverse=sense is not Sense.AT_LEAST)
 
 
-def _checked(limits: Mapping[str, Sequence[float]], encoder: FairEncoder) -> dict[str, list[float]]:
+def _checked(limits: Mapping[str, Sequence[float]], encoder: FairEncoder) -> dict[str, dict[float, float]]:
+    """Each stated value with the limit that its constraint makes of it, which may be in other units."""
     if not isinstance(encoder.limits, Mapping | None):
         raise ValueError(f"To sweep, give the encoder's limits as a dict such as {PAPERS_LIMITS}.")
     if not isinstance(limits, Mapping) or not limits:
@@ -144,9 +145,10 @@ def _checked(limits: Mapping[str, Sequence[float]], encoder: FairEncoder) -> dic
     for name, listed in limits.items():
         if not pd.api.types.is_list_like(listed) or not len(listed):
             raise ValueError(f"To sweep '{name}', give a list of numbers, not {listed!r}.")
-        for limit in listed:
-            constraints_of({name: limit}, encoder.confidence)  # Refuses a bad one before any training.
-        values[name] = list(dict.fromkeys(map(float, listed)))
+        made = [constraints_of({name: limit}, encoder.confidence)[0] for limit in listed]
+        values[name] = {float(stated): float(each.limit) for stated, each in zip(listed, made, strict=True)}
+        if len(set(values[name].values())) < len(values[name]):
+            raise ValueError(f"'{name}' makes the same limit of two values. Leave one out: {values[name]}.")
     if (count := math.prod(map(len, values.values()))) > MOST_SETTINGS:
         raise ValueError(f"The sweep has {count:,} settings, and the most is {MOST_SETTINGS}.")
     return values

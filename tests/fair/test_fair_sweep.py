@@ -49,6 +49,16 @@ def test_a_limit_in_other_units_is_swept_in_them_and_one_that_is_missed_releases
         found.encoders[0].transform(people[0])
 
 
+def test_two_values_that_a_constraint_rounds_to_one_limit_are_refused(people, monkeypatch):
+    class WholeNats(Rate):
+        def __init__(self, limit, **settings):
+            super().__init__(int(limit), **settings)
+
+    monkeypatch.setattr("lagopt.component", lambda name: WholeNats)
+    with pytest.raises(ValueError, match="makes the same limit of two values"):
+        sweep(quick(), {"whole": [2.2, 2.7]}, people[0])
+
+
 def test_the_certificates_of_all_settings_share_the_risk(people, monkeypatch):
     risks, real = [], gaps.ParityGap.certificate
 
