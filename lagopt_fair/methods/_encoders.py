@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .._model.encoder import Encoded, Encoder
-from .._model.networks import one_hot
+from .._model.networks import Network, one_hot
 from .._model.task import Rows, Task
 
 _TEMPERATURE = 0.5
@@ -12,6 +12,17 @@ _TEMPERATURE = 0.5
 
 class DeterministicEncoder(Encoder):
     """z is a function of the row and its group, with no noise."""
+
+    def __init__(
+        self,
+        task: Task,
+        n_components: int = 10,
+        network: Network | None = None,
+        *,
+        needs_sensitive: bool = True,
+        gain: float = 1.0,
+    ) -> None:
+        super().__init__(task, n_components, network, needs_sensitive=needs_sensitive, gain=gain)
 
     def law(self, rows: Rows) -> tuple[Tensor, Tensor]:
         mean, log_std = super().law(rows)
