@@ -1,5 +1,7 @@
 """A random stream of a run's own."""
 
+import os
+import threading
 from types import TracebackType
 
 import torch
@@ -10,23 +12,45 @@ class RandomStream:
     """Inside `with stream:` torch draws from this stream; outside, its generators are as they were.
 
     Dropout and a DataLoader's shuffle take no generator, so standing in for the global one is the only way
-    that a seed can reach them.
+    that a seed can reach them. That generator is shared by all threads, so they take turns in their streams.
     """
+
+    _turn = threading.RLock()
 
     def __init__(self, seed: int, device: torch.device) -> None:
         self._devices = list(dict.fromkeys([torch.device("cpu"), device]))
         self.states = [torch.Generator(each).manual_seed(seed).get_state() for each in self._devices]
 
     def __enter__(self) -> None:
-        self._swap()
+        self._turn.acquire()
+        try:
+            self._swap()
+        except BaseException:
+            self._turn.release()
+            raise
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._swap()
+        try:
+            self._swap()
+        finally:
+            self._turn.release()
+
+    @classmethod
+    def _renew_lock(cls) -> None:
+        if cls._turn.acquire(blocking=False):
+            cls._turn.release()
+        else:
+            cls._turn = threading.RLock()
 
     def _swap(self) -> None:
         self.states = [_exchange(*pair) for pair in zip(self._devices, self.states, strict=True)]
+
+
+# A forked child, such as a loader's worker, must not inherit a lock that another thread holds.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=RandomStream._renew_lock)
 
 
 def default_generators(device: torch.device) -> list[torch.Generator]:
