@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from tests.gpu.simulated import simulated
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -8,3 +10,10 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 def device(request):
     """Each test also runs on the CPU, so that it is known to be right where there is no GPU."""
     return request.param
+
+
+@pytest.fixture(params=["cuda", "mps"])
+def simulated_device(request):
+    """The name of a device that is simulated for the length of the test."""
+    with simulated(request.param):
+        yield request.param
