@@ -8,16 +8,18 @@ from statistics import median_low
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
+import torch
 from sklearn.base import clone
 from torch import nn
 
 import lagopt
-from lagopt import Sense
+from lagopt import RandomStream, Sense
 
 from ._estimator import FairEncoder
 from ._fit.fitting import Fit
 from ._fit.terms import PAPERS_LIMITS, constraints_of, refuse_repeated_limits
 from ._model.encoder import Encoded
+from ._model.precision import for_training
 from ._progress import bar
 from ._terms.gaps import gaps_among
 from ._terms.leakage import Leakage
@@ -72,7 +74,8 @@ def sweep(
         encoder: Gives the other parameters, and is not changed.
         limits: Registered names, each with the values to try.
     """
-    values = _checked(limits, encoder)
+    with RandomStream(0, torch.device("cpu")):  # Making a plugin's constraint may draw its weights.
+        values = _checked(limits, encoder)
     settings = [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
 
     def at(setting: Mapping[str, float]) -> FairEncoder:
@@ -102,6 +105,7 @@ def sweep(
     return Sweep(settings, encoders)
 
 
+@for_training()
 def _solve(
     fit: Fit, swept: Mapping[str, Sequence[float]]
 ) -> dict[tuple[float, ...], tuple[lagopt.Problem[Encoded], lagopt.Solution]]:
@@ -122,6 +126,7 @@ def _solve(
         multipliers=fit.multipliers,
         weights_from="first" if overfits else "neighbour",
         seed=fit.seed,
+        device=fit.device,
         progress=fit.params.progress,
     )
     return {tuple(point.setting.values()): (point.problem, point.solution) for point in solved.points}

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._model.precision import float64_device, in_float64
 from .sample import Sample
 
 _DRAWS = 16_000
@@ -40,6 +41,7 @@ def certify(rows: Sample, shape: tuple[int, int], risk: float, effort: float = 1
         effort: Below 1, takes only this share of the draws: a quick forecast of the bound, and no promise.
     """
     n_strata, n_groups = shape
+    rows = rows.to(float64_device(rows.mean.device))
     counts = torch.bincount(rows.stratum * n_groups + rows.group, minlength=n_strata * n_groups)
     if not counts.all() or not (rows.mean.isfinite().all() and rows.std.isfinite().all()):
         return Certificate(1.0, 1.0)
@@ -102,14 +104,15 @@ def mixture_of(rows: Sample) -> Tensor:
 
     Each row's log density is linear in (z ** 2, z, 1), so that a block of them is one matrix product.
     """
-    mean, std = rows.mean.double(), rows.std.double()
+    mean, std = in_float64(rows.mean), in_float64(rows.std)
     precision = std**-2
     constant = -(0.5 * precision * mean.square() + std.log()).sum(1, keepdim=True) - math.log(len(rows))
     return torch.cat([-0.5 * precision, precision * mean, constant], dim=1)
 
 
 def log_density(z: Tensor, coefficients: Tensor) -> Tensor:
-    """ln Q(z) but for a constant, in blocks that fit the processor's cache."""
+    """ln Q(z) but for a constant, in blocks that fit the processor's cache. It is in float64."""
+    z = in_float64(z)
     powers = torch.cat([z.square(), z, z.new_ones(len(z), 1)], dim=1)
     scale = 1 if z.is_cpu else 16
     total = z.new_full((len(z),), -math.inf)

@@ -107,17 +107,16 @@ def widest_gap(rows: Sample, confidence: float) -> Estimate:
     learns = rows.folds(2) == 0
     learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
     log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
+    log_prior = log_prior.to(rows.mean.device)
     parts = fitting_and_stopping(learning)
     probe = Lookup([Trees(*parts, log_prior), Net(*parts, log_prior)], *parts, log_prior)
     log_ratios = probe.logits(scoring.mean, scoring.stratum) - log_prior[scoring.stratum]
 
     # For rows of group a, how many look more like a than like b; and the same with a tie counted for a.
-    cell = scoring.stratum * n_groups + scoring.group
-    lead = log_ratios.gather(1, scoring.group[:, None]) - log_ratios
-    wins, not_lost = (
-        torch.zeros(n_strata * n_groups, n_groups).index_add(0, cell, each.float()).numpy().astype(np.float64)
-        for each in (lead > 0, lead >= 0)
-    )
+    cell = (scoring.stratum * n_groups + scoring.group).cpu()
+    lead = (log_ratios.gather(1, scoring.group[:, None]) - log_ratios).cpu()
+    zeros = torch.zeros(n_strata * n_groups, n_groups, dtype=torch.float64)
+    wins, not_lost = (zeros.index_add(0, cell, each.double()).numpy() for each in (lead > 0, lead >= 0))
     sizes = cell.bincount(minlength=n_strata * n_groups).numpy()
     stratum, a, b = np.nonzero(np.triu(np.ones((n_strata, n_groups, n_groups)), 1))
     first, second = stratum * n_groups + a, stratum * n_groups + b

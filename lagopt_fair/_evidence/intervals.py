@@ -8,11 +8,13 @@ from torch import Tensor
 
 from lagopt import Estimate
 
+from .._model.precision import in_float64
+
 
 def mean_with_interval(scores: Tensor, person: Tensor, confidence: float) -> Estimate:
     """Each end holds with the one-sided `confidence`. A person's rows count as one observation."""
-    scores = scores.double()
-    persons, person_of_row = person.unique(return_inverse=True)
+    scores = in_float64(scores)
+    persons, person_of_row = person.to(scores.device).unique(return_inverse=True)
     count, mean = len(persons), float(scores.mean())
     if count < 2:
         return Estimate(mean, -math.inf, math.inf)

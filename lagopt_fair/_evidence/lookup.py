@@ -85,7 +85,7 @@ class Lookup:
 
 
 def _places(z: Tensor, stratum: Tensor) -> Tensor:
-    return torch.cat([z, _BETWEEN_STRATA * stratum[:, None]], dim=1)
+    return torch.cat([z, _BETWEEN_STRATA * stratum[:, None].to(z.dtype)], dim=1)
 
 
 def _outvoted(log_guess: Tensor, votes: Tensor) -> Tensor:

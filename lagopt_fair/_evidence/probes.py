@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from .._model import membership
 from .._model.networks import Smoothing, one_hot, perceptron
+from .._model.precision import for_training, without_autocast
 from .sample import Sample
 
 MOST_ROWS = 100_000
@@ -86,6 +87,7 @@ class Net:
 
     BATCH = 256
 
+    @for_training()
     def __init__(
         self,
         fitting: Sample,
@@ -110,13 +112,10 @@ class Net:
         if len(stopping):
             # Small clusters take long to find: a third of these steps misses a third of the leakage.
             steps = min(max(300, 28 * len(fitting) // self.BATCH), 5000)
-            with torch.enable_grad():
-                self._train(
-                    fitting,
-                    stopping,
-                    *((steps, 1e-2) if start is None else (int(share * steps), 1e-2 * share**0.5)),
-                )
+            steps, lr = (steps, 1e-2) if start is None else (int(share * steps), 1e-2 * share**0.5)
+            self._train(fitting, stopping, steps, lr)
 
+    @without_autocast()
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
         inputs = torch.cat([(z - self._centre) / self._spread, one_hot(stratum, len(self._log_prior))], dim=1)
         logits: Tensor = self._network(inputs) + self._log_prior[stratum]

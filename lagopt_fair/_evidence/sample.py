@@ -43,7 +43,11 @@ class Sample:
 
     def log_prior(self) -> Tensor:
         """log p(group | stratum): the guess that needs no z."""
-        return log_shares(membership.counts(self.group, self.lean, self.stratum, self.shape))
+        counts = membership.counts(self.group, self.lean, self.stratum, self.shape)
+        return log_shares(counts).to(self.group.device)
+
+    def to(self, device: torch.device) -> Sample:
+        return Sample(*(tensor.to(device) for tensor in self._tensors()))
 
     def draw(self) -> Tensor:
         return torch.addcmul(self.mean, self.std, torch.randn_like(self.mean))

@@ -35,7 +35,8 @@ def plan(
     task = sealed.task
     persons_and_groups = torch.stack([sealed.person, sealed.group]).cpu().unique(dim=1)
     _, person, groups_of_person = persons_and_groups[0].unique(return_inverse=True, return_counts=True)
-    sizes = torch.bincount(persons_and_groups[1], 1 / groups_of_person[person], minlength=len(task.groups))
+    weights = 1 / groups_of_person[person].float()
+    sizes = torch.bincount(persons_and_groups[1], weights, minlength=len(task.groups))
     # The classes' shares come from the training rows: the sealed rows' labels must influence nothing.
     expected = sizes[:, None] * task.counts / task.counts.sum(1, keepdim=True).clamp(min=1)
     with RandomStream(trainer.seed, sealed.group.device):

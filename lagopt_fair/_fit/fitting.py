@@ -15,6 +15,8 @@ import torch
 from lagopt import ObjectiveTerm, Problem, Processes, RandomStream, Solution, weighted_sum
 
 from .._model.encoder import Encoded, Encoder, mean_rate
+from .._model.networks import in_float32
+from .._model.precision import for_training
 from .._model.sampling import derive_key
 from .._terms.gaps import gaps_among
 from . import certification, defaults, inputs
@@ -44,12 +46,15 @@ class Fit:
     def __init__(self, params: FairEncoder, X: Any, y: Any, sensitive_features: Any, seed: int) -> None:
         self.params, self.seed = params, seed
         _check_sizes(params)
-        device = _usable(params.device)
-        with RandomStream(seed, device):
+        self.device = device = _usable(params.device)
+        with RandomStream(seed, device), for_training():
             self.limits = limits = constraints_of(params.limits, params.confidence)
             few_nats = any(gap.limit < 1 for gap in gaps_among(limits))
             objectives = weighted_objectives(params.objective, few_nats)
             terms = [*(term for _, term in objectives), *limits]
+            for term in terms:
+                if isinstance(term, torch.nn.Module) and list(term.parameters()):
+                    in_float32(term)
             survey = Survey.for_encoder(params, X, y, sensitive_features)
             self._columns, self._has_names = (
                 list(survey.sample.frame.columns),
@@ -64,6 +69,7 @@ class Fit:
             usual = defaults.choose([term for _, term in objectives], limits, self.task)
             n_components = int(params.n_components or usual.n_components)
             encoder = self._encoder(n_components, usual).to(device)
+            self._untrained = copy.deepcopy(encoder)
         self.solver = params.solver or usual.solver
         self.multipliers = {**usual.multipliers, **(params.multipliers or {})}
         self.problem = Problem(
@@ -73,7 +79,6 @@ class Fit:
             data=self.training.batches(params.batch_size or usual.batch_size, shuffle=True),
             validation=self.held_out.batches(BATCH_TO_JUDGE),
         )
-        self._untrained = copy.deepcopy(encoder)
 
     @property
     def persons(self) -> int:
@@ -86,18 +91,27 @@ class Fit:
         if params.checkpoint is not None:
             claim_folder(params.checkpoint, self.training, self.held_out, self.sealed)
         return Trainer(
-            problem, self.solver, self.multipliers, self.seed, params.progress, solved, params.checkpoint
+            problem,
+            self.solver,
+            self.multipliers,
+            self.seed,
+            self.device,
+            params.progress,
+            solved,
+            params.checkpoint,
         )
 
     def plan(self, problem: Problem[Encoded], risk_share: float = 1.0) -> None:
         """Ready the gaps for their certificates, which may spend this share of the risk."""
         if gaps := gaps_among(problem.constraints.values()):
-            certification.plan(
-                gaps, self.trainer(problem), self.training, self.sealed, risk_share, self._is_whole
-            )
+            with for_training():
+                certification.plan(
+                    gaps, self.trainer(problem), self.training, self.sealed, risk_share, self._is_whole
+                )
             if self.persons < len(self._rows):
                 warnings.warn(REPEATED_IDS, LimitWarning, stacklevel=3)
 
+    @for_training()
     def conclude(self, trainer: Trainer, risk_share: float = 1.0) -> Fitted:
         """Train as far as is needed, and judge every limit."""
         certified: dict[str, Verdict] = {}
@@ -135,6 +149,7 @@ class Fit:
         )
 
     @cached_property
+    @for_training()
     def workable(self) -> dict[str, float]:
         """The paper's estimate for each stated limit that has one."""
         return workable_limits(
@@ -170,6 +185,7 @@ def _check_sizes(params: FairEncoder) -> None:
 
 
 def _usable(device: str | torch.device) -> torch.device:
+    Processes()  # Under torchrun, this makes a plain "cuda" the process's own GPU.
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:

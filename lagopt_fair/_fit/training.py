@@ -24,7 +24,7 @@ from lagopt import (
 
 from .._model.encoder import Encoded, Encoder
 from .._model.task import Rows
-from .verdict import LimitWarning, Verdict
+from .verdict import LimitWarning, Verdict, on_cpu
 
 BATCH_TO_JUDGE = 1024
 
@@ -45,6 +45,7 @@ class Trainer:
     solver: DescentAscent
     multipliers: Mapping[str, float | Multiplier]
     seed: int
+    device: torch.device
     progress: bool | None
     solved: Solution | None = None
     checkpoints: str | PathLike[str] | None = None
@@ -71,7 +72,12 @@ class Trainer:
             name = f"run-{len(self.solutions) + 1}.pt"
             checkpoint = None if self.checkpoints is None else Path(self.checkpoints, name)
             solution = self.problem.solve(
-                solver, multipliers=multipliers, seed=seed, progress=self.progress, checkpoint=checkpoint
+                solver,
+                multipliers=multipliers,
+                seed=seed,
+                device=self.device,
+                progress=self.progress,
+                checkpoint=checkpoint,
             )
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
@@ -137,7 +143,7 @@ class Trainer:
     def _with_noise(self, variance: float) -> Mapping[str, ConstraintResult]:
         """Judge the limits afresh, with no step of training."""
         self.encoder.noise_share = _share_of(variance)
-        return self.problem.start(self.solver, seed=self.seed).finish().constraints
+        return self.problem.start(self.solver, seed=self.seed, device=self.device).finish().constraints
 
 
 @torch.no_grad()
@@ -152,4 +158,4 @@ def _share_of(variance: float) -> float:
 
 
 def _uses_its_limit(result: Any) -> bool:
-    return bool(torch.as_tensor(result.value >= _CLOSE_ENOUGH * result.limit).any())
+    return bool((on_cpu(result.value) >= _CLOSE_ENOUGH * on_cpu(result.limit)).any())

@@ -41,15 +41,13 @@ class Verdict:
     @classmethod
     def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
         """A vector constraint is shown by its worst entry."""
-        values, limits = torch.broadcast_tensors(
-            *(torch.as_tensor(part, dtype=torch.float64).cpu() for part in (result.value, result.limit))
-        )
+        values, limits = torch.broadcast_tensors(on_cpu(result.value), on_cpu(result.limit))
         over = (values - limits).flatten()
         worst = {Sense.AT_MOST: over, Sense.AT_LEAST: -over, Sense.EQUAL: over.abs()}[result.sense].argmax()
         value = float(values.flatten()[worst])
         found = result.estimate
         estimate, low, high = (
-            float(torch.as_tensor(part, dtype=torch.float64).cpu().expand_as(values).flatten()[worst])
+            float(on_cpu(part).expand_as(values).flatten()[worst])
             for part in (found[:3] if found else (value,) * 3)
         )
         notes = dict(found.notes or {}) if found else {}
@@ -63,10 +61,15 @@ class Verdict:
             estimate=estimate,
             interval=(low, high),
             confidence=ours.confidence if ours else None,
-            multiplier=float(torch.as_tensor(multiplier).abs().max()),
+            multiplier=float(on_cpu(multiplier).abs().max()),
             on_training_rows=notes.pop(TRAINING_ROWS, None),
             probes=notes,
         )
+
+
+def on_cpu(figure: float | torch.Tensor) -> torch.Tensor:
+    """In float64, which not every device has."""
+    return torch.as_tensor(figure.cpu() if isinstance(figure, torch.Tensor) else figure, dtype=torch.float64)
 
 
 class LimitWarning(UserWarning):

@@ -46,7 +46,7 @@ def workable_limits(
             model=encoder,
             data=training.batches(usual.batch_size, shuffle=True),
             validation=held_out.batches(BATCH_TO_JUDGE),
-        ).solve(solver or usual.solver, seed=seed, progress=progress)
+        ).solve(solver or usual.solver, seed=seed, device=training.group.device, progress=progress)
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         found |= dict.fromkeys(rates, mean_over(mean_rate, encoder, held_out, seed))

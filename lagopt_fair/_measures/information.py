@@ -117,7 +117,7 @@ def estimate(rows: Sample, reference: Sample | None, names: Sequence[str]) -> In
 
 def _laws(encoder: FairEncoder, X: Any, sensitive_features: Any) -> Sample:
     blocks = [
-        (output.mean.double().cpu(), output.log_std.double().exp().cpu(), output.rows.group.cpu())
+        (output.mean.cpu().double(), output.log_std.cpu().double().exp(), output.rows.group.cpu())
         for output in encoder._encode(X, None, sensitive_features, with_groups=True)
     ]
     mean, std, group = (torch.cat(part) for part in zip(*blocks, strict=True))

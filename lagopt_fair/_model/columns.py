@@ -30,7 +30,8 @@ class Columns(nn.Module):
         # Each number has a first slot for "missing", which is bin -1.
         slots = torch.tensor([len(shares) + 1 for shares in schema.bin_shares], dtype=torch.long)
         self.n_category_slots, self.n_bin_slots = int(sizes.sum()), int(slots.sum())
-        edges = [torch.tensor([0.0, 0.0, *shares]).double().cumsum(0) for shares in schema.bin_shares]
+        shares = [torch.tensor([0.0, 0.0, *each], dtype=torch.float32) for each in schema.bin_shares]
+        edges = [each.double().cumsum(0) for each in shares]
         below = torch.cat([torch.zeros(0), *(each[:-1] for each in edges)])
         up_to = torch.cat([torch.zeros(0), *(each[1:] for each in edges)])
         missing = up_to == 0
@@ -117,6 +118,5 @@ class Columns(nn.Module):
 def entropies(rows: Rows) -> Tensor:
     """Of each column, in the order of `Columns.losses`."""
     columns = [column for part in (rows.flags, rows.categories, rows.bins) for column in part.T]
-    return torch.stack(
-        [torch.special.entr(c.unique(return_counts=True)[1] / len(rows)).sum() for c in columns]
-    )
+    counts = (column.unique(return_counts=True)[1] for column in columns)
+    return torch.stack([torch.special.entr(each.float() / len(rows)).sum() for each in counts])

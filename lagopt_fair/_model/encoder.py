@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .columns import Columns
 from .networks import Network, build
+from .precision import without_autocast
 from .task import Rows, Task, no_label
 
 _LEAST_STD, _MOST_LOG_STD = 1e-3, 3.0
@@ -85,6 +86,7 @@ class Encoder(nn.Module):
         mean, log_std = self.law(rows)
         return Encoded(torch.addcmul(mean, log_std.exp(), torch.randn_like(mean)), mean, log_std, rows)
 
+    @without_autocast()
     def law(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The mean and log deviation of z. Never release them: the mean alone gives the groups away."""
         mean, log_std = (self.gain * self._outputs(rows)).chunk(2, dim=1)

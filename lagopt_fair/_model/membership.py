@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .networks import one_hot
+from .precision import float64_device, in_float64
 
 
 def weights(group: Tensor, lean: Tensor | None, n_groups: int) -> Tensor:
@@ -26,11 +27,14 @@ def weights(group: Tensor, lean: Tensor | None, n_groups: int) -> Tensor:
 
 
 def counts(group: Tensor, lean: Tensor | None, stratum: Tensor, shape: tuple[int, int]) -> Tensor:
-    """The rows' total weight, strata by groups."""
-    total = torch.zeros(shape, dtype=torch.float64, device=group.device)
+    """The rows' total weight, strata by groups, on their `float64_device`."""
+    device = float64_device(group.device)
+    group, stratum = group.to(device), stratum.to(device)
+    total = torch.zeros(shape, dtype=torch.float64, device=device)
     if lean is None:
         return total.index_put_((stratum, group), total.new_ones(()), accumulate=True)
-    share = lean.abs().double()
+    lean = in_float64(lean)
+    share = lean.abs()
     total.index_put_((stratum, group), 1 - share, accumulate=True)
     return total.index_put_((stratum, neighbour(group, lean)), share, accumulate=True)
 

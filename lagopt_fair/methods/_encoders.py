@@ -57,8 +57,8 @@ class _Nearness(nn.Module):
 
     def __init__(self, n_inputs: int, n_outputs: int) -> None:
         super().__init__()
-        self.prototypes = nn.Parameter(0.1 * torch.randn(n_outputs // 2, n_inputs))
-        self.log_alpha = nn.Parameter(torch.zeros(n_inputs))
+        self.prototypes = nn.Parameter(0.1 * torch.randn(n_outputs // 2, n_inputs, dtype=torch.float32))
+        self.log_alpha = nn.Parameter(torch.zeros(n_inputs, dtype=torch.float32))
 
     def forward(self, inputs: Tensor) -> Tensor:
         weighted = self.prototypes * self.log_alpha.exp()

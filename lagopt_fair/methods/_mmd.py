@@ -10,6 +10,7 @@ from lagopt import Estimate, Measurement
 
 from .._model.encoder import Encoded
 from .._model.networks import one_hot
+from .._model.precision import in_float64
 from ._pairs import PairLimit, independent_rows
 
 _BLOCK = 512
@@ -45,7 +46,7 @@ class MMD(PairLimit):
         rows = independent_rows(validation)
         rows = rows.joined([rows[rows.group == g].at_most(_MOST_ROWS_A_GROUP) for g in range(self.n_groups)])
         z = _standardised(rows.draw(), torch.cat([output.z for output in training]))
-        sums, counts = self._kernel_sums(z.double(), rows.group)
+        sums, counts = self._kernel_sums(in_float64(z), rows.group)
         sizes = counts.clamp(min=1)
         distances = self._between(sums / (sizes[:, None] * sizes)).clamp(min=0).sqrt()
         high = (distances + self.allowance(counts, math.sqrt(2))).square().clamp(max=2.0)
@@ -53,7 +54,7 @@ class MMD(PairLimit):
 
     def _kernel_sums(self, z: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
         """The kernel summed over all pairs of rows, groups by groups; and each group's rows."""
-        members = one_hot(group, self.n_groups).to(z)
+        members = one_hot(group.to(z.device), self.n_groups).to(z)
         z = z / math.sqrt(z.shape[1])
         half_squares = z.square().sum(1) / 2
         blocks = zip(z.split(_BLOCK), half_squares.split(_BLOCK), members.split(_BLOCK), strict=True)
@@ -69,8 +70,8 @@ class MMD(PairLimit):
         return self._between((sums - itself) / (counts[:, None] * counts - itself).clamp(min=1))
 
     def _between(self, means: Tensor) -> Tensor:
-        within = means.diagonal()
-        return within[self.first] + within[self.second] - 2 * means[self.first, self.second]
+        within, (first, second) = means.diagonal(), self.pairs(means.device)
+        return within[first] + within[second] - 2 * means[first, second]
 
 
 def _standardised(z: Tensor, like: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from lagopt import Estimate, Measurement
 
 from .._model.encoder import Encoded
 from .._model.networks import one_hot
+from .._model.precision import without_autocast
 from ._pairs import PairLimit, independent_rows
 
 
@@ -35,6 +36,7 @@ class PrototypeParity(PairLimit):
         high = (distances + self.allowance(counts, diameter=2.0)).clamp(max=2.0)
         return Estimate(distances, torch.zeros_like(high), high)
 
+    @without_autocast()
     def _distances(self, chances: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
         members = one_hot(group, self.n_groups)
         counts = members.sum(0)
