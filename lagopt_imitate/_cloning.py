@@ -11,6 +11,7 @@ from lagopt import DescentAscent, Problem, Processes, RandomStream, Status
 
 from ._demonstrations import Demonstrations
 from ._environments import Spaces, Stage
+from ._networks import for_training
 from ._playing import require_count
 from ._policy import Policy, network_of
 from ._shown import Shown
@@ -37,7 +38,7 @@ def clone(
         seed: Fixes the first weights and the batches.
     """
     require_count(steps=steps, width=width)
-    with Stage(environment) as stage:
+    with for_training(), Stage(environment) as stage:
         return cloned(Shown(demonstrations, stage.spaces), stage.spaces, steps, width, seed)
 
 

@@ -20,8 +20,9 @@ from ._environments import Stage
 from ._game.experience import Experience, Learner, Plan
 from ._game.limits import EpisodeLimit
 from ._game.objective import Method, PolicyLoss, contests_of
+from ._networks import for_training
 from ._playing import Players, actors_for, require_count
-from ._policy import Policy, require_fit
+from ._policy import Policy, on_cpu, require_fit
 from ._shown import Shown
 
 _START_STEPS = 300
@@ -88,7 +89,7 @@ def imitate(
     """
     require_count(rounds=rounds, episodes=episodes, audit_episodes=audit_episodes)
     constraints = _constraints(limits)
-    with Stage(environment) as stage, Processes.alone():
+    with for_training(), Stage(environment) as stage, Processes.alone():
         shown = Shown(demonstrations, stage.spaces)
         objective = PolicyLoss(contests_of(method, stage.agents, side), shown)
         if experts is not None and objective.lineups == [stage.agents]:
@@ -101,7 +102,7 @@ def imitate(
         plan = _plan(stage, _horizon(stage, shown, start), episodes, audit_episodes, len(constraints))
         stand_ins = start if experts is None else experts
         learner = Learner(
-            copy.deepcopy(start), stage, lambda others: actors_for(stage, stand_ins, others), plan
+            copy.deepcopy(on_cpu(start)), stage, lambda others: actors_for(stage, stand_ins, others), plan
         )
         # Limits are on the learner's own play, whoever it meets in training.
         lineups = dict.fromkeys(objective.lineups + [stage.agents] * bool(constraints), plan.episodes)

@@ -1,5 +1,9 @@
 """The networks that policies, critics and discriminators are made of."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
@@ -10,12 +14,20 @@ _FURTHEST = 10.0  # deviations from what the demonstrations show
 _LEAST_LOG_STD = -4.0
 
 
+@contextmanager
+def for_training() -> Iterator[None]:
+    """Undo the caller's `autocast`, `no_grad` and `inference_mode`. All training is on the CPU."""
+    with torch.autocast("cpu", enabled=False), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 def perceptron(inputs: int, outputs: int, width: int) -> nn.Sequential:
-    last = nn.Linear(width, outputs)
+    linear = partial(nn.Linear, dtype=torch.float32)
+    last = linear(width, outputs)
     with torch.no_grad():
         last.weight.mul_(0.1)
         last.bias.zero_()
-    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last)
+    return nn.Sequential(linear(inputs, width), nn.ReLU(), linear(width, width), nn.ReLU(), last)
 
 
 class Scaled(nn.Module):
@@ -27,8 +39,8 @@ class Scaled(nn.Module):
     def __init__(self, space: Space) -> None:
         super().__init__()
         self.space = space
-        self.register_buffer("centre", torch.zeros(space.width))
-        self.register_buffer("spread", torch.ones(space.width))
+        self.register_buffer("centre", torch.zeros(space.width, dtype=torch.float32))
+        self.register_buffer("spread", torch.ones(space.width, dtype=torch.float32))
 
     def fit(self, values: Tensor) -> None:
         if not isinstance(self.space, Choices):
@@ -47,7 +59,8 @@ class Agent(nn.Module):
         super().__init__()
         self.observations, self.actions = Scaled(observations), Scaled(actions)
         self.network = perceptron(observations.width, actions.width, width)
-        self.log_std = None if isinstance(actions, Choices) else nn.Parameter(torch.zeros(actions.width))
+        log_std = nn.Parameter(torch.zeros(actions.width, dtype=torch.float32))
+        self.log_std = None if isinstance(actions, Choices) else log_std
 
     def sees(self, observations: Tensor) -> Tensor:
         features: Tensor = self.observations(observations)

@@ -10,7 +10,7 @@ from lagopt import RandomStream
 
 from ._demonstrations import Demonstrations, from_episodes
 from ._environments import Actor, Episodes, Stage
-from ._policy import Policy, actor_of, require_fit
+from ._policy import Policy, actor_of, on_cpu, require_fit
 
 Player = Policy | Callable[[Any], Any] | None
 Players = Player | Mapping[Any, Player]
@@ -69,7 +69,7 @@ def _actor(stage: Stage, player: Player, agents: tuple[str, ...]) -> Actor:
         return lambda seen: {agent: stage.spaces.actions[agent].random(len(seen[agent])) for agent in agents}
     if isinstance(player, Policy):
         require_fit(player, stage.spaces, agents)
-        return actor_of(player, agents)
+        return actor_of(on_cpu(player), agents)
     if not callable(player):
         raise ValueError(f"A player must be a Policy, a function or None, not a {type(player).__name__}.")
     return stage.batched(player, agents)
@@ -77,5 +77,5 @@ def _actor(stage: Stage, player: Player, agents: tuple[str, ...]) -> Actor:
 
 def _played(stage: Stage, players: Players, episodes: int, seed: int) -> Episodes:
     require_count(episodes=episodes)
-    with RandomStream(seed, torch.device("cpu")):
+    with RandomStream(seed, torch.device("cpu")), torch.autocast("cpu", enabled=False):
         return stage.play(actors_for(stage, players, stage.agents), episodes)

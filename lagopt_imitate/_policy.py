@@ -1,5 +1,6 @@
 """The learned policy: what it does, and its file."""
 
+import copy
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping
@@ -42,9 +43,9 @@ class Policy(nn.Module):
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         """An action for an observation, or a dict of actions for a dict of observations by agent.
 
-        An observation may have rows in front. Tensors give tensors, and all else gives NumPy values.
-        Actions are drawn with torch's default generator. `greedy` takes the likeliest instead, which is
-        another policy than the one whose limits were judged.
+        An observation may have rows in front. Tensors give tensors on their own device, and all else gives
+        NumPy values. Actions are drawn with torch's default generator. `greedy` takes the likeliest instead,
+        which is another policy than the one whose limits were judged.
         """
         if isinstance(observation, Mapping):
             # PettingZoo allows further keys, such as "common".
@@ -82,13 +83,25 @@ class Policy(nn.Module):
         values = observation if is_tensor else torch.from_numpy(np.array(observation, dtype=np.float64))
         is_one = values.dim() <= len(space.shape)
         values = checked(values[None] if is_one else values, space, f"The observations of {agent!r}")
-        actions = self._spaces.actions[agent].legal(self._networks[agent].choose(values, greedy))
+        network = self._networks[agent]
+        device = network.observations.centre.device
+        # In half precision it would be another policy than the one whose limits were judged.
+        with torch.autocast(device.type, enabled=False):
+            chosen = network.choose(values.to(device), greedy)
+        actions = self._spaces.actions[agent].legal(chosen).to(values.device)
         actions = actions[0] if is_one else actions
         return actions if is_tensor else actions.numpy()[()]
 
 
 def network_of(policy: Policy, agent: str) -> Agent:
     return policy._networks[agent]
+
+
+def on_cpu(policy: Policy) -> Policy:
+    """The policy, or a copy of it, in float32 on the CPU: episodes are played and seeded there."""
+    if all(each.is_cpu and each.dtype == torch.float32 for each in policy.parameters()):
+        return policy
+    return copy.deepcopy(policy).cpu().float()
 
 
 def actor_of(policy: Policy, agents: Iterable[str]) -> Actor:

@@ -46,7 +46,7 @@ class Episodes:
     def cost(self, name: str) -> Tensor:
         """A missing cost is no zero: a misspelt name would then keep any limit."""
         running = self.running
-        amounts = self.costs.get(name, torch.full(running.shape, torch.nan))
+        amounts = self.costs.get(name, torch.full(running.shape, torch.nan, dtype=torch.float32))
         if not amounts[running].isfinite().all():
             whole = [key for key, each in self.costs.items() if each[running].isfinite().all()]
             raise ValueError(
@@ -68,7 +68,7 @@ class Episodes:
         acting = padded([part.acting for part in parts])
         acting &= (torch.arange(acting.shape[1]) < lengths[:, None])[..., None]
         names = dict.fromkeys(name for part in parts for name in part.costs)
-        unknown = [torch.full(part.running.shape, torch.nan) for part in parts]
+        unknown = [torch.full(part.running.shape, torch.nan, dtype=torch.float32) for part in parts]
         return cls(
             {agent: padded([part.observations[agent] for part in parts]) for agent in parts[0].observations},
             {agent: padded([part.actions[agent] for part in parts]) for agent in parts[0].actions},

@@ -38,7 +38,7 @@ class Choices:
         return values == self.legal(values.long())
 
     def features(self, values: Tensor) -> Tensor:
-        return (values[..., None] - self.start == torch.arange(self.count)).float()
+        return (values[..., None] - self.start == torch.arange(self.count, device=values.device)).float()
 
     def random(self, rows: int) -> Tensor:
         return self.start + torch.randint(self.count, (rows,))
@@ -64,7 +64,7 @@ class Numbers:
         return values.float()
 
     def legal(self, values: Tensor) -> Tensor:
-        return values.clamp(*self._bounds()) if self.low else values
+        return values.clamp(*self._bounds(values.device)) if self.low else values
 
     def holds(self, values: Tensor) -> Tensor:
         return (values.float() - self.legal(values.float())).abs() <= _ROUNDING
@@ -73,12 +73,13 @@ class Numbers:
         return values.reshape(*values.shape[: values.dim() - len(self.shape)], self.width)
 
     def random(self, rows: int) -> Tensor:
-        low, high = self._bounds()
-        uniform = low + (high - low) * torch.rand(rows, *self.shape)
+        low, high = self._bounds(torch.device("cpu"))
+        uniform = low + (high - low) * torch.rand(rows, *self.shape, dtype=torch.float32)
         return torch.where(uniform.isfinite(), uniform, torch.randn_like(uniform))
 
-    def _bounds(self) -> tuple[Tensor, Tensor]:
-        return torch.tensor(self.low).reshape(self.shape), torch.tensor(self.high).reshape(self.shape)
+    def _bounds(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        low, high = torch.tensor([self.low, self.high], dtype=torch.float32, device=device)
+        return low.reshape(self.shape), high.reshape(self.shape)
 
 
 Space = Choices | Numbers

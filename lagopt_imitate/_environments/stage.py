@@ -7,6 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from lagopt import RandomStream
+
 from .copies import Copies
 from .episodes import Episodes
 from .protocol import Actor, BatchedEnvironment
@@ -20,7 +22,9 @@ class Stage:
         if not (find_spec("gymnasium") and find_spec("pettingzoo")):
             raise ImportError('Imitation needs its extra. In a clone of lagopt: pip install ".[imitate]"')
         make = environment if callable(environment) and not _is_batched(environment) else None
-        first = make() if make else environment
+        # Making it may draw from torch, or seed it. The further copies are made from the seed 0.
+        with RandomStream(1, torch.device("cpu")):
+            first = make() if make else environment
         self.is_batched = _is_batched(first)
         self._copies = None if self.is_batched else Copies(first, make)
         self._environment: BatchedEnvironment = self._copies or first
@@ -47,7 +51,7 @@ class Stage:
                 if self._copies and agent not in answer:
                     actions[agent] = space.random(rows)  # It is done in every episode.
                 elif isinstance(answer, Mapping) and agent in answer:
-                    chosen, what = torch.as_tensor(answer[agent]).clone(), f"The actions of {agent!r}"
+                    chosen, what = torch.as_tensor(answer[agent]).cpu().clone(), f"The actions of {agent!r}"
                     if chosen.shape[:1] != (rows,):
                         raise ValueError(f"{what} have shape {tuple(chosen.shape)}, for {rows} episodes.")
                     actions[agent] = checked(chosen, space, what)
@@ -94,7 +98,7 @@ class Stage:
             terminated = terminated | (acting & step.terminated.bool())
             acting = acting & ~(step.terminated.bool() | step.truncated.bool())
         were_acting, rewards, every_cost = zip(*steps, strict=True)
-        unknown = torch.full((rows,), torch.nan)
+        unknown = torch.full((rows,), torch.nan, dtype=torch.float32)
         return Episodes(
             {agent: torch.stack([each[agent] for each in seen], 1) for agent in self.agents},
             {agent: torch.stack([each[agent] for each in taken], 1) for agent in self.agents},

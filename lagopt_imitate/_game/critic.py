@@ -57,7 +57,7 @@ class Critic(nn.Module):
         self._discount = min(max(1 - 1 / self._horizon, 0.9), 0.99)
         self.network = perceptron(self._state(output.replays[lineup]).shape[2], 1, _WIDTH)
         # The mean and the deviation of its targets, whose units are the user's. A deviation of 0 is unset.
-        self.register_buffer("moments", torch.zeros(2))
+        self.register_buffer("moments", torch.zeros(2, dtype=torch.float32))
 
     def gain(self, output: Output) -> Tensor:
         """PPO's cautious estimate of how much more an episode now pays than when it was played."""
@@ -89,7 +89,7 @@ class Critic(nn.Module):
     def _state(self, replay: Replay) -> Tensor:
         episodes = replay.episodes
         present = functional.pad(episodes.acting, (0, 0, 0, 1)) | ~episodes.terminated[:, None]
-        clock = torch.arange(present.shape[1]) / self._horizon * self._timed
+        clock = torch.arange(present.shape[1], dtype=torch.float32) / self._horizon * self._timed
         return torch.cat([*replay.seen.values(), present, clock[:, None].expand(len(present), -1, 1)], 2)
 
 

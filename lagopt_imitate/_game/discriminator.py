@@ -70,7 +70,7 @@ class Discriminator(nn.Module):
             sign * self.network(steps)[..., 0],
             episodes.acting[..., self._columns].any(2),
             episodes.terminated[:, self._columns].all(1),
-            sign * self.network(torch.zeros(steps.shape[2]))[0],
+            sign * self.network(steps.new_zeros(steps.shape[2]))[0],
         )
 
     def _rows(self, replay: Replay) -> Tensor:

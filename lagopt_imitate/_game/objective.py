@@ -70,7 +70,7 @@ class PolicyLoss(ObjectiveTerm[Output]):
         return [player for _, discriminator, critic in self._stakes for player in (discriminator, critic)]
 
     def __call__(self, output: Output, /) -> Tensor:
-        loss = torch.zeros(())
+        loss = torch.zeros((), dtype=torch.float32)
         for lineup, discriminator, critic in self._stakes:
             payments, gain = discriminator.pays(output.replays[lineup]), critic.gain(output)
             loss = loss - (payments.amounts * payments.running).sum(1).mean() - (gain - gain.detach())

@@ -44,7 +44,7 @@ class SpeakerListener(World):
 
     def _seen_by(self, agent: int) -> list[Tensor]:
         if agent == 0:
-            return [0.15 + 0.5 * functional.one_hot(self._goal, 3)]
+            return [0.15 + 0.5 * functional.one_hot(self._goal, 3).float()]
         return [self._velocity[:, agent], self._landmarks_from(agent), self._heard]
 
     def _rewards(self, touching: Tensor) -> Tensor:
