@@ -14,7 +14,7 @@ from lagopt import RandomStream
 from ._evidence.downstream import widest_gap
 from ._evidence.information import audit_information
 from ._evidence.sample import Sample
-from ._features import Groups, Label, as_frame, normalise_ids
+from ._features import Groups, Label, aligned, as_frame, normalise_ids
 from ._fit import inputs
 from ._fit.split import FEWEST_PERSONS
 from ._fit.terms import constraints_of
@@ -98,7 +98,9 @@ def audit(
     progress: bool | None = None,
     random_state: int = 0,
 ) -> Audit:
-    """Find what fresh classifiers can tell of the groups from z. Rows are matched by position.
+    """Find what fresh classifiers can tell of the groups from z.
+
+    Rows are paired by position, or by label where a pandas index is that of z in another order.
 
     Args:
         z: A table or an array of finite numbers.
@@ -110,6 +112,7 @@ def audit(
     Raises:
         ValueError: For bad input, before any classifier is trained.
     """
+    sensitive_features, y, ids = aligned("z", z, sensitive_features=sensitive_features, y=y, ids=ids)
     numbers = _standardised(z)
     if ids is not None and len(ids) != len(numbers):
         raise ValueError(f"There are {len(ids):,} ids for {len(numbers):,} rows of z. Give one for each row.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +13,6 @@ from numpy.typing import NDArray
 
 from .cells import Cells
 from .spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
-
-_WHOLE_WITH_POINT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 
 
 def as_frame(X: object) -> pd.DataFrame:
@@ -82,29 +79,3 @@ def holds(column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
     """Which rows have this value, in any of its spellings. An empty value is a missing one."""
     cells, key = Cells.read(column, str(column.name)), key_of(value)
     return cells.per_row(positions(cells.keys, [key]) == 0, key in MISSING_ANYWHERE)
-
-
-def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
-    """Each id as text: the same for 7, 7.0 and "7", while "007" stays "007"."""
-    if series.dtype.kind in "iu" and not series.hasnans:
-        return np.array(list(map(str, series.tolist())), dtype=object)
-    places, distinct = pd.factorize(series)
-    if distinct.dtype.kind == "f" and _may_be_rounded(np.asarray(distinct)):
-        raise ValueError(
-            f"The id column {series.name!r} holds floating-point numbers too long to be exact, so different "
-            "ids may have merged. Store the ids as text or integers."
-        )
-    texts = [str(value).strip() for value in distinct.tolist()]
-    texts = [text[:-2] if text[-2:] == ".0" and _WHOLE_WITH_POINT.fullmatch(text) else text for text in texts]
-    ids: NDArray[Any] = np.array([*texts, ""], dtype=object)[places]
-    missing = np.flatnonzero(ids == "")
-    if len(missing):
-        raise ValueError(
-            f"The id column {series.name!r} is empty in {len(missing):,} of its rows, first in row "
-            f"{missing[0] + 1:,}. Give every row an id, or remove those rows."
-        )
-    return ids
-
-
-def _may_be_rounded(floats: NDArray[Any]) -> bool:
-    return bool((np.abs(floats) >= 2 ** (np.finfo(floats.dtype).nmant + 1)).any())

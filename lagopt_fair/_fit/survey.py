@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._features import MOST_WITNESSES, Groups, witnesses
+from .._features import MOST_WITNESSES, Groups, aligned, witnesses
 from .parts import Part, Parts, saying
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Survey:
         if isinstance(X, Survey):
             return X
         sensitive = () if params.sensitive is None else params.sensitive
+        y, sensitive_features = aligned("X", X, y=y, sensitive_features=sensitive_features)
         parts = Parts(X, y, sensitive_features, sensitive, params.id_column, params.progress)
         return cls.of(parts, params.cuts, params.continuous)
 

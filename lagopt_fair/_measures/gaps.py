@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._evidence.downstream import Gaps, gaps_of
-from .._features import Label
+from .._features import Label, aligned
 from .._fit import inputs
 
 
@@ -26,6 +26,7 @@ def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, *, positi
     >>> group_gaps([1, 1, 1, 0, 1, 0, 0, 0], list("aaaabbbb"), y=[1, 1, 0, 0, 1, 1, 0, 0])
     Gaps(parity=0.5, odds=0.5, odds_sum=1.0, opportunity=0.5)
     """
+    sensitive_features, y = aligned("decisions", decisions, sensitive_features=sensitive_features, y=y)
     values = np.asarray(decisions)
     if values.ndim != 1 or not len(values):
         raise ValueError(f"decisions must be one column with some rows, not of shape {values.shape}.")

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._features import Groups, Label, Schema
+from .._features import Groups, Label, Schema, aligned
 from . import membership
 
 
@@ -46,7 +46,9 @@ class Task:
 
     def rows(self, X: pd.DataFrame, y: pd.Series[Any] | None = None) -> Rows:
         """Code a table that holds the feature columns and the sensitive ones."""
-        classes = None if self.label is None or y is None else self.label.encode(y)
+        classes = None
+        if self.label is not None and y is not None:
+            classes = self.label.encode(*aligned("X", X, y=y))
         return self.coded(X, X, classes)
 
     def coded(

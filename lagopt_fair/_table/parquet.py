@@ -1,5 +1,6 @@
 """The rows of a Parquet file, a chunk at a time."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,10 @@ import pyarrow.parquet
 from .size import chunk_rows
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+
+
+def is_parquet(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in PARQUET_SUFFIXES
 
 
 def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:

@@ -19,7 +19,7 @@ from .folder import files_in
 from .formulas import unescape_formulas
 from .layout import TEXT, text_chunks
 from .options import ReadOptions
-from .parquet import PARQUET_SUFFIXES, parquet_chunks
+from .parquet import is_parquet, parquet_chunks
 from .values import (
     as_numbers_if_plain,
     mark_missing,
@@ -72,7 +72,7 @@ class Table:
                 f"{path} is a {suffix} file, which cannot be read. Save it as CSV, Parquet or xlsx."
             )
         try:
-            chunks = self._parquet(path) if suffix in PARQUET_SUFFIXES else self._text(path, may_be_empty)
+            chunks = self._parquet(path) if is_parquet(path) else self._text(path, may_be_empty)
             for chunk in chunks:
                 for name in [name for name in spelt if name not in chunk.columns]:
                     column = pd.Series(spelt[name], index=chunk.index, dtype=TEXT, name=name)
@@ -114,7 +114,8 @@ class Table:
         if not (self._is_verbatim(column.name) and value.strip()):
             return holds(column, value)
         found = column.notna().to_numpy(copy=True)
-        found[found] = normalise_ids(column.dropna()) == value.strip()  # The ids 007 and 7 are two persons.
+        # The ids 007 and 7 are two persons.
+        found[found] = normalise_ids(column.dropna()) == normalise_ids(pd.Series([value]))[0]
         return found
 
     def _is_verbatim(self, name: object) -> bool:

@@ -2,9 +2,11 @@
 
 import gzip
 import os
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow
@@ -12,9 +14,10 @@ import pyarrow.parquet
 
 from lagopt.files import replacing
 
+from .._features import normalise_ids
 from .formulas import escape_formulas
 from .layout import TEXT
-from .parquet import PARQUET_SUFFIXES
+from .parquet import is_parquet
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -23,7 +26,7 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Pat
     """Write a frame or its chunks, without the index, as CSV, TSV (either may end in .gz) or Parquet."""
     path = Path(path)
     separator = _SEPARATORS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-    if separator is None and path.suffix.lower() not in PARQUET_SUFFIXES:
+    if separator is None and not is_parquet(path):
         raise ValueError(
             f"The format to write is not clear from the name {path}. End it in .csv or .parquet."
         )
@@ -36,15 +39,66 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Pat
 
 
 def _write_parquet(chunks: Iterator[pd.DataFrame], path: Path) -> None:
-    tables = (pyarrow.Table.from_pandas(chunk, preserve_index=False, nthreads=1) for chunk in chunks)
-    first = next(tables)
+    """A file has one schema, but the ids of a later chunk may have a wider type, or another.
+
+    So each stretch of chunks with one schema is written beside `path`, and several are joined afterwards.
+    """
+    pieces: list[tuple[Path, pyarrow.Schema]] = []
+    for schema, tables in groupby(map(_as_arrow, chunks), lambda table: table.schema):
+        piece = path.with_suffix(f".{len(pieces)}")
+        _write_tables(tables, schema, piece)
+        pieces.append((piece, schema))
+    if len(pieces) == 1:
+        piece.replace(path)
+        return
+    common = pyarrow.schema(map(_common_field, zip(*(schema for _, schema in pieces), strict=True)))
+    _write_tables((table for piece, _ in pieces for table in _read_as(piece, common)), common, path)
+
+
+def _write_tables(tables: Iterable[pyarrow.Table], schema: pyarrow.Schema, path: Path) -> None:
     # Ids and samples do not repeat, so a dictionary would only cost time.
-    with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
-        for table in chain([first], tables):
-            texts = [pyarrow.types.is_primitive(kind) for kind in table.schema.types]
-            if texts != [pyarrow.types.is_primitive(kind) for kind in first.schema.types]:
-                raise ValueError("The ids are text in one file and numbers in another. Store them alike.")
-            writer.write_table(table.cast(first.schema))
+    with pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=False) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _as_arrow(chunk: pd.DataFrame) -> pyarrow.Table:
+    return pyarrow.table({str(name): _as_array(column) for name, column in chunk.items()})
+
+
+def _as_array(column: "pd.Series[Any]") -> pyarrow.Array:
+    if not pd.api.types.infer_dtype(column).startswith("mixed"):
+        with suppress(pyarrow.ArrowException, OverflowError):  # Numbers that are too long for any type.
+            return pyarrow.array(column)
+    return _as_text(column)
+
+
+def _as_text(ids: "pd.Series[Any]") -> pyarrow.Array:
+    return pyarrow.array(normalise_ids(ids), pyarrow.string())
+
+
+def _common_field(fields: Sequence[pyarrow.Field]) -> pyarrow.Field:
+    """The one type, or the widest among integers or among decimals, or else text."""
+    kinds = {field.type for field in fields}
+    families = (pyarrow.types.is_signed_integer, pyarrow.types.is_unsigned_integer, pyarrow.types.is_decimal)
+    if len(kinds) == 1 or any(all(map(belongs, kinds)) for belongs in families):
+        with suppress(pyarrow.ArrowException):
+            schemas = [pyarrow.schema([field]) for field in fields]
+            return pyarrow.unify_schemas(schemas, promote_options="permissive").field(0)
+    return fields[0].with_type(pyarrow.string())
+
+
+def _read_as(path: Path, schema: pyarrow.Schema) -> Iterator[pyarrow.Table]:
+    texts = (pyarrow.string(), pyarrow.large_string())
+    with pyarrow.parquet.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            columns = [
+                _as_text(column.to_pandas())
+                if kind in texts and column.type not in texts
+                else column.cast(kind)
+                for column, kind in zip(file.read_row_group(group).columns, schema.types, strict=True)
+            ]
+            yield pyarrow.table(columns, schema=schema)
 
 
 def _write_text(chunks: Iterator[pd.DataFrame], path: Path, separator: str) -> None:
