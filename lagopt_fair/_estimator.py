@@ -3,7 +3,7 @@
 import os
 import secrets
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
@@ -18,11 +18,11 @@ from lagopt import DescentAscent, Multiplier, Processes
 
 from . import _release as release
 from . import _storage as storage
-from ._features import as_frame
+from ._features import aligned, as_frame
 from ._fit import inputs
 from ._fit.fitted import Fitted
 from ._fit.fitting import Fit
-from ._fit.parts import Part, Parts
+from ._fit.parts import Parts
 from ._fit.survey import Survey
 from ._fit.terms import Limits, Objectives
 from ._fit.verdict import LimitNotMetError, LimitWarning
@@ -43,7 +43,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         n_components: The dimension of z. By default 10, or fewer under a gap limit.
         confidence: With which a limit is judged. All gap limits hold together with it.
         id_column: Tells persons apart. A person's rows stay on one side of every split, and a row's noise
-            follows its id and not its position.
+            follows its id and not its place in the table.
         types: Column types that replace the guessed ones.
         cuts: Edges at which a sensitive column of numbers is cut, such as `{"age": [25]}`.
         continuous: A sensitive column of numbers that is not cut. Its leakage can be limited, but no gap.
@@ -144,7 +144,11 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self._holding(fitted)
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
-        """One sample of z a row, which stays the same while the row's id (else position) and content do."""
+        """One sample of z a row, on a grid of 2^-14. It stays the same while the row's id and content do.
+
+        With no id, the same table gets the same z again. A few rows, or rows so alike that they could be
+        other people's, get new noise at every call.
+        """
         parts = self._parts_to_release(X, sensitive_features)
         return release.z_of(self.fitted_, parts)
 
@@ -168,7 +172,8 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.objective == "reconstruction" or isinstance(self.objective, Reconstruction):
             y = None  # A search passes its target, which may hold values that the fit did not see.
         outputs = self._encode(X, y, sensitive_features, with_groups=True)
-        losses, rows = zip(*((float(objective(output)), len(output.z)) for output in outputs), strict=True)
+        with torch.autocast(self.fitted_.encoder.columns.scores.device.type, enabled=False):
+            losses, rows = zip(*((float(objective(each)), len(each.z)) for each in outputs), strict=True)
         return -float(np.average(losses, weights=rows))
 
     def workable_limits(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> dict[str, float]:
@@ -229,20 +234,27 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _encode(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterable[Encoded]:
-        for part in self._parts(X, y, sensitive_features, with_groups):
-            yield from release.encoded(self.fitted_, part)
+        parts = self._parts(X, y, sensitive_features, with_groups)
+        return release.encoded(self.fitted_, parts)
 
-    def _parts_to_release(self, X: Any, sensitive_features: Any) -> Iterator[Part]:
+    def _parts_to_release(self, X: Any, sensitive_features: Any) -> Parts | Survey:
         check_is_fitted(self)
         if self.on_unmet == "raise" and not all(each.met for each in self.verdict_.values()):
             raise LimitNotMetError(self.verdict_)
         return self._parts(X, None, sensitive_features, with_groups=False)
 
-    def _parts(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterator[Part]:
+    def _parts(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Parts | Survey:
         check_is_fitted(self)
         if isinstance(X, Survey):
-            return X.read("encoding")
+            return X
         fitted = self.fitted_
+        sensitive = fitted.task.groups.columns if with_groups or fitted.encoder.n_groups else None
+        y, sensitive_features = aligned(
+            "X",
+            X,
+            y=None if fitted.task.label is None else y,
+            sensitive_features=sensitive_features if sensitive else None,
+        )
         if not inputs.has_names(X):
             X = as_frame(X)
             if X.shape[1] != self.n_features_in_:
@@ -252,8 +264,6 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 )
             if not fitted.has_names:
                 X = X.set_axis(fitted.input_columns, axis=1)
-        sensitive = fitted.task.groups.columns if with_groups or fitted.encoder.n_groups else None
         if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
             raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
-        y = None if fitted.task.label is None else y
-        return Parts(X, y, sensitive_features, sensitive, fitted.id_column, self.progress).read("encoding")
+        return Parts(X, y, sensitive_features, sensitive, fitted.id_column, self.progress)

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 def transform(directory: Path, table: Path, out: Path, device: str, reading: ReadOptions) -> None:
     """Release the rows of TABLE with the encoder that fit wrote to DIR.
 
-    A row gets the same z as before while its content and its id (or, with no id, its position) stay the same.
+    A row gets the same z as before while its content and its id stay the same. With no id, the same table
+    does, unless it has only a few rows.
     """
     if not is_writer():
         return
@@ -65,8 +66,8 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
     click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
     if encoder.id_column is None:
         click.echo(
-            "The fit had no --id, so a row's noise follows its position. Do not hand out a row again from "
-            "another position: the limits cover one release of each row."
+            "The fit had no --id, so a row's noise follows its position and the rows around it. Do not hand "
+            "out a row again from another table: the limits cover one release of each row."
         )
 
 

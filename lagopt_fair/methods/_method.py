@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from lagopt import Constraint, DescentAscent, Problem, Processes, RandomStream, Solution, Status, weighted_sum
 
-from .._features import as_frame
+from .._features import aligned, as_frame
 from .._fit import inputs
 from .._fit.split import FEWEST_PERSONS, split_rows
 from .._fit.terms import Objectives, weighted_objectives
+from .._model.context import Contexts
 from .._model.encoder import Encoded, Encoder
-from .._model.sampling import derive_key, sample
+from .._model.sampling import content_of, derive_key, sample
 from .._model.task import Rows, Task
 from ._encoders import PrototypeEncoder
 
@@ -38,12 +39,13 @@ class Representation:
     key: bytes = field(repr=False)
 
     def transform(self, X: Any) -> NDArray[np.float32]:
-        """z for a table with the columns of the fit. A row's draw follows its position and content."""
-        frame = as_frame(X)
-        outputs = sample(self.encoder, self.key, self.task.rows(frame), np.arange(len(frame)))
+        """z for a table with the columns of the fit. It is drawn as by a `FairEncoder` with no id."""
+        rows = self.task.rows(as_frame(X))
+        content = content_of(self.encoder, rows)
+        outputs = sample(self.encoder, self.key, rows, Contexts([content]).ids(content))
         if isinstance(self.encoder, PrototypeEncoder):
             outputs = map(self.encoder.choose, outputs)
-        return np.concatenate([output.z.cpu().numpy() for output in outputs])
+        return np.concatenate([output.z.float().cpu().numpy() for output in outputs])
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ class Method:
 
 
 def _split(X: Any, y: Any, sensitive: str | Sequence[str], seed: int) -> tuple[Rows, Rows]:
-    frame = as_frame(X)
+    (y,) = aligned("X", X, y=y)
+    frame = as_frame(X).reset_index(drop=True)
     if len(frame) < FEWEST_PERSONS:
         raise ValueError(f"A fit needs {FEWEST_PERSONS} or more rows, and got {len(frame)}.")
     groups = inputs.sensitive_columns(frame, sensitive, None)

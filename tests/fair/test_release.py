@@ -1,5 +1,7 @@
 """Only a sample leaves the encoder, and no two releases can be averaged or subtracted."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,55 @@ def test_the_seed_alone_does_not_give_the_noise(by_id, table):
     one_cell_apart = table.assign(graduate=table.graduate ^ (table.index == 5))
     other = fit(one_cell_apart, id_column="id")
     assert abs(np.corrcoef(noise_of(by_id, table).ravel(), noise_of(other, table).ravel())[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize("gain", [1.0, 1e5])
+def test_z_lies_on_the_grid_in_memory_and_in_every_file(by_id, table, tmp_path, gain):
+    encoder = copy.deepcopy(by_id)
+    encoder.fitted_.encoder.gain *= gain
+    z = encoder.transform(table)
+    assert z.dtype == np.float32
+    np.testing.assert_array_equal(z.astype(float) * 2**14 % 1, 0)
+    assert gain == 1 or np.abs(z).max() > 2**14
+    for name in ("z.csv", "z.parquet"):
+        encoder.write_release(table, tmp_path / name)
+    for file in (
+        pd.read_csv(tmp_path / "z.csv", dtype=object),
+        pd.read_parquet(tmp_path / "z.parquet"),
+    ):
+        np.testing.assert_array_equal(file.drop(columns="id").astype(float), z.astype(float))
+
+
+def test_a_zero_has_no_sign(by_id, table):
+    encoder = copy.deepcopy(by_id)
+    last = encoder.fitted_.encoder.network[-1]
+    with torch.no_grad():
+        last.weight.zero_()
+        last.bias.copy_(torch.tensor([0.0, -100.0]).repeat_interleave(4))
+    z = encoder.transform(table)
+    assert (z == 0).sum() > 50
+    assert not np.signbit(z[z == 0]).any()
+
+
+def test_autocast_changes_neither_z_nor_the_score(by_id, table):
+    z, score = by_id.transform(table), by_id.score(table)
+    with torch.autocast("cpu"):
+        np.testing.assert_array_equal(by_id.transform(table), z)
+        assert by_id.score(table) == score
+
+
+def test_the_default_dtype_does_not_change_z(by_id, table, tmp_path):
+    z = by_id.transform(table)
+    by_id.save(tmp_path / "encoder.safetensors")
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = [
+            each.transform(table) for each in (by_id, FairEncoder.load(tmp_path / "encoder.safetensors"))
+        ]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    for each in found:
+        np.testing.assert_array_equal(each, z, strict=True)
 
 
 def test_a_stored_encoder_gives_the_same_bits_and_verdict(by_id, table, tmp_path):
