@@ -1,7 +1,7 @@
 """The audit: how much of the groups fresh probes recover, on rows that they did not learn from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,15 +11,20 @@ from lagopt import Estimate
 
 from .._model import membership
 from .._model.encoder import kl_from_prior
+from .._model.precision import in_float64
+from .density import density_guesses
 from .intervals import mean_with_interval
 from .lookup import Lookup
 from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
 from .sample import Sample
+from .stacking import stacked
 
 TRAINING_ROWS = "training rows"
 
 _ADVERSARY = "training adversary"
+_DENSITIES = "densities"
 _DRAWS = 3
+_ENOUGH_DRAWS_FOR_DENSITIES = 10_000
 _SHARE_AFTER_THE_FIRST = 0.2
 
 
@@ -47,7 +52,8 @@ def audit_information(
 
     Probes learn from the encoder's training rows, which are many. An encoder can hide the groups on those
     rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
-    The training `adversary` is scored beside them: it can only raise the finding.
+    The training `adversary` is scored beside them: it can only raise the finding. Where z has noise, so is
+    the ratio of the groups' mixture densities over all known rows, stacked with the other probes.
     """
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
@@ -61,15 +67,19 @@ def audit_information(
         start = kept.network = Net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
         lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
-        scores |= _gains(probes | ({_ADVERSARY: adversary} if adversary else {}), lookup, held_out, log_prior)
-        on_training = _best(_gains(probes, lookup, stopping, log_prior), stopping, confidence)
+        with_adversary = probes | ({_ADVERSARY: adversary} if adversary else {})
+        scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on])
+        on_training = _best(_gains(probes, lookup, stopping, log_prior, [trained_on]), stopping, confidence)
+    elif known.std.all():
+        z = torch.cat([held_out.draw() for _ in range(_DRAWS)])
+        scores[_DENSITIES] = _density_gains(z, held_out, [known], {}, log_prior)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
 
     value, low, high, notes = _best(scores, held_out, confidence)
     high = max(high, _detection_limit(held_out, trained_on, log_prior))
     if held_out.std.all():
         # The rate is a true upper bound, and the only way to vouch for a z that is all noise.
-        rates = kl_from_prior(held_out.mean.double(), held_out.std.double().log())
+        rates = kl_from_prior(in_float64(held_out.mean), in_float64(held_out.std).log())
         ceiling = float(mean_with_interval(rates, held_out.person, confidence).high)
         value, low, high = min(value, ceiling), min(low, ceiling), min(high, ceiling)
     if on_training is not None:
@@ -109,8 +119,10 @@ def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> d
     return scores
 
 
-def _gains(probes: Mapping[str, Probe], lookup: Lookup, rows: Sample, log_prior: Tensor) -> dict[str, Tensor]:
-    """For each probe, their means and the lookup, each row's log p(u | z, stratum) - log p(u | stratum)."""
+def _gains(
+    probes: Mapping[str, Probe], lookup: Lookup, rows: Sample, log_prior: Tensor, known: Sequence[Sample] = ()
+) -> dict[str, Tensor]:
+    """Each row's gain: for each probe, their means, the lookup, and the densities of the `known` rows."""
     draws = _DRAWS if rows.std.any() else 1
     z, stratum = torch.cat([rows.draw() for _ in range(draws)]), rows.stratum.repeat(draws)
     n_groups = log_prior.shape[1]  # The adversary may know further groups, which have no rows here.
@@ -118,11 +130,31 @@ def _gains(probes: Mapping[str, Probe], lookup: Lookup, rows: Sample, log_prior:
     for count, name in zip(range(2, len(probes) + 1), ("both", "all three"), strict=False):
         guesses[name] = torch.stack(list(guesses.values())[:count]).logsumexp(0) - math.log(count)
     guesses["lookup"] = lookup.refined(guesses["both"], z, stratum)
+    gains = {name: _mean_gain(guess, rows, log_prior) for name, guess in guesses.items()}
+    if known and all(part.std.all() for part in known):
+        others = {name: guesses[name] for name in (*probes, "lookup")}
+        gains[_DENSITIES] = _density_gains(z, rows, known, others, log_prior)
+    return gains
+
+
+def _density_gains(
+    z: Tensor, rows: Sample, known: Sequence[Sample], others: Mapping[str, Tensor], log_prior: Tensor
+) -> Tensor:
+    """`others` are the other probes' guesses at `z`, which holds `_DRAWS` draws of all the `rows` in turn."""
+    # Each draw meets every known row, so where the rows are many, fewer draws of each must do.
+    drawn = Sample.joined([rows] * min(_DRAWS, math.ceil(_ENOUGH_DRAWS_FOR_DENSITIES / len(rows))))
+    guesses = {name: guess[: len(drawn)] for name, guess in others.items()}
+    priors = [log_prior[drawn.stratum], *([guesses["lookup"]] if guesses else [])]
+    densities = density_guesses(z[: len(drawn)], drawn, known, priors)
+    return _mean_gain(stacked([*densities, *guesses.values()], drawn, log_prior), rows, log_prior)
+
+
+def _mean_gain(guess: Tensor, rows: Sample, log_prior: Tensor) -> Tensor:
+    """Each row's log p(u | z, stratum) - log p(u | stratum), as the mean over its draws in `guess`."""
+    draws = len(guess) // len(rows)
     group, lean = rows.group.repeat(draws), None if rows.lean is None else rows.lean.repeat(draws)
-    return {
-        name: membership.own(guess - log_prior[stratum], group, lean).reshape(draws, -1).mean(0)
-        for name, guess in guesses.items()
-    }
+    gains = membership.own(guess - log_prior[rows.stratum.repeat(draws)], group, lean)
+    return gains.reshape(draws, -1).mean(0)
 
 
 def _best(scores: Mapping[str, Tensor], rows: Sample, confidence: float) -> Estimate:

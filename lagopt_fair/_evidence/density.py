@@ -1,0 +1,112 @@
+"""A probe that knows the encoder's densities, and so sees clusters too small for any classifier to learn.
+
+Each known row j of another person, in the same stratum, votes for its own group with its density at z:
+
+    votes_g(z) = sum over rows j of group g of q_j(z) / max over rows j of q_j(z)
+
+The ratio of two groups' votes is that of their mixture densities, times the prior odds. It often rests on
+one or two rows and is then far too confident. So a simpler guess gets one vote, and the result is calibrated.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._model import membership
+from .._model.precision import in_float64, without_autocast
+from .certificate import mixture_of
+from .probes import MOST_ROWS
+from .sample import Sample
+
+_MOST_MEANS = 4_000_000  # Rows times dimensions.
+_BLOCK_OF_DRAWS, _BLOCK_OF_ROWS = 128, 1_024
+_NO_PEAK = torch.finfo(torch.float64).min  # Finite, since -inf less -inf is NaN.
+
+
+class _Votes(NamedTuple):
+    """For each draw of z, the log of the highest density, and each group's sum of densities over that one."""
+
+    peak: Tensor
+    by_group: Tensor
+
+    def plus(self, other: "_Votes") -> "_Votes":
+        peak = torch.maximum(self.peak, other.peak)
+        ours, theirs = (each.by_group * (each.peak - peak).exp()[:, None] for each in (self, other))
+        return _Votes(peak, ours + theirs)
+
+
+@without_autocast()
+def density_guesses(
+    z: Tensor, rows: Sample, known: Sequence[Sample], priors: Sequence[Tensor]
+) -> list[Tensor]:
+    """Uncalibrated guesses of log p(u | z, stratum), for one `z` of each of the `rows`.
+
+    Args:
+        known: The mixtures' components. The first part also votes alone, as the encoder may treat it apart.
+        priors: Guesses that need no densities, as log shares. Each in turn gets the one extra vote.
+    """
+    n_groups = priors[0].shape[1]
+    most = min(MOST_ROWS, _MOST_MEANS // z.shape[1])
+    share = min(1.0, most / sum(map(len, known)))
+    first, *others = (_votes(z, rows, part.at_most(math.ceil(share * len(part))), n_groups) for part in known)
+    total = first
+    for other in others:
+        total = total.plus(other)
+    pairs = [(total, prior) for prior in priors] + ([(first, priors[0])] if others else [])
+    return [(votes.by_group.to(prior) + prior.exp()).log().log_softmax(1) for votes, prior in pairs]
+
+
+def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:
+    # A log density is a small difference of large terms, which needs float64.
+    z = in_float64(z)
+    rows, known = rows.to(z.device), known.to(z.device)
+    powers = torch.cat([z.square(), z, z.new_ones(len(z), 1)], dim=1)
+    votes = _no_votes(powers, n_groups)
+    by_person = rows.person.argsort()
+    known = known[known.person.argsort()]
+    for stratum in known.stratum.unique():
+        which = by_person[rows.stratum[by_person] == stratum]
+        if len(which):
+            voters = known[known.stratum == stratum]
+            found = _votes_in_blocks(powers[which], rows.person[which], voters, n_groups)
+            votes.peak[which], votes.by_group[which] = found
+    return votes
+
+
+def _votes_in_blocks(powers: Tensor, person: Tensor, known: Sample, n_groups: int) -> _Votes:
+    """Both sides are sorted by person, so that few blocks hold a row that must be left out."""
+    scale = 1 if powers.is_cpu else 16
+    draws, size = _BLOCK_OF_DRAWS * scale, _BLOCK_OF_ROWS * scale
+    # Without the 1 / n of a mixture, so that a row counts the same in a part of any size.
+    coefficients = mixture_of(known)
+    coefficients[:, -1] += math.log(len(known))
+    blocks = list(zip(powers.split(draws), person.split(draws), _ranges(person, draws), strict=True))
+    votes = _no_votes(powers, n_groups)
+    for index, (lowest, highest) in enumerate(_ranges(known.person, size)):
+        where = slice(index * size, (index + 1) * size)
+        voters, columns = known[where], coefficients[where].T.contiguous()
+        weights = membership.weights(voters.group, voters.lean, n_groups).float()
+        peaks, sums = [], []
+        for some, persons, (first, last) in blocks:
+            log_densities = some @ columns
+            if first <= highest and lowest <= last:
+                log_densities.masked_fill_(persons[:, None] == voters.person, -math.inf)
+            peak = log_densities.amax(1).clamp_(min=_NO_PEAK)
+            # Once the peak is taken off, float32 is enough; and exp is slow where it underflows.
+            densities = log_densities.sub_(peak[:, None]).float().clamp_(min=-60.0).exp_()
+            peaks.append(peak)
+            sums.append(densities @ weights)
+        votes = votes.plus(_Votes(torch.cat(peaks), torch.cat(sums)))
+    return votes
+
+
+def _no_votes(powers: Tensor, n_groups: int) -> _Votes:
+    return _Votes(powers.new_full((len(powers),), _NO_PEAK), powers.new_zeros(len(powers), n_groups))
+
+
+def _ranges(person: Tensor, size: int) -> list[tuple[int, int]]:
+    """The first and last person of each block."""
+    return [(int(block[0]), int(block[-1])) for block in person.cpu().split(size)]
