@@ -1,11 +1,12 @@
 """State a limit, and get a model that keeps it."""
 
 from ._descent_ascent import AdaptivePI, AugmentedLagrangian, DescentAscent, DualAscent, PIControl
-from ._display import plot_curve
+from ._inspection import TermInfo, inspect_term
 from ._multiplier import Multiplier
+from ._plots import plot_curve
 from ._problem import Problem
 from ._processes import Processes
-from ._protocols import Adversary, Audited, Constraint, Estimate, Measurement, Objective, Sense
+from ._protocols import Adversary, Audited, Constraint, Estimate, Hints, Measurement, Objective, Sense
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
 from ._registry import PluginWarning, component, components, register
@@ -26,6 +27,7 @@ __all__ = [
     "DescentAscent",
     "DualAscent",
     "Estimate",
+    "Hints",
     "Measurement",
     "Multiplier",
     "Objective",
@@ -41,12 +43,14 @@ __all__ = [
     "Solution",
     "Status",
     "Sweep",
+    "TermInfo",
     "at_least",
     "at_most",
     "check_constraint",
     "component",
     "components",
     "equal_to",
+    "inspect_term",
     "plot_curve",
     "register",
     "sweep",

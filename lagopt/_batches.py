@@ -1,26 +1,30 @@
-"""The user's data, a batch at a time and on the right device."""
+"""Batches and outputs of any structure: walking, moving, counting and concatenating them."""
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pack_sequence, unpack_sequence
 
 
 def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any], rows: Sequence[int] = ()) -> Any:
-    """Merge objects of one structure (tuples, lists, dicts, dataclasses) leaf by leaf.
+    """Merge objects of one structure (tuples, lists, mappings, dataclasses) leaf by leaf.
 
-    Plain lists or tuples with an item for each of their batch's `rows` count as leaves.
+    A `PackedSequence` is a leaf, and so is a plain list or tuple with an item for each of its batch's `rows`.
     """
     first = items[0]
     merged: Any
-    if rows and all(map(_lists_rows, items, rows)):
+    if isinstance(first, PackedSequence) or (rows and all(map(_lists_rows, items, rows))):
         return on_leaves(items)
-    if isinstance(first, Mapping):
-        merged = copy.copy(first) if isinstance(first, dict) else {}
+    if isinstance(first, Mapping) and all(item.keys() == first.keys() for item in items):
+        # A copy of any other mapping might share its contents with the user's.
+        merged = copy.copy(first) if isinstance(first, dict | UserDict) else {}
         for key in first:
             merged[key] = combine([item[key] for item in items], on_leaves, rows)
         return merged
@@ -40,7 +44,7 @@ def _lists_rows(item: Any, rows: int) -> bool:
     """A pair (x, y) is no list of rows just because its batch has two."""
     if type(item) not in (list, tuple) or len(item) != rows:
         return False
-    return not any(isinstance(part, Tensor) and part.shape[:1] == (rows,) for part in item)
+    return not any(_length(leaf) == rows for leaf in leaves_of(item))
 
 
 def map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -48,7 +52,11 @@ def map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
 
 
 def moved(batch: Any, device: torch.device) -> Any:
-    return batch if device.type == "cpu" else map_tensors(batch, lambda tensor: tensor.to(device))
+    """A `PackedSequence` moves itself, since its `batch_sizes` must stay on the CPU."""
+    if device.type == "cpu":
+        return batch
+    movable: Any = Tensor | PackedSequence
+    return combine([batch], lambda leaf: leaf[0].to(device) if isinstance(leaf[0], movable) else leaf[0])
 
 
 def leaves_of(batch: Any, rows: Sequence[int] = ()) -> list[Any]:
@@ -58,43 +66,62 @@ def leaves_of(batch: Any, rows: Sequence[int] = ()) -> list[Any]:
 
 
 def tensors_in(batch: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves_of(batch) if isinstance(leaf, Tensor)]
+    unpacked = (leaf if isinstance(leaf, PackedSequence) else [leaf] for leaf in leaves_of(batch))
+    return [part for parts in unpacked for part in parts if isinstance(part, Tensor)]
 
 
 def count_rows(batch: Any) -> int:
-    """The length of the first tensor in a batch, or 1 if it holds none."""
-    return next((len(leaf) for leaf in tensors_in(batch) if leaf.dim()), 1)
+    """The length of the first tensor or array in a batch; else that of a list of texts; else 1."""
+    lengths = (length for length in map(_length, leaves_of(batch)) if length is not None)
+    is_texts = isinstance(batch, list) and all(isinstance(item, str) for item in batch)
+    return next(lengths, len(batch) if is_texts else 1)
 
 
-def generators_of(data: object) -> list[torch.Generator]:
-    """The generators that a DataLoader, its samplers or its dataset hold as `generator`."""
-    holders = [data, *(getattr(data, part, None) for part in ("sampler", "batch_sampler", "dataset"))]
-    holders += [getattr(holder, "sampler", None) for holder in holders[1:]]
-    found = (getattr(holder, "generator", None) for holder in holders)
-    return list({id(each): each for each in found if isinstance(each, torch.Generator)}.values())
+def _length(leaf: object) -> int | None:
+    if isinstance(leaf, PackedSequence):
+        return int(leaf.batch_sizes[0])
+    return len(leaf) if isinstance(leaf, Tensor | np.ndarray) and leaf.ndim else None
 
 
-def set_states(generators: Sequence[torch.Generator], states: Sequence[Tensor]) -> None:
-    for generator, state in zip(generators, states, strict=True):
-        generator.set_state(state)
+def has_rows(leaf: object, rows: int) -> bool:
+    """Whether a leaf has one entry for each row, along its first dimension."""
+    return len(leaf) == rows if type(leaf) in (list, tuple) else _length(leaf) == rows  # type: ignore[arg-type]
 
 
-@contextmanager
-def reseeded(data: object) -> Iterator[None]:
-    """A loader's own generator draws the same on each such pass, and is left as training had it."""
-    generators = generators_of(data)
-    states = [generator.get_state() for generator in generators]
-    for generator in generators:
-        generator.manual_seed(0)
-    try:
-        yield
-    finally:
-        set_states(generators, states)
+class NotConcatenable(Exception):
+    """The batches differ in more than their rows, as in the length of their sequences."""
 
 
-def check_reiterable(data: Iterable[Any] | None, argument: str) -> None:
-    if isinstance(data, Iterator):
-        raise ValueError(
-            f"{argument}= is a generator or an iterator, which runs dry after one pass. Give a list, "
-            "a DataLoader, or an object whose __iter__ starts again."
-        )
+def concatenate(items: Sequence[Any], rows: Sequence[int], otherwise: Callable[[Sequence[Any]], Any]) -> Any:
+    """One batch or output from several, which have these `rows`. Leaves with no rows go to `otherwise`."""
+
+    def join(leaves: Sequence[Any]) -> Any:
+        first = leaves[0]
+        if all(map(has_rows, leaves, rows)):
+            if isinstance(first, PackedSequence):
+                sequences = [sequence for leaf in leaves for sequence in unpack_sequence(leaf)]
+                return pack_sequence(sequences, enforce_sorted=False)
+            if isinstance(first, list | tuple):
+                return type(first)(item for leaf in leaves for item in leaf)
+            if len({leaf.shape[1:] for leaf in leaves}) == 1:
+                return torch.cat(list(leaves)) if isinstance(first, Tensor) else np.concatenate(leaves)
+        return otherwise(leaves)
+
+    return combine(items, join, rows)
+
+
+def as_one_batch(batches: Sequence[Any]) -> Any:
+    """Whatever has no rows must be the same in all batches. Raises `NotConcatenable` if it is not."""
+    return concatenate(batches, list(map(count_rows, batches)), _shared)
+
+
+def _shared(leaves: Sequence[Any]) -> Any:
+    first = leaves[0]
+    for leaf in leaves:
+        if all(isinstance(each, Tensor | np.ndarray) for each in (leaf, first)):
+            is_same = leaf.shape == first.shape and bool((leaf == first).all())
+        else:
+            is_same = leaf is first or (isinstance(leaf, str | Number) and leaf == first)
+        if not is_same:
+            raise NotConcatenable
+    return first

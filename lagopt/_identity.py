@@ -3,10 +3,9 @@
 import dataclasses
 from numbers import Real
 
-import torch
-
 from ._checkpoint import digest
-from ._protocols import Audited
+from ._inspection import inspect_term
+from ._solution import on_cpu
 from ._solver import Solver, Statement
 
 
@@ -16,11 +15,12 @@ def identity_of(solver: Solver, statement: Statement, seed: int) -> dict[str, ob
         (
             name,
             constraint.sense.value,
-            digest(torch.as_tensor(constraint.limit, dtype=torch.float64)),
-            _described(getattr(constraint, "tolerance", None)),
-            isinstance(constraint, Audited),
+            digest(on_cpu(constraint.limit)),
+            _described(info.hints.tolerance),
+            info.audit is not None,
         )
         for name, constraint in statement.constraints.items()
+        for info in [inspect_term(constraint)]
     ]
     return {
         "the constraints or their limits": constraints,

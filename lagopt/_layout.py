@@ -1,16 +1,17 @@
 """All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ._inspection import inspect_term
 from ._protocols import Constraint, Estimate, Measurement, Sense
-from ._solution import ConstraintResult
+from ._solution import ConstraintResult, JudgedOn, overshoot
 
 
-def measure(name: str, constraint: Constraint[Any], output: object) -> Measurement:
+def measure(name: str, constraint: Callable[[Any], Tensor | Measurement], output: object) -> Measurement:
     """Call a constraint, and give its answer one form."""
     measured = constraint(output)
     if not isinstance(measured, Measurement):
@@ -35,6 +36,20 @@ def checked_objective(value: object) -> Tensor:
             f"The objective has shape {tuple(value.shape)}, but must be one number. Take its sum or mean."
         )
     return value.reshape(()) if value.dim() else value
+
+
+def or_else(given: Tensor, default: Tensor | float) -> Tensor:
+    """`given`, with `default` where it is NaN."""
+    return torch.where(given.isnan(), default, given)
+
+
+def require_shape(name: str, shape: torch.Size, value: Tensor) -> None:
+    if value.shape != shape:
+        raise ValueError(
+            f"Constraint '{name}' had shape {tuple(shape)} and now has {tuple(value.shape)}. "
+            "Each entry has its own multiplier, so the shape may not depend on the batch. "
+            "Reduce it over the rows, as with .mean() or .max()."
+        )
 
 
 class Layout:
@@ -63,32 +78,27 @@ class Layout:
         limit = self.spread([term.limit for term in terms])
         self.off = limit.isinf()
         self.limit = limit.masked_fill(self.off, 0.0)
+        hints = [inspect_term(term).hints for term in terms]
+        # NaN where a constraint does not say.
+        self.tolerance = self.spread([each.tolerance for each in hints])
+        self.ideal = self.spread([each.ideal for each in hints])
+        self.headroom = self.spread([each.headroom for each in hints])
 
-    def spread(self, settings: Sequence[float | Tensor]) -> Tensor:
-        """The flat vector of one number or tensor for each constraint."""
+    def spread(self, settings: Sequence[float | Tensor | None]) -> Tensor:
+        """The flat vector of one number or tensor for each constraint, with NaN for None."""
         like = self._like
+        numbers = (torch.nan if setting is None else setting for setting in settings)
         return self.flatten(
             [
                 torch.as_tensor(setting, dtype=like.dtype, device=like.device).detach().expand(shape)
-                for setting, shape in zip(settings, self.shapes.values(), strict=True)
+                for setting, shape in zip(numbers, self.shapes.values(), strict=True)
             ]
         )
-
-    def declared(self, attribute: str, default: Tensor) -> Tensor:
-        """The flat vector of an optional attribute, with `default` where a constraint does not set it."""
-        given = [getattr(constraint, attribute, None) for constraint in self.constraints.values()]
-        flat = self.spread([torch.nan if setting is None else setting for setting in given])
-        return torch.where(flat.isnan(), default, flat)
 
     def flatten(self, values: Sequence[Tensor]) -> Tensor:
         """Join one value for each constraint, keeping their gradients."""
         for (name, shape), value in zip(self.shapes.items(), values, strict=True):
-            if value.shape != shape:
-                raise ValueError(
-                    f"Constraint '{name}' had shape {tuple(shape)} and now has {tuple(value.shape)}. "
-                    "Each entry has its own multiplier, so the shape may not depend on the batch. "
-                    "Reduce it over the rows, as with .mean() or .max()."
-                )
+            require_shape(name, shape, value)
         if not values:
             return self._like
         if not any(self.shapes.values()):
@@ -104,13 +114,17 @@ class Layout:
         excess = torch.where(self.equality, violation.abs(), violation.relu())
         return excess.masked_fill(~values.isfinite(), torch.inf).masked_fill(self.off, 0.0)
 
+    def worse(self, one: Tensor, other: Tensor) -> Tensor:
+        """Entry by entry, the value that is worse for the limit. NaN is worst."""
+        ours, theirs = (overshoot(self.violation(values), self.equality) for values in (one, other))
+        return torch.where(theirs > ours, other, one)
+
     def named(self, marked: Tensor) -> str:
         """The constraints that have a marked entry, quoted for a message."""
         return ", ".join(f"'{name}'" for name, where in self.slices.items() if marked[where].any())
 
     def history_row(self, values: Tensor, multipliers: Tensor) -> dict[str, float]:
-        violation = self.violation(values)
-        badness = torch.where(self.equality, violation.abs(), violation).masked_fill(self.off, -torch.inf)
+        badness = overshoot(self.violation(values), self.equality).masked_fill(self.off, -torch.inf)
         row = {}
         for name, where in self.slices.items():
             row[name] = float(values[where][badness[where].argmax()])
@@ -118,7 +132,13 @@ class Layout:
         return row
 
     def results(
-        self, values: Tensor, multipliers: Tensor, tolerance: Tensor, estimates: Mapping[str, Estimate]
+        self,
+        values: Tensor,
+        multipliers: Tensor,
+        tolerance: Tensor,
+        estimates: Mapping[str, Estimate],
+        judged_on: JudgedOn | None = None,
+        each_batch: Collection[str] = (),
     ) -> dict[str, ConstraintResult]:
         """The one place where "met" is decided."""
         holds = self.excess(values) <= tolerance
@@ -132,6 +152,8 @@ class Layout:
                 met=bool(holds[self.slices[name]].all()),
                 tolerance=self._shaped(name, tolerance),
                 estimate=estimates.get(name),
+                judged_on=judged_on,
+                each_batch=name in each_batch and name not in estimates,
             )
             for name, constraint in self.constraints.items()
         }

@@ -9,15 +9,16 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from ._descent_ascent import DescentAscent
+from ._inspection import inspect_term, require_audit_kept, walk
 from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
 from ._processes import Solo, device_for, team_on
-from ._protocols import Audited, Constraint, Objective, OwnsAdversaries, Prepared, Sense, with_parts
+from ._protocols import Constraint, Objective, Sense
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
 from ._run import Options, Run
-from ._solution import Solution
+from ._solution import Solution, on_cpu
 from ._solver import Solver, Statement
 
 Output = TypeVar("Output")
@@ -157,9 +158,10 @@ def _default_solver(statement: Statement) -> Solver:
     """Second-order steps for plain functions of variables, and first-order ones for all else."""
     if statement.variables is None or statement.variables.dtype not in (torch.float32, torch.float64):
         return DescentAscent()
-    for term in with_parts([statement.objective, *statement.constraints.values()]):
+    for info in walk([statement.objective, *statement.constraints.values()]):
+        term = info.term
         has_weights = isinstance(term, nn.Module) and any(p.requires_grad for p in term.parameters())
-        if has_weights or isinstance(term, Audited | OwnsAdversaries | Prepared):
+        if has_weights or info.audit or info.adversaries or info.prepare:
             return DescentAscent()
     with RandomStream(0, statement.device):
         start = statement.variables.clone().requires_grad_()
@@ -190,13 +192,15 @@ def by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any]
 def _check_limit(name: str, constraint: Constraint[Any]) -> None:
     if not isinstance(constraint.sense, Sense):
         raise ValueError(f"The sense of '{name}' must be a lagopt.Sense, not {constraint.sense!r}.")
-    limit = torch.as_tensor(constraint.limit, dtype=torch.float64)
+    limit = on_cpu(constraint.limit)
     if limit.isnan().any():
         raise ValueError(f"The limit of '{name}' is NaN. Give a number, or infinity to switch it off.")
     unreachable = {Sense.AT_MOST: limit.isneginf(), Sense.AT_LEAST: limit.isposinf()}.get(constraint.sense)
     if unreachable is not None and unreachable.any():
         raise ValueError(f"No value can meet the limit of '{name}'. To switch it off, change its sign.")
-    tolerance = getattr(constraint, "tolerance", None)
+    info = inspect_term(constraint)
+    require_audit_kept(name, info)
+    tolerance = info.hints.tolerance
     if tolerance is not None and not 0 <= tolerance < torch.inf:
         raise ValueError(f"The tolerance of '{name}' must be finite and not negative, not {tolerance}.")
 

@@ -3,7 +3,8 @@
 Every term is a function of one argument: the variables, or what `model(batch)` returned.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -48,6 +49,29 @@ class Estimate(NamedTuple):
     notes: dict[str, float] | None = None
 
 
+@dataclass(frozen=True)
+class Hints:
+    """The optional attributes of a term. Declare one by giving the term an attribute of that name.
+
+    Attributes:
+        tolerance: The violation that still counts as met, in place of the solver's default.
+        ideal: The best value there can be, such as 0 for information. Training is never asked to pass it.
+        headroom: How much worse than the plain value the first audit is expected to be.
+        falls_with_noise: Whether noise on the model's output lowers the value. `FairEncoder` then adds some
+            if training misses the limit.
+        needs_rate: Whether an output with no noise can hide fine detail from the term. `FairEncoder` then
+            limits the rate, if you do not.
+        needs_label: Whether the term reads the label, so that a bad label is an error and not passed over.
+    """
+
+    tolerance: float | None = None
+    ideal: float | Tensor | None = None
+    headroom: float | Tensor | None = None
+    falls_with_noise: bool = False
+    needs_rate: bool = False
+    needs_label: bool = False
+
+
 class Objective(Protocol[Output_contra]):
     """A differentiable scalar to minimise. A plain function is one."""
 
@@ -57,8 +81,7 @@ class Objective(Protocol[Output_contra]):
 class Constraint(Protocol[Output_contra]):
     """A measured value, scalar or vector, that must keep to a limit. An infinite limit switches it off.
 
-    Two more attributes are read where they exist: `tolerance`, the violation that still counts as met, and
-    `ideal`, the best value there can be (0 for information), which training is never asked to pass.
+    It may also have any attribute of `Hints`.
     """
 
     @property
@@ -106,8 +129,7 @@ class Audited(Protocol[Output_contra]):
     """A constraint with a slower, stricter measure, which alone decides whether it is met.
 
     The solver calls it a few times a run, and trains to a limit corrected for what it found. Both arguments
-    run the frozen model on each pass, and give its outputs a batch at a time. An attribute `headroom`, if
-    there is one, says how much worse than the plain value the first audit is expected to be.
+    run the frozen model on each pass, and give its outputs a batch at a time.
     """
 
     def audit(self, validation: Iterable[Output_contra], training: Iterable[Output_contra]) -> Estimate: ...
@@ -118,11 +140,3 @@ class Composite(Protocol):
     """A term made of others, whose parameters and adversaries count as its own."""
 
     def parts(self) -> Sequence[object]: ...
-
-
-def with_parts(terms: Iterable[object]) -> Iterator[object]:
-    """Each term, followed by the terms that it is made of."""
-    for term in terms:
-        yield term
-        if isinstance(term, Composite):
-            yield from with_parts(term.parts())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._layout import Layout
+from ._layout import Layout, or_else
 from ._multiplier import Multiplier
 
 
@@ -24,9 +24,8 @@ class Ranges(NamedTuple):
         given = [settings.get(name) for name in layout.constraints]
 
         def spread(attribute: str, default: Tensor | float) -> Tensor:
-            chosen = [getattr(setting, attribute, None) for setting in given]
-            flat = layout.spread([torch.nan if each is None else each for each in chosen])
-            return torch.where(flat.isnan(), default, flat).masked_fill(layout.off, 0.0)
+            chosen = layout.spread([getattr(setting, attribute, None) for setting in given])
+            return or_else(chosen, default).masked_fill(layout.off, 0.0)
 
         cap = spread("cap", usual_cap)
         floor = spread("floor", torch.where(layout.equality, -cap, 0.0))

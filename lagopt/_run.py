@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -15,7 +16,7 @@ from ._identity import identity_of
 from ._multiplier import Multiplier
 from ._randomness import RandomStream
 from ._solution import Solution, Status
-from ._solver import Ending, Solver, Statement
+from ._solver import Ending, Outcome, Solver, Statement
 
 _CHECKPOINT_EVERY = 500
 
@@ -135,6 +136,8 @@ class Run:
                 with self._random, torch.enable_grad():
                     outcome = self._search.outcome()
                 outcome = self._team.first("the solution", outcome)
+            if self.steps and not outcome.step and self._statement.model is not None:
+                outcome, self._ending = _untrained(outcome, self._ending)
             unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
             if unmet and self._ending.status is Status.CONVERGED:
                 self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
@@ -147,6 +150,7 @@ class Run:
                 status=self._ending.status,
                 detail=self._ending.detail,
                 steps=self.steps,
+                step=outcome.step,
                 history=history,
             )
         return self._solution
@@ -202,3 +206,13 @@ class Run:
         self._rows_told = len(self._search.history) if self.steps else 0
         if state["ending"] is not None:
             self._ending = Ending(Status[state["ending"][0]], state["ending"][1])
+
+
+def _untrained(outcome: Outcome, ending: Ending) -> tuple[Outcome, Ending]:
+    """Weights that have learned nothing keep many a limit, and must not pass for a solution."""
+    results = {name: replace(result, met=False) for name, result in outcome.constraints.items()}
+    detail = (
+        f"{ending.detail} No trained iterate is finite: the model has its initial weights, and no limit "
+        "counts as met."
+    )
+    return outcome._replace(constraints=results), ending._replace(detail=detail.strip())

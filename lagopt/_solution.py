@@ -3,18 +3,36 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ._display import as_figure, as_text
 from ._multiplier import Multiplier
+from ._plots import plot_history
 from ._protocols import Estimate, Sense
+from .text import format_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+JudgedOn = Literal["training", "validation"]
+
+
+def overshoot(violation: Tensor, equality: Tensor | bool) -> Tensor:
+    """How far each entry is past its limit: negative inside an inequality, and infinite for NaN."""
+    past = torch.where(torch.as_tensor(equality, device=violation.device), violation.abs(), violation)
+    return past.nan_to_num(torch.inf, torch.inf, -torch.inf)
+
+
+def on_cpu(value: float | Tensor) -> Tensor:
+    """In float64, which not every device has."""
+    return (
+        value.detach().cpu().double()
+        if isinstance(value, Tensor)
+        else torch.tensor(value, dtype=torch.float64)
+    )
 
 
 class Status(Enum):
@@ -61,6 +79,9 @@ class ConstraintResult:
             falls for each unit that the limit is raised.
         met: Whether every entry keeps to its limit, within `tolerance`.
         estimate: The audit's finding, for a constraint that has one.
+        judged_on: The rows that `value` and `met` are about: "validation", or "training" if there are no
+            others. It is None for a problem with no data.
+        each_batch: Whether the batches could not be made one, so that the limit was judged on each of them.
     """
 
     name: str
@@ -71,6 +92,8 @@ class ConstraintResult:
     met: bool
     tolerance: float | Tensor
     estimate: Estimate | None = None
+    judged_on: JudgedOn | None = None
+    each_batch: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +105,8 @@ class Solution:
         model: The problem's own model, left at this iterate in evaluation mode; else None.
         objective: The objective, on the validation data if there is any.
         detail: What the status applies to, such as the constraints in conflict.
+        steps: How many the run took.
+        step: That of the iterate which was returned.
         history: One row a check, indexed by step: `objective` and, for each constraint, `NAME` and
             `NAME_multiplier`. A vector constraint shows its most violated entry and its largest multiplier.
     """
@@ -93,6 +118,7 @@ class Solution:
     status: Status
     detail: str
     steps: int
+    step: int
     history: pd.DataFrame = field(repr=False)
 
     @property
@@ -114,14 +140,55 @@ class Solution:
         starts = {}
         for name, result in self.constraints.items():
             setting = Multiplier.of((stated or {}).get(name))
-            reached = float(torch.as_tensor(result.multiplier, dtype=torch.float64).mean())
+            reached = float(on_cpu(result.multiplier).mean())
             floor = -setting.cap if setting.floor is None else setting.floor
             starts[name] = replace(setting, start=min(max(reached, floor), setting.cap))
         return starts
 
     def plot(self) -> "Figure":
         """The history: the objective, and each constraint with its limit and beside its multiplier."""
-        return as_figure(self)
+        return plot_history(self.history, {name: each.limit for name, each in self.constraints.items()})
 
     def __str__(self) -> str:
-        return as_text(self)
+        rows = {result.judged_on for result in self.constraints.values()} - {None}
+        verdict = ("feasible" if self.feasible else "NOT feasible") + "".join(
+            f" on the {each} rows" for each in rows
+        )
+        lines = [
+            f"{self.status.name} after {self.steps:,} steps: {verdict}",
+            self.message,
+            f"returned   step {self.step:,}",
+            f"objective  {self.objective:.6g}",
+        ]
+        if self.constraints:
+            header = ("constraint", "value", "limit", "multiplier", "verdict")
+            lines.append(format_table([header, *map(_row, self.constraints.values())]))
+        if "training" in rows:
+            lines.append(
+                "The model learned from these rows, and may do far worse on new ones. Give validation=."
+            )
+        return "\n".join(lines)
+
+
+def _row(result: ConstraintResult) -> tuple[str, str, str, str, str]:
+    """A vector constraint is shown by its worst entry."""
+    parts = (result.value, result.limit, result.multiplier, result.tolerance)
+    value, limit, multiplier, tolerance = (
+        each.flatten() for each in torch.broadcast_tensors(*map(on_cpu, parts))
+    )
+    violation = limit - value if result.sense is Sense.AT_LEAST else value - limit
+    over = overshoot(violation, result.sense is Sense.EQUAL) - tolerance
+    over = over.masked_fill(~value.isfinite(), torch.inf).masked_fill(limit.isinf(), -torch.inf)
+    worst = int(over.argmax())
+    verdict = "met" if result.met else "NOT met"
+    if result.judged_on is not None:
+        verdict += (
+            f" on each {result.judged_on} batch" if result.each_batch else f" on {result.judged_on} rows"
+        )
+    if result.estimate is not None:
+        verdict += ", audited"
+    if len(value) > 1:
+        broken = "" if result.met else f"{int((over > 0).sum()):,} broken; "
+        verdict += f" ({broken}worst of {len(value):,} entries: {worst})"
+    bound = f"{result.sense.value} {limit[worst]:.6g}"
+    return result.name, f"{value[worst]:.6g}", bound, f"{multiplier[worst]:.4g}", verdict

@@ -44,6 +44,7 @@ class Outcome(NamedTuple):
     variables: Tensor
     objective: float
     constraints: dict[str, ConstraintResult]
+    step: int
 
 
 class Search(Protocol):

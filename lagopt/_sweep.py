@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,13 +13,15 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from ._descent_ascent import DescentAscent
-from ._display import plot_curve
+from ._inspection import walk
+from ._modes import modes_of, set_modes
 from ._multiplier import Multiplier
 from ._names import nearest
+from ._plots import plot_curve
 from ._problem import Problem, by_name
 from ._processes import team_on
-from ._protocols import Constraint, with_parts
-from ._solution import Solution, Status
+from ._protocols import Constraint
+from ._solution import Solution, Status, on_cpu
 from ._solver import Solver
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ class Sweep:
         for setting, solution, _ in self.points:
             row: dict[str, object] = {"objective": solution.objective, "feasible": solution.feasible}
             for name, result in solution.constraints.items():
-                row[name] = float(torch.as_tensor(result.value, dtype=torch.float64).max())
+                row[name] = float(on_cpu(result.value).max())
                 row[f"{name}_multiplier"] = float(torch.as_tensor(result.multiplier).max())
             rows.append(setting | row | setting | {"status": solution.status.name, "steps": solution.steps})
         return pd.DataFrame(rows)
@@ -105,6 +107,7 @@ def sweep(
     places = list(itertools.product(*(range(len(values)) for values in axes.values())))
     share = min(1.0, max(_RUNS_WORTH / len(places), _LEAST_SHARE))
     points: dict[tuple[int, ...], Point] = {}
+    modes = {} if problem.model is None else modes_of(problem.model)
     if not team_on(torch.device("cpu")).writes:
         progress = False
     for place in tqdm(places, "sweeping", unit="run", disable=None if progress is None else not progress):
@@ -117,11 +120,13 @@ def sweep(
             _go_back(here, first if weights_from == "first" else before)
             solution = before.solution
             for brief in _shortcuts(problem, solver, first.solution, share):
+                set_modes(modes)  # A run leaves all of the model in evaluation mode.
                 solution = here.solve(brief, multipliers=solution.starts(stated), **options)
                 if not _misses_a_learned_limit(solution, stated):
                     break
         # A shortcut must not be the reason that a limit is called out of reach.
         if not points or _misses_a_learned_limit(solution, stated):
+            set_modes(modes)
             solution = here.solve(solver, multipliers=stated, **options)
         if solution.status is Status.INTERRUPTED and not points:
             raise KeyboardInterrupt
@@ -194,15 +199,22 @@ def _with_limit(name: str, constraint: Constraint[Any], limit: float) -> Constra
     return changed
 
 
-def _modules(problem: Problem[Any]) -> Iterator[nn.Module]:
-    owners = [problem.model, *with_parts([problem.objective, *problem.constraints.values()])]
-    return (each for each in owners if isinstance(each, nn.Module))
+def _modules(problem: Problem[Any]) -> list[nn.Module]:
+    """The model, and the modules among the terms, their parts and their adversaries."""
+    return _modules_in([problem.objective, *problem.constraints.values()], problem.model)
+
+
+def _modules_in(terms: Sequence[object], *others: object) -> list[nn.Module]:
+    infos = walk(terms)
+    adversaries = [each for info in infos if info.adversaries for each in info.adversaries()]
+    owners = [*others, *(info.term for info in infos), *adversaries]
+    return [each for each in owners if isinstance(each, nn.Module)]
 
 
 def _kept(problem: Problem[Any]) -> Problem[Any]:
     """A copy that later runs leave alone. Data, and terms that hold no module, are shared."""
-    terms = with_parts([problem.objective, *problem.constraints.values()])
-    plain = [term for term in terms if not any(isinstance(part, nn.Module) for part in with_parts([term]))]
+    terms = [info.term for info in walk([problem.objective, *problem.constraints.values()])]
+    plain = [term for term in terms if not _modules_in([term])]
     return copy.deepcopy(problem, {id(each): each for each in (problem.data, problem.validation, *plain)})
 
 

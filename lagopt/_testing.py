@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ._batches import combine, count_rows, map_tensors
+from ._inspection import inspect_term, walk
 from ._layout import Layout, measure
 from ._problem import by_name
-from ._protocols import Audited, Constraint, Estimate, Measurement, OwnsAdversaries, Prepared, with_parts
+from ._protocols import Constraint, Estimate, Measurement
 from ._randomness import RandomStream
 
 Output = TypeVar("Output")
@@ -44,10 +45,10 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
     with RandomStream(0, torch.device("cpu")), torch.enable_grad():
         example = combine([output], traced)
         require(leaves, "needs an example output that holds a floating-point tensor")
-        terms = list(with_parts([constraint]))
-        for term in terms:
-            if isinstance(term, Prepared):
-                term.prepare(example)
+        terms = walk([constraint])
+        for info in terms:
+            if info.prepare:
+                info.prepare(example)
         found = measure(name, constraint, example)
         Layout(named, [found], leaves[0])
         unchanged = (
@@ -68,15 +69,15 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
         require(all(each.isfinite().all() for each in reached), "has a gradient that is not finite")
 
         for owner in terms:
-            for adversary in owner.adversaries() if isinstance(owner, OwnsAdversaries) else ():
+            for adversary in owner.adversaries() if owner.adversaries else ():
                 loss = adversary.loss(example)
                 require(adversary.steps >= 1, "has an adversary that takes no steps")
                 require(
                     loss.numel() == 1 and loss.isfinite() and loss.requires_grad,
                     "has an adversary whose loss is not one finite, differentiable number",
                 )
-        if isinstance(constraint, Audited):
-            estimate = constraint.audit([output], [output])
+        if audit := inspect_term(constraint).audit:
+            estimate = audit([output], [output])
             require(isinstance(estimate, Estimate), "has an audit that does not return an Estimate")
             ordered = torch.as_tensor(estimate.low) <= torch.as_tensor(estimate.high)
             require(ordered.all(), "has an audit whose low end is not at most its high end")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._layout import Layout
+from .._layout import Layout, or_else
 
 _SMOOTHING = 0.3
 _LEAST_MARGIN = 1e-3
@@ -22,10 +22,10 @@ class Aim:
         self._audited = audited
         zeros = torch.zeros_like(layout.limit)
         self.validation_gap, self.inset = zeros.clone(), zeros.clone()
-        self.audit_gap = layout.declared("headroom", zeros)
+        self.audit_gap = or_else(layout.headroom, 0.0)
         self.wobble, self.pace = zeros.clone(), zeros.new_ones(())
         self.margin = torch.maximum(_LEAST_MARGIN * layout.limit.abs(), _AUDIT_MARGIN * self.audit_gap)
-        self._room = -layout.violation(layout.declared("ideal", -layout.sign * torch.inf))
+        self._room = -layout.violation(or_else(layout.ideal, -layout.sign * torch.inf))
         self.reserve = torch.full_like(zeros, 0.15)
 
     def after_check(self, trained: Tensor, validated: Tensor, pace: float) -> None:

@@ -1,8 +1,12 @@
-"""Gradients that are not finite: forgiving those of missing rows, and naming the term behind the rest."""
+"""Backward passes that work on any graph, and what to do about gradients that are not finite.
+
+A compiled graph can be run backward only once. Reentrant checkpointing hides parameters from the graph, and
+works only with a plain `backward()`.
+"""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,38 +14,47 @@ from torch import Tensor
 _WIDER = {torch.float16: torch.float32}
 
 
-class NotFinite(Exception):
-    """A step was not taken. The argument names the terms."""
+class Graph(NamedTuple):
+    """What a backward pass must allow for."""
+
+    is_compiled: bool
+    is_reentrant: bool
+
+    @classmethod
+    def of(cls, *values: Tensor, after: Iterable[Tensor] = ()) -> "Graph":
+        """That of these values, less the part that made the tensors `after` which it begins."""
+        kinds = {node.name() for node in _nodes(*values) - _nodes(*after)}
+        return cls("CompiledFunctionBackward" in kinds, "CheckpointFunctionBackward" in kinds)
+
+    def backward(self, loss: Tensor, parameters: list[Tensor], keep: bool = False) -> None:
+        """Replace the gradients of these parameters. The graph is kept, if asked, where it can be."""
+        for parameter in parameters:
+            parameter.grad = None
+        inputs = None if self.is_reentrant else parameters
+        loss.backward(inputs=inputs, retain_graph=keep and not self.is_compiled)
+
+
+def reaches(value: Tensor, parameters: list[Tensor]) -> bool:
+    """Whether `value` has a gradient in any of the parameters."""
+    leaves = [value, *(getattr(node, "variable", None) for node in _nodes(value))]
+    return not set(map(id, leaves)).isdisjoint(map(id, parameters)) or Graph.of(value).is_reentrant
+
+
+def flat_gradient(value: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Of the value's sum, as one float64 vector on the CPU. It uses up the graph."""
+    for parameter in parameters:
+        parameter.grad = None
+    if value.requires_grad:
+        Graph.of(value).backward(value.sum(), parameters)
+    found = [torch.zeros_like(each) if each.grad is None else each.grad.to_dense() for each in parameters]
+    return torch.cat([each.flatten().cpu().double() for each in found])
 
 
 def all_finite(tensors: Iterable[Tensor | None]) -> bool:
     with torch.no_grad():
+        dense = (each.coalesce().values() if each.is_sparse else each for each in tensors if each is not None)
         # Summed in float32 at least, where half-precision gradients have room.
-        sums = [each.sum(dtype=_WIDER.get(each.dtype)) for each in tensors if each is not None]
-        return math.isfinite(torch.stack(sums).sum())
-
-
-def gradient_of(value: Tensor, parameters: list[Tensor]) -> list[Tensor]:
-    """The gradient of the value's sum, on those parameters that it reaches. The graph is kept."""
-    if not value.requires_grad:
-        return []
-    found = torch.autograd.grad(value.sum(), parameters, retain_graph=True, allow_unused=True)
-    return [gradient for gradient in found if gradient is not None]
-
-
-def flat_gradient(value: Tensor, parameters: list[Tensor]) -> Tensor:
-    """The same as one float64 vector on the CPU, with zeros where it does not reach."""
-    if not value.requires_grad:
-        return torch.zeros(sum(each.numel() for each in parameters), dtype=torch.float64)
-    found = torch.autograd.grad(value.sum(), parameters, retain_graph=True, materialize_grads=True)
-    return torch.cat([each.to_dense().flatten().cpu().double() for each in found])
-
-
-def culprits(terms: Mapping[str, Tensor], parameters: list[Tensor]) -> str:
-    if names := [name for name, value in terms.items() if not value.isfinite().all()]:
-        return ", ".join(names)
-    names = [name for name, value in terms.items() if not flat_gradient(value, parameters).isfinite().all()]
-    return f"the gradient of {', '.join(names)}" if names else ""
+        return math.isfinite(torch.stack([each.sum(dtype=_WIDER.get(each.dtype)) for each in dense]).sum())
 
 
 def forgive_missing_rows(surrogate: Tensor, objective: Tensor) -> None:
@@ -59,9 +72,9 @@ def _without_nan(inputs: tuple[Tensor | None, ...], _: object) -> tuple[Tensor |
     return tuple(None if each is None else each.nan_to_num(0.0, math.inf, -math.inf) for each in inputs)
 
 
-def _nodes(value: Tensor) -> set[Any]:
+def _nodes(*values: Tensor) -> set[Any]:
     found: set[Any] = set()
-    waiting: list[Any] = [value.grad_fn]
+    waiting: list[Any] = [value.grad_fn for value in values]
     while waiting:
         if (node := waiting.pop()) is not None and node not in found:
             found.add(node)

@@ -2,7 +2,8 @@
 
 from .._layout import Layout
 from .aim import Aim
-from .referee import Check, Referee
+from .evaluator import Check
+from .referee import Referee
 
 
 class Log:

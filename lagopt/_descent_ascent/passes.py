@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from .._batches import generators_of, moved, set_states, tensors_in
+from .._batches import moved, tensors_in
 from .._checkpoint import CheckpointMismatch, digest
+from .._loaders import generators_of, set_states
 from .._randomness import default_generators
 
 _NOTHING = object()

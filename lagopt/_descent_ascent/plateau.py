@@ -20,7 +20,7 @@ def has_levelled_off(
     if len(objectives) < _FEWEST_CHECKS:
         return False
     split = 2 * len(objectives) // 3
-    prices = torch.stack(list(multipliers)).double().cpu()
+    prices = torch.stack(list(multipliers)).cpu().double()
     latest, earlier = prices[split:].mean(0), prices[split // 2 : split].mean(0)
     if (latest - earlier).abs().sum() > _SETTLED_SHARE * torch.maximum(latest.abs(), earlier.abs()).sum():
         return False
@@ -29,7 +29,7 @@ def has_levelled_off(
     if ((factors < 1 - _SETTLED_SHARE).all(0) | (factors > 1 + _SETTLED_SHARE).all(0)).any():
         return False
     merits = (
-        torch.tensor(objectives, dtype=torch.float64) + torch.stack(list(violations)).double().cpu() @ latest
+        torch.tensor(objectives, dtype=torch.float64) + torch.stack(list(violations)).cpu().double() @ latest
     )
     gain = float(merits[:split].min() - merits[split:].min())
     # The smaller yardstick: neither a bad start nor a constant in the objective may end the search early.

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .._checkpoint import CheckpointMismatch
-from .._protocols import Adversary, OwnsAdversaries, Prepared, with_parts
+from .._inspection import walk
+from .._modes import frozen_modes, modes_of, set_modes, start_training
+from .._protocols import Adversary
 from .._solver import Statement
 
 
@@ -47,28 +49,31 @@ def first_output(model: nn.Module, batch: object) -> object:
 
 
 def _adversaries_of(terms: Iterable[object]) -> list[Adversary[Any]]:
-    owners = (term for term in terms if isinstance(term, OwnsAdversaries))
-    return _distinct(adversary for owner in owners for adversary in owner.adversaries())
+    return _distinct(each for info in walk(terms) if info.adversaries for each in info.adversaries())
 
 
 class Players:
     """Every tensor that training moves, found once from the model and the terms."""
 
-    def __init__(self, statement: Statement, model: nn.Module, first_output: object) -> None:
+    def __init__(
+        self, statement: Statement, model: nn.Module, first_output: object, frozen: dict[nn.Module, bool]
+    ) -> None:
         self.model = model
         self._statement = statement
-        terms = _distinct(with_parts([statement.objective, *statement.constraints.values()]))
-        for term in terms:
-            if isinstance(term, nn.Module):
-                term.to(statement.device)  # `prepare` may run a network that the user gave it.
-            if isinstance(term, Prepared):
-                term.prepare(first_output)
+        infos = walk([statement.objective, *statement.constraints.values()])
+        for info in infos:
+            if isinstance(info.term, nn.Module):
+                info.term.to(statement.device)  # `prepare` may run a network that the user gave it.
+            if info.prepare:
+                info.prepare(first_output)
+        terms = [info.term for info in infos]
         self.adversaries = _adversaries_of(terms)
-        self.objective_is_opposed = bool(_adversaries_of(with_parts([statement.objective])))
+        self.objective_is_opposed = bool(_adversaries_of([statement.objective]))
         owners = [model, *terms, *self.adversaries]
         self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self._modules.to(statement.device)
-        self.train(True)
+        self._frozen = frozen
+        self._start_training()
 
         self.opposed = _distinct(p for each in self.adversaries for p in each.parameters() if p.requires_grad)
         opposed = set(map(id, self.opposed))
@@ -91,14 +96,35 @@ class Players:
         """Take rank 0's weights and buffers. BatchNorm's statistics differ with the rows that it has seen."""
         self._statement.team.adopt_first(self._tensors())
 
-    def train(self, training: bool) -> None:
-        self._modules.train(training)
-        self._in_training = [module for module in self._modules.modules() if module.training]
-
     def resume_training(self) -> None:
         """Undo an `eval()` that the caller's own loop made between two steps."""
+        torch.clear_autocast_cache()  # It may have run the model too, with no graph.
         if not all(module.training for module in self._in_training):
-            self.train(True)
+            self._start_training()
+
+    def _start_training(self) -> None:
+        now = {module: mode for each in self._modules for module, mode in frozen_modes(each).items()}
+        self._frozen = now | {
+            module: False for module, mode in self._frozen.items() if not mode and not module.training
+        }
+        start_training(self._modules, self._frozen)
+        self._in_training = [module for module in self._modules.modules() if module.training]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode, and then each module's mode as it was."""
+        modes = modes_of(self._modules)
+        self.finish()
+        try:
+            yield
+        finally:
+            set_modes(modes)
+            torch.clear_autocast_cache()
+
+    def finish(self) -> None:
+        """Evaluation mode for good. Autocast must not go on with its casts of earlier weights."""
+        self._modules.eval()
+        torch.clear_autocast_cache()
 
     @torch.no_grad()
     def keep_in_bounds(self) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from .._layout import Layout, checked_objective, measure
 from .._protocols import Measurement
 from .._solver import Statement
-from .gradients import forgive_missing_rows, gradient_of
+from .gradients import Graph, forgive_missing_rows, reaches
 
 
 class Reading(NamedTuple):
@@ -56,16 +56,17 @@ def read_batch(statement: Statement, layout: Layout, output: object) -> Reading:
     return Reading(objective, values, surrogates, seen, parts, objective)
 
 
-def check_gradients(statement: Statement, layout: Layout, output: object, trained: list[Tensor]) -> None:
-    """Name a term that the trained parameters do not reach."""
+def check_gradients(statement: Statement, layout: Layout, output: object, trained: list[Tensor]) -> Graph:
+    """Name a term that the trained parameters do not reach. Returns the kind of the terms' graph."""
     terms = {"The objective": checked_objective(statement.objective(output))}
     for name, found in zip(statement.constraints, measure_all(statement, output), strict=True):
         has_rows = found.rows is None or bool(torch.as_tensor(found.rows).any())
         if has_rows and not found.value.isnan().all() and not layout.off[layout.slices[name]].all():
             terms[f"Constraint '{name}'"] = found.value if found.surrogate is None else found.surrogate
     for label, value in terms.items():
-        if not gradient_of(value, trained):
+        if not reaches(value, trained):
             raise ValueError(
                 f"{label} has no gradient: it is cut off from what is trained. Remove any .detach() or "
                 "torch.tensor(...) in it; give a constraint that counts or compares a surrogate."
             )
+    return Graph.of(*terms.values())

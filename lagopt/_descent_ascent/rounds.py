@@ -8,9 +8,10 @@ from .._layout import Layout
 from .._solution import Status
 from .._solver import Ending
 from .aim import Aim
+from .evaluator import Check
 from .log import Log
 from .plateau import falls_steadily, has_levelled_off
-from .referee import Check, Referee
+from .referee import Referee
 from .rules import Ascent
 from .schedule import Schedule
 from .settings import Settings

@@ -9,18 +9,19 @@ from torch import Tensor
 
 from .._batches import moved
 from .._layout import Layout
+from .._modes import frozen_modes, start_training
 from .._solution import Status
 from .._solver import Ending, Outcome, Statement
 from .diagnosis import fall_ahead, in_conflict
-from .gradients import NotFinite
+from .evaluator import Check, Evaluator
 from .passes import Passes
 from .players import Players, first_output, model_of
 from .readings import check_gradients, measure_all
-from .referee import Check, Referee
+from .referee import Referee
 from .rounds import Rounds
 from .schedule import Schedule
 from .settings import Settings
-from .stepper import Stepper
+from .stepper import NotFinite, Stepper
 from .window import Window
 
 _REPAIR_SHARE = 0.2
@@ -34,22 +35,29 @@ _STILL_FALLING = (
 class Game:
     def __init__(self, settings: Settings, statement: Statement) -> None:
         self._settings, self._statement = settings, statement
-        model = model_of(statement).train()
+        model = model_of(statement)
+        start_training(model, frozen := frozen_modes(model))
         statement.team.require_same_data(statement.data, statement.validation)
         self._batches = Passes([None] if statement.data is None else statement.data, statement.device)
         output = first_output(model, first_batch := next(self._batches))
-        self._players = players = Players(statement, model, output)
+        self._players = players = Players(statement, model, output, frozen)
         like = players.trained[0].new_zeros(
             0, dtype=torch.promote_types(players.trained[0].dtype, torch.float)
         )
         self._layout = layout = Layout(statement.constraints, measure_all(statement, output), like)
-        check_gradients(statement, layout, output, players.trained)
+        graph = check_gradients(statement, layout, output, players.trained)
         players.start_alike()
 
-        forward = statement.team.forward(model, first_batch)
-        self._stepper = Stepper(settings, statement, layout, players, forward)
+        split = statement.team.forward(model, first_batch)
+
+        def forward(batch: object, number: int) -> object:
+            # Outputs gathered from other processes have no graph for a term to differentiate.
+            return model(batch) if self._evaluator.needs_grad else split(batch, number)
+
+        self._stepper = Stepper(settings, statement, layout, players, forward, graph)
         ascent = self._stepper.ascent
-        self._referee = Referee(statement, layout, players, fixed=ascent.floor >= ascent.cap)
+        self._evaluator = Evaluator(statement, layout, players)
+        self._referee = Referee(self._evaluator, layout, players, fixed=ascent.floor >= ascent.cap)
         steps = settings.steps
         if statement.max_steps is not None:
             steps = min(steps, math.ceil(statement.max_steps * (1 - _REPAIR_SHARE)))
@@ -101,7 +109,10 @@ class Game:
         return ending
 
     def _not_finite(self, culprit: str) -> Ending:
-        if math.isinf(self._fall_ahead(self._last_finite())):
+        present = self._players.snapshot()
+        fall = self._fall_ahead(self._last_finite())
+        self._players.restore(present)  # `outcome` goes back itself, and so knows which step it returns.
+        if math.isinf(fall):
             return Ending(Status.UNBOUNDED)
         return Ending(Status.NOT_FINITE, f"Not finite at step {self._schedule.step}: {culprit}.")
 
@@ -118,21 +129,26 @@ class Game:
         return fall_ahead(self._players, self._referee, here, [self._last_hot, self._first])
 
     def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
-        output = self._players.model(next(self._batches))
-        found = in_conflict(self._statement, self._layout, self._players, output, multipliers, stuck)
+        batch = next(self._batches)
+        found = in_conflict(self._statement, self._layout, self._players, batch, multipliers, stuck)
         return self._statement.team.first("a conflict", found)
 
     def outcome(self) -> Outcome:
         referee, last = self._referee, self._log.checks[-1]
-        if referee.best is None or last.step < self._schedule.step:
+        if referee.best is None or referee.best.step == 0 < last.step or last.step < self._schedule.step:
             check = self._last_finite()
             referee.offer(check if check.judged else referee.judge(check)[0])
         best = referee.return_to_best(self._schedule.step)
-        self._players.train(False)
+        self._players.finish()
         results = self._layout.results(
-            best.values, last.multipliers, referee.tolerance, referee.estimates(best)
+            best.values,
+            last.multipliers,
+            referee.tolerance,
+            referee.estimates(best),
+            self._evaluator.judged_on,
+            best.each_batch,
         )
-        return Outcome(self._players.variables(), best.objective, results)
+        return Outcome(self._players.variables(), best.objective, results, best.step)
 
     def state_dict(self) -> dict[str, Any]:
         return {

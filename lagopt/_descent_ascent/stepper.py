@@ -7,14 +7,24 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from .._batches import tensors_in
 from .._checkpoint import CheckpointMismatch
 from .._layout import Layout
 from .._multiplier import Multiplier
 from .._processes import Forward
 from .._ranges import Ranges
 from .._solver import Statement
-from .gradients import NotFinite, all_finite, culprits
-from .optimizers import adam, check_optimizer, load_optimizer, optimizer_state, step_at
+from .diagnosis import culprits
+from .gradients import Graph, all_finite
+from .optimizers import (
+    adam,
+    check_optimizer,
+    load_optimizer,
+    optimizer_state,
+    refuse_fused_with_gaps,
+    step_at,
+    step_scheduler,
+)
 from .players import Players
 from .readings import Reading, read_batch
 from .settings import Settings
@@ -23,12 +33,22 @@ from .settings import Settings
 _LEAST_ADVERSARY_PACE = 0.2
 
 
+class NotFinite(Exception):
+    """A step was not taken. The argument names the terms."""
+
+
 class Stepper:
     def __init__(
-        self, settings: Settings, statement: Statement, layout: Layout, players: Players, forward: Forward
+        self,
+        settings: Settings,
+        statement: Statement,
+        layout: Layout,
+        players: Players,
+        forward: Forward,
+        graph: Graph,
     ) -> None:
         self._settings, self._statement, self._layout, self._players = settings, statement, layout, players
-        self._forward, self._team = forward, statement.team
+        self._forward, self._graph, self._team = forward, graph, statement.team
         usual_start = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
         ranges = Ranges.of(layout, statement.multipliers, usual_start, Multiplier().cap)
         self.ascent = settings.rule.start(*ranges, layout)
@@ -46,10 +66,12 @@ class Stepper:
             self.adversary_optimizer = (
                 make(players.opposed) if make else adam(players.opposed, settings.adversary_lr, 0.5)
             )
+            refuse_fused_with_gaps(self.adversary_optimizer)
 
     def step(self, batch: object, number: int, inset: Tensor, pace: float) -> Reading:
         """Train on one batch, `inset` inside the limits, at the share `pace` of the full step size."""
         self._players.resume_training()
+        self._batch = batch
         moves_multipliers = (number + 1) % self._settings.primal_steps == 0
         if self._settings.order == "extragradient":
             self._look_ahead(self._forward(batch, 2 * number + 1), inset, pace, moves_multipliers)
@@ -57,11 +79,7 @@ class Stepper:
         reading = self._read(output)
         self._move(reading, inset, pace, moves_multipliers)
         self._answer(output, pace)
-        # Repairs outlast a schedule of a set length, which then stays at its last rate.
-        length = getattr(self.scheduler, "total_steps", torch.inf)
-        spent = getattr(self.scheduler, "last_epoch", 0) + 1 >= length
-        if not (self.scheduler is None or spent or isinstance(self.scheduler, ReduceLROnPlateau)):
-            self.scheduler.step()
+        step_scheduler(self.scheduler)
         return reading
 
     def after_check(self, objective: float) -> None:
@@ -107,9 +125,13 @@ class Stepper:
         # The true violation sets the price, and the surrogate gives the direction.
         weights = torch.where(reading.seen, self._layout.sign * self.ascent.prices(violation), 0.0)
         trained = self._players.trained
-        self._backward(reading.objective + reading.surrogates.dot(weights), trained, keep_graph=True)
+        # An adversary's loss may run through the model's graph again.
+        self._backward(
+            reading.objective + reading.surrogates.dot(weights), trained, bool(self._players.opposed)
+        )
         if not all_finite([reading.level, violation, *(parameter.grad for parameter in trained)]):
-            names = self._team.every("a culprit", culprits(reading.terms(self._layout), trained))
+            mine = culprits(self._statement, self._layout, self._players, self._batch, reading)
+            names = self._team.every("a culprit", mine)
             self._return_from_look_ahead()
             raise NotFinite(max(names, key=len) or "the sum of the terms, which overflows")
         self._return_from_look_ahead()
@@ -126,9 +148,16 @@ class Stepper:
         adversaries = self._players.adversaries
         for turn in range(max(adversary.steps for adversary in adversaries)):
             first, *rest = (adversary.loss(output) for adversary in adversaries if adversary.steps > turn)
-            self._backward(sum(rest, first), self._players.opposed)
+            loss = sum(rest, first)
+            if self._adversaries_graph is None:
+                self._adversaries_graph = Graph.of(loss, after=tensors_in(output))
+            self._adversaries_graph.backward(
+                loss, self._players.opposed, self._adversaries_graph.is_reentrant
+            )
+            self._team.average_gradients(self._players.opposed)
             step_at(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
 
+    _adversaries_graph: Graph | None = None
     _origin: list[Tensor] | None = None
 
     def _look_ahead(self, output: object, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
@@ -148,7 +177,5 @@ class Stepper:
 
     def _backward(self, loss: Tensor, parameters: list[Tensor], keep_graph: bool = False) -> None:
         """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""
-        for parameter in parameters:
-            parameter.grad = None
-        loss.backward(inputs=parameters, retain_graph=keep_graph)
+        self._graph.backward(loss, parameters, keep_graph)
         self._team.average_gradients(parameters)

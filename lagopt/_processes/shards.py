@@ -1,6 +1,6 @@
 """Data of which each process has its own part, as the batches of all parts together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from .._batches import combine, count_rows, generators_of, map_tensors
+from .._batches import NotConcatenable, as_one_batch, map_tensors
+from .._loaders import generators_of
 from .._randomness import RandomStream
 from .group import Group
 from .joining import joined
-from .wire import dumps
 
 
 @dataclass(frozen=True)
@@ -93,19 +93,7 @@ def _every_row_once(sampler: Any, epoch: int) -> Iterator[None]:
 
 def _as_one(batches: list[Any]) -> list[Any]:
     """The batches joined or, where that could lose a row, one after the other."""
-    rows = list(map(count_rows, batches))
-
-    def join(leaves: Sequence[Any]) -> Any:
-        first = leaves[0]
-        if isinstance(first, Tensor) and [leaf.shape[:1] for leaf in leaves] == [(n,) for n in rows]:
-            return torch.cat(list(leaves))
-        if isinstance(first, list | tuple) and list(map(len, leaves)) == rows:
-            return type(first)(item for leaf in leaves for item in leaf)
-        if len(set(map(dumps, leaves))) > 1:
-            raise ValueError
-        return first
-
     try:
-        return [combine(batches, join, rows)]
-    except (ValueError, RuntimeError, TypeError, KeyError, AttributeError):
+        return [as_one_batch(batches)]
+    except NotConcatenable:
         return batches

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import combine, count_rows, leaves_of
+from .._modes import modes_of, set_modes
 from .._randomness import RandomStream
 from .group import Group
 from .wire import as_bytes
@@ -152,6 +153,7 @@ def _trial(model: nn.Module, batch: Any, device: torch.device) -> list[Kind] | N
     """Each leaf's kind, from a batch run whole and in two parts; None if the parts do not make the whole."""
     total = count_rows(batch)
     rows = [(total - 1) // 2, total - (total - 1) // 2]
+    modes = modes_of(model)
     model.eval()
     try:
         with RandomStream(0, device):
@@ -161,7 +163,7 @@ def _trial(model: nn.Module, batch: Any, device: torch.device) -> list[Kind] | N
     except Exception:
         return None  # The whole batch has been run before, so it is the parts that the model refuses.
     finally:
-        model.train()
+        set_modes(modes)
 
 
 def _kind(whole: Any, again: Any, parts: list[Any], rows: list[int]) -> Kind:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .._batches import check_reiterable, moved, reseeded
+from .._batches import moved
+from .._loaders import check_reiterable, reseeded
 from .._randomness import RandomStream
 from . import alike
 from .gradients import average_gradients

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._layout import or_else
 from .._ranges import Ranges
 from .._solution import Status
 from .._solver import Ending, Outcome
 from .point import Point
-from .scales import norm
+from .scales import norm, tolerance_at
 from .terms import Terms
 
 
@@ -27,6 +28,7 @@ class Kept(NamedTuple):
     tolerance: Tensor
     cost: float
     excess: Tensor
+    step: int
 
     @property
     def feasible(self) -> bool:
@@ -39,19 +41,24 @@ class Record:
     def __init__(self, terms: Terms, ranges: Ranges) -> None:
         self._terms = terms
         self._ranges = ranges
-        self._declared = terms.layout.declared("tolerance", torch.full_like(ranges.start, torch.nan))
-        self.best = self.judged(terms.start, ranges.start, torch.zeros_like(ranges.start))
+        self._declared = terms.layout.tolerance
+        self.step = 0
+        start = terms.start
+        tolerance = (
+            tolerance_at(terms, start) if start.broken_term() is None else torch.zeros_like(start.values)
+        )
+        self.best = self.judged(start, ranges.start, tolerance)
         self._pinned = False
         self.history: list[dict[str, float]] = []
         self.log(0, self.best)
 
     def judged(self, point: Point, multipliers: Tensor, default: Tensor) -> Kept:
         fixed = self._ranges.fixed
-        tolerance = torch.where(self._declared.isnan(), default, self._declared)
+        tolerance = or_else(self._declared, default)
         excess = self._terms.layout.excess(point.values)
         excess = excess.masked_fill(fixed | (excess <= tolerance), 0.0)
         cost = point.objective + float(self._ranges.weights @ point.violation)
-        return Kept(point.x, point.objective, point.values, multipliers, tolerance, cost, excess)
+        return Kept(point.x, point.objective, point.values, multipliers, tolerance, cost, excess, self.step)
 
     def offer(self, new: Kept, rows: Tensor) -> None:
         """Keep `new` if it violates less in units of `rows`; on a tie, by entries broken and then cost."""
@@ -94,14 +101,20 @@ class Record:
 
     def outcome(self) -> Outcome:
         best = self.best
+        if not best.feasible and not self._terms.dense:
+            # Within a round, a large problem's iterates are kept with no tolerance.
+            point = self._terms.at(best.x)
+            if point.broken_term() is None:
+                best = best._replace(tolerance=or_else(self._declared, tolerance_at(self._terms, point)))
         results = self._terms.layout.results(best.values, best.multipliers, best.tolerance, {})
-        return Outcome(self._terms.shaped(best.x), best.objective, results)
+        return Outcome(self._terms.shaped(best.x), best.objective, results, best.step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best._asdict(), "pinned": self._pinned, "history": list(self.history)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best, self._pinned = Kept(**state["best"]), state["pinned"]
+        # Format 1 may lack the best iterate's step, which is then taken to be the latest.
+        self.best, self._pinned = Kept(**{"step": self.step} | state["best"]), state["pinned"]
         self.history = list(state["history"])
 
     def _unless_penalised(self, ending: Ending) -> Ending:

@@ -30,7 +30,9 @@ def norm(vector: Tensor) -> float:
 
 def scatter(like: Tensor, seed: int) -> Tensor:
     """Standard normal numbers that depend on `seed` alone, so that a resumed search draws the same."""
-    return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed)).to(like)
+    return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32).to(
+        like
+    )
 
 
 def unit_at(terms: Terms, x: Tensor) -> Tensor:

@@ -39,7 +39,13 @@ class QuasiNewton:
             raise ValueError(f"optimality must be between 0 and 1, not {self.optimality}.")
 
     def start(self, statement: Statement) -> Search:
-        return _Search(statement, self.optimality)
+        with _exact(statement.device):
+            return _Search(statement, self.optimality)
+
+
+def _exact(device: torch.device) -> torch.autocast:
+    """The caller's autocast would round the terms far more than the tolerance allows."""
+    return torch.autocast(device.type, enabled=False)
 
 
 class _Search:
@@ -49,7 +55,6 @@ class _Search:
         self._terms = terms = Terms(statement, optimality)
         self._statement, self._device = statement, statement.device
         self._budget = statement.max_steps or (3_000 if terms.dense else 50_000)
-        self._steps = 0
         # Any default but 0 and infinity would depend on the units of the terms.
         ranges = Ranges.of(terms.layout, statement.multipliers, 0.0, torch.inf)
         self._record = Record(terms, ranges)
@@ -63,11 +68,16 @@ class _Search:
     def step(self, batch: object | None) -> Ending | None:
         if batch is not None:
             raise ValueError("QuasiNewton takes no batches. Call step() with no argument.")
+        with _exact(self._device):
+            return self._step()
+
+    def _step(self) -> Ending | None:
         terms, course, record = self._terms, self._course, self._record
         if course is None:
             detail = f"{terms.culprit(terms.start)} is not finite at the start, or its gradient is not."
             return Ending(Status.NOT_FINITE, f"{detail} Start strictly inside where it is defined.")
 
+        record.step += 1
         descent = course.descent
         pause = descent.step()
         point = descent.here.point
@@ -81,28 +91,28 @@ class _Search:
         else:
             ending = Rounds(course, record).after_step(kept, tolerance, pause)
 
-        self._steps += 1
-        if ending is None and self._steps >= self._budget:
+        if ending is None and record.step >= self._budget:
             ending = Ending(Status.OUT_OF_STEPS)
         # Ever more rarely: 100 rows for the first 100 steps, and 230 for each tenfold increase.
-        if ending is not None or self._steps >= 1.01 * record.history[-1]["step"]:
-            record.log(self._steps, kept if ending is None else record.best)
+        if ending is not None or record.step >= 1.01 * record.history[-1]["step"]:
+            record.log(record.step, kept if ending is None else record.best)
         return ending
 
     def outcome(self) -> Outcome:
-        return self._record.outcome()
+        with _exact(self._device):
+            return self._record.outcome()
 
     def state_dict(self) -> dict[str, Any]:
         course = None if self._course is None else self._course.state_dict()
-        return {"steps": self._steps, "record": self._record.state_dict(), "course": course}
+        return {"steps": self._record.step, "record": self._record.state_dict(), "course": course}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = moved(state, self._device)
-        self._steps = state["steps"]
+        self._record.step = state["steps"]
         self._record.load_state_dict(state["record"])
-        self._require_same_terms()
-        if self._course is not None:
-            with torch.enable_grad():
+        with _exact(self._device):
+            self._require_same_terms()
+            if self._course is not None:
                 self._course.load_state_dict(state["course"])
 
     def _require_same_terms(self) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._inspection import walk
 from .._layout import Layout, checked_objective, measure
-from .._protocols import Audited, OwnsAdversaries, Prepared, with_parts
 from .._solver import Statement
 from .point import Point
 from .precision import PRECISIONS
@@ -98,10 +98,10 @@ class Terms:
 def _check_players(statement: Statement, leaf: Tensor) -> None:
     labelled: dict[str, Any] = {f"Constraint '{name}'": term for name, term in statement.constraints.items()}
     for label, whole in {"The objective": statement.objective, **labelled}.items():
-        for term in with_parts([whole]):
-            if isinstance(term, Prepared):
-                term.prepare(leaf)
-            if isinstance(term, Audited) or (isinstance(term, OwnsAdversaries) and list(term.adversaries())):
+        for info in walk([whole]):
+            if info.prepare:
+                info.prepare(leaf)
+            if info.audit or (info.adversaries and list(info.adversaries())):
                 raise ValueError(
                     f"{label} has adversaries or an audit, which QuasiNewton cannot run. Use DescentAscent."
                 )

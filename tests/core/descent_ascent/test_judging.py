@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import OneCycleLR
 
-from lagopt import DescentAscent, Estimate, Measurement, Problem, Sense, Status, at_least, at_most
+from lagopt import DescentAscent, Estimate, Measurement, Multiplier, Problem, Sense, Status, at_least, at_most
 
 
 class Scale(nn.Module):
@@ -232,3 +232,82 @@ def test_a_scheduler_of_a_set_length_survives_repairs():
     solver = DescentAscent(steps=20, repairs=1, scheduler=lambda each: OneCycleLR(each, 1e-4, total_steps=20))
     problem = Problem(towards_two, [at_least(torch.mean, 1.0)], model=Scale(), data=[torch.ones(8)])
     assert problem.solve(solver).steps > 20
+
+
+def test_a_number_that_a_hook_left_is_judged_on_all_rows():
+    model = Reducing(lambda rows: rows.max().item())
+    limit = at_most(lambda output: 0 * output[0].mean() + model.kept, 2.0, name="peak")
+    batches = torch.tensor([1.0, 1.0, 7.0, 0.0, 1.0]).split(2)
+    solution = Problem(lambda out: out[0].mean(), [limit], model=model, data=batches).start().finish()
+    assert solution.constraints["peak"].value == 7.0
+
+
+RAGGED = [torch.ones(2, 3), 4 * torch.ones(2, 5), 2 * torch.ones(2, 4)]
+
+
+def test_sequences_of_differing_length_are_judged_on_all_rows_by_an_output_for_each_row():
+    def spread(output):
+        return output[1].max() - output[1].min()
+
+    model = WithExtra(lambda tokens: tokens.mean(1))
+    problem = Problem(
+        lambda out: out[0].mean(), [at_most(spread, 2.0, name="spread")], model=model, data=RAGGED
+    )
+    result = problem.start().finish().constraints["spread"]
+    assert (result.value, result.met, result.each_batch) == (3.0, False, False)
+
+
+@pytest.mark.parametrize(("limit", "worst"), [(at_most, 4.0), (at_least, 1.0)])
+def test_a_limit_on_sequences_that_cannot_be_made_one_batch_must_hold_on_each(limit, worst):
+    problem = Problem(towards_two, [limit(torch.mean, 3.0, name="mean")], model=Scale(1.0), data=RAGGED)
+    solution = problem.start().finish()
+    assert solution.constraints["mean"].value == worst
+    assert "NOT met on each training batch" in str(solution)
+
+
+def test_training_reaches_a_limit_on_each_batch():
+    model = Scale()
+    assert Problem(towards_two, [at_most(torch.mean, 2.0)], model=model, data=RAGGED).solve().feasible
+    assert 1.9 < 4 * model.factor <= 2.0
+
+
+def test_constants_and_sizes_in_a_constraint_need_no_pass_over_all_rows_at_once():
+    model, sizes, weights = Scale(1.0), set(), torch.ones(1)
+    model.register_forward_hook(lambda module, inputs, output: sizes.add(len(output)))
+    mean = at_most(
+        lambda out: (weights * out.maximum(torch.tensor(0.0))).sum() / len(out) + model.factor, 9.0
+    )
+    solution = Problem(towards_two, [mean], model=model, data=torch.arange(13.0).split(3)).start().finish()
+    assert solution.constraints["constraint_0"].value == 7.0
+    assert max(sizes) == 4
+
+
+@pytest.mark.parametrize(("validation", "rows"), [(None, "training"), ([torch.ones(4)], "validation")])
+def test_met_says_which_rows_it_is_about(validation, rows):
+    limit = at_most(torch.mean, 1.0, name="mean")
+    problem = Problem(towards_two, [limit], model=Scale(), data=[torch.ones(8)], validation=validation)
+    solution = problem.solve(max_steps=5)
+    assert solution.constraints["mean"].judged_on == rows
+    assert f"met on {rows} rows" in str(solution)
+    assert ("Give validation=" in str(solution)) == (validation is None)
+
+
+@pytest.mark.parametrize("steps", [90, 250])
+def test_training_is_not_given_up_for_initial_weights_that_keep_the_limit(steps):
+    model = Scale()
+    problem = Problem(towards_two, [at_most(torch.mean, 0.1, name="mean")], model=model, data=[torch.ones(8)])
+    run = problem.start(multipliers={"mean": Multiplier(cap=1e-6)})
+    for _ in range(steps):
+        run.step()
+    solution = run.finish()
+    assert not solution.feasible
+    assert solution.constraints["mean"].value == pytest.approx(model.factor.item())
+    assert solution.step == min(steps, 100)
+    assert f"step {solution.step}" in str(solution)
+
+
+def test_initial_weights_that_are_all_a_diverged_run_leaves_meet_no_limit():
+    problem = Problem(towards_two, [at_most(torch.mean, 1.0)], model=Scale(), data=[torch.ones(8)])
+    solution = problem.solve(DescentAscent(optimizer=lambda each: torch.optim.SGD(each, 1e30)))
+    assert (solution.status, solution.step, solution.feasible) == (Status.NOT_FINITE, 0, False)
+    assert "initial weights" in solution.message

@@ -206,3 +206,14 @@ def test_an_inequality_cannot_have_a_negative_multiplier(setting):
     problem = Problem(lambda x: (x - 1).square().sum(), [budget], variables=torch.zeros(2))
     with pytest.raises(ValueError, match="cannot be negative, as set for 'budget'"):
         problem.solve(QuasiNewton(), multipliers={"budget": setting})
+
+
+@pytest.mark.parametrize("size", [7, 700])
+def test_a_start_that_is_feasible_but_for_rounding_is_feasible_when_the_run_is_cut_short(size):
+    start = torch.full((size,), 1 / size, dtype=torch.float64)
+    total = equal_to(lambda x: x.cumsum(0)[-1], 1.0, name="total")
+    assert total(start) != 1.0
+    problem = Problem(lambda x: (x * torch.arange(size)).exp().sum(), [total], variables=start)
+    for solution in (problem.start().finish(), problem.solve(max_steps=1)):
+        assert solution.feasible
+        assert "looser" not in solution.message

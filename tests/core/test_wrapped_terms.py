@@ -1,0 +1,110 @@
+"""Whatever wraps, weighs or sweeps a term keeps all that the term declares."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+
+from lagopt import (
+    ConstraintTerm,
+    DescentAscent,
+    Estimate,
+    Hints,
+    Measurement,
+    Problem,
+    at_least,
+    at_most,
+    equal_to,
+    inspect_term,
+    sweep,
+    weighted_sum,
+)
+
+BRIEF = DescentAscent(steps=20, check_every=10, repairs=0)
+
+
+class Audited(ConstraintTerm):
+    """Its plain value is near 0, and its audit finds 8 to 10."""
+
+    tolerance, ideal, headroom = 0.25, 0.0, 0.5
+    falls_with_noise = needs_rate = needs_label = True
+
+    def __init__(self):
+        super().__init__(5.0, name="inner")
+
+    def __call__(self, output):
+        return Measurement(1e-3 * output.square().mean(), rows=len(output))
+
+    def audit(self, validation, training):
+        return Estimate(9.0, 8.0, 10.0)
+
+
+def problem(constraint):
+    model = nn.Linear(1, 1)
+    nn.init.ones_(model.weight), nn.init.zeros_(model.bias)
+    return Problem(torch.mean, [constraint], model=model, data=torch.arange(6.0)[:, None].split(2))
+
+
+def spread(output):
+    return output.max() - output.min()
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "value"),
+    [
+        (at_most(Audited(), 5.0), 10.0),
+        (at_least(Audited(), 9.0), 8.0),
+        (equal_to(Audited(), 9.5), 8.0),
+        (at_most(at_most(Audited(), 20.0), 5.0, surrogate=torch.mean), 10.0),
+        (at_most(weighted_sum((2.0, Audited())), 15.0), 20.0),
+        (at_most(weighted_sum((-1.0, Audited())), -9.0), -8.0),
+        (at_most(weighted_sum((1.0, Audited()), (2.0, spread)), 19.0), 20.0),
+    ],
+)
+def test_the_audit_of_a_wrapped_term_decides(wrapped, value):
+    (result,) = problem(wrapped).start().finish().constraints.values()
+    assert (result.value, result.met) == (value, False)
+
+
+def test_a_sweep_of_a_wrapped_term_is_audited_at_each_limit():
+    swept = sweep(problem(at_most(Audited(), 5.0, name="outer")), BRIEF, limits={"outer": [11.0, 9.0]})
+    assert swept.table["feasible"].tolist() == [True, False]
+
+
+def test_hints_are_kept_and_weighed():
+    assert inspect_term(at_most(Audited(), 5.0)).hints == Hints(0.25, 0.0, 0.5, True, True, True)
+    doubled = at_most(weighted_sum((2.0, Audited())), 5.0)
+    assert inspect_term(doubled).hints == Hints(0.5, 0.0, 1.0, True, True, True)
+    assert at_most(Audited(), 5.0, tolerance=0.0).tolerance == 0.0
+    assert inspect_term(at_least(Audited(), 5.0)).hints == Hints(None, None, 0.5, False, True, True)
+
+
+class Holder(ConstraintTerm):
+    def __init__(self):
+        super().__init__(5.0, name="holder")
+        self.inner = Audited()
+
+    def __call__(self, output):
+        return self.inner(output)
+
+
+@pytest.mark.parametrize(
+    "hiding", [Holder(), at_most(partial(Audited()), 5.0), at_most(Audited().__call__, 5.0)]
+)
+def test_a_wrapper_that_would_drop_an_audit_is_refused(hiding):
+    with pytest.raises(ValueError, match="has an audit, and has none itself"):
+        problem(hiding)
+
+
+@pytest.mark.parametrize(
+    "parts", [3, "abc", ("a", "b"), nn.Linear(1, 1), nn.ModuleList([nn.Tanh()]), lambda x: x, lambda: 3, {}]
+)
+def test_an_attribute_may_be_named_parts_by_chance(parts):
+    class Term(ConstraintTerm):
+        def __call__(self, output):
+            return output.mean()
+
+    term = Term(5.0, name="term")
+    term.parts = parts
+    assert problem(term).solve(BRIEF).feasible
