@@ -20,7 +20,7 @@ def generators_of(data: object) -> list[torch.Generator]:
     return list({id(each): each for each in found if isinstance(each, torch.Generator)}.values())
 
 
-def set_states(generators: Sequence[torch.Generator], states: Sequence[Tensor]) -> None:
+def set_states(generators: Sequence[Any], states: Sequence[Tensor]) -> None:
     for generator, state in zip(generators, states, strict=True):
         generator.set_state(state)
 

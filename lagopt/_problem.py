@@ -149,6 +149,8 @@ class Problem(Generic[Output]):
         if self.variables is None or self.bounds is None:
             data, validation = team.batches(self.data, "data"), team.batches(self.validation, "validation")
             return dataclasses.replace(statement, model=self.model, data=data, validation=validation)
+        if device.type == "mps" and self.variables.dtype == torch.float64:
+            raise ValueError("Apple's MPS has no float64. Give float32 variables, or solve on the CPU.")
         lower, upper = (bound.to(device) for bound in self.bounds)
         start = team.first("the start", self.variables.detach().to(device)).clamp(lower, upper)
         return dataclasses.replace(statement, variables=start, lower=lower, upper=upper)

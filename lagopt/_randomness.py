@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import dataclass
 from types import TracebackType
 
 import torch
@@ -18,8 +19,10 @@ class RandomStream:
     _turn = threading.RLock()
 
     def __init__(self, seed: int, device: torch.device) -> None:
-        self._devices = list(dict.fromkeys([torch.device("cpu"), device]))
-        self.states = [torch.Generator(each).manual_seed(seed).get_state() for each in self._devices]
+        self._generators = global_generators(device)
+        self.states = [
+            torch.Generator(each.device).manual_seed(seed).get_state() for each in self._generators
+        ]
 
     def __enter__(self) -> None:
         self._turn.acquire()
@@ -45,7 +48,10 @@ class RandomStream:
             cls._turn = threading.RLock()
 
     def _swap(self) -> None:
-        self.states = [_exchange(*pair) for pair in zip(self._devices, self.states, strict=True)]
+        outside = [generator.get_state() for generator in self._generators]
+        for generator, state in zip(self._generators, self.states, strict=True):
+            generator.set_state(state)
+        self.states = outside
 
 
 # A forked child, such as a loader's worker, must not inherit a lock that another thread holds.
@@ -53,21 +59,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=RandomStream._renew_lock)
 
 
-def default_generators(device: torch.device) -> list[torch.Generator]:
-    """Those that data on this device is shuffled with, unless it has its own."""
-    if device.type != "cuda":
-        return [torch.default_generator]
-    torch.cuda.init()
-    index = torch.cuda.current_device() if device.index is None else device.index
-    return [torch.default_generator, torch.cuda.default_generators[index]]
+@dataclass(frozen=True)
+class GlobalGenerator:
+    """The generator that torch draws from on a device, unless it is given another."""
+
+    device: torch.device
+
+    def get_state(self) -> Tensor:
+        if self.device.type == "cpu":
+            return torch.get_rng_state()
+        state: Tensor = torch.get_device_module(self.device).get_rng_state(self.device)
+        return state
+
+    def set_state(self, state: Tensor) -> None:
+        if self.device.type == "cpu":
+            torch.set_rng_state(state)
+        else:
+            torch.get_device_module(self.device).set_rng_state(state, self.device)
 
 
-def _exchange(device: torch.device, state: Tensor) -> Tensor:
-    if device.type == "cpu":
-        previous = torch.get_rng_state()
-        torch.set_rng_state(state)
-    else:
-        backend = torch.get_device_module(device)
-        previous = backend.get_rng_state(device)
-        backend.set_rng_state(state, device)
-    return previous
+def global_generators(device: torch.device) -> list[GlobalGenerator]:
+    """Those that work on this device draws from: the CPU's, and its own."""
+    return [GlobalGenerator(each) for each in dict.fromkeys([torch.device("cpu"), device])]

@@ -15,7 +15,7 @@ from .._loaders import apart_from_training
 from .._processes import AllShards
 from .._protocols import Estimate
 from .._randomness import RandomStream
-from .._solution import JudgedOn
+from .._solution import JudgedOn, on_cpu
 from .._solver import Statement
 from .players import Players
 
@@ -98,7 +98,7 @@ class Evaluator:
                 found.append(self._audits[name](self._validation, self._training))
         if len(found) == 1:
             return found[0]
-        lows, highs = (torch.stack([torch.as_tensor(each[part]) for each in found]) for part in (1, 2))
+        lows, highs = (torch.stack([on_cpu(each[part]) for each in found]) for part in (1, 2))  # type: ignore[arg-type]
         return found[-1]._replace(low=lows.amin(0), high=highs.amax(0))
 
     def _precisions(self) -> Iterator[AbstractContextManager[object]]:

@@ -9,7 +9,7 @@ import torch
 from .._batches import moved, tensors_in
 from .._checkpoint import CheckpointMismatch, digest
 from .._loaders import generators_of, set_states
-from .._randomness import default_generators
+from .._randomness import global_generators
 
 _NOTHING = object()
 
@@ -20,7 +20,7 @@ class Passes:
     def __init__(self, data: Iterable[Any], device: torch.device) -> None:
         self._data = data
         self._device = device
-        self._generators = [*default_generators(device), *generators_of(data)]
+        self._generators: list[Any] = [*global_generators(device), *generators_of(data)]
         self._begin()
         self._waiting = self._first
 

@@ -20,7 +20,7 @@ class Referee:
         self._evaluator, self._layout, self._players, self._fixed = evaluator, layout, players, fixed
         self.check, self.audited = evaluator.check, evaluator.audited
         self.scale = torch.where(layout.limit == 0, 1.0, layout.limit.abs())
-        self.tolerance = or_else(layout.tolerance, layout.equality * _EQUALITY_TOLERANCE * self.scale)
+        self.tolerance = or_else(layout.tolerance, _EQUALITY_TOLERANCE * self.scale * layout.equality)
         self.compares_objectives = not players.objective_is_opposed
         self.best: Check | None = None
         self.best_weights: list[Tensor] = []

@@ -84,10 +84,10 @@ class PIControl:
         return Ascent(start, floor, cap, self.make_optimizer)
 
     def make_optimizer(self, weights: list[Tensor]) -> Optimizer:
-        # nuPI keeps a gain in a tensor of its type, where a whole number could not be scaled by the pace.
+        # Left to nuPI, a gain's type would follow torch's default, or be a whole number that no pace scales.
         gains: dict[str, Any] = {
-            "Ki": float(self.integral),
-            "Kp": self.proportional,
+            "Ki": torch.tensor(self.integral, dtype=torch.float32),
+            "Kp": torch.tensor(self.proportional, dtype=torch.float32),
             "ema_nu": self.smoothing,
         }
         # With its default start, nuPI takes a wrong second step on dense multipliers.

@@ -11,6 +11,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from lagopt import inspect_term
+
 from .._features import Groups, Label, Schema
 from .._model.task import Rows, Task
 from .._terms.gaps import gaps_among, refuse_continuous
@@ -68,7 +70,7 @@ def _label(params: FairEncoder, labels: pd.Series[Any] | None, terms: Sequence[o
         return None if labels is None else Label.learn(labels, params.positive)
     except ValueError:
         # A Pipeline passes its target to every step, a continuous one too.
-        if params.positive is not None or any(getattr(term, "needs_label", False) for term in terms):
+        if params.positive is not None or any(inspect_term(term).hints.needs_label for term in terms):
             raise
         return None
 

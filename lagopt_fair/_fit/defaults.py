@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lagopt import AdaptivePI, Constraint, DescentAscent, Multiplier, Objective
+from lagopt import AdaptivePI, Constraint, DescentAscent, Multiplier, Objective, inspect_term
 
 from .._model.encoder import Encoded
 from .._model.task import Task
-from .._terms.base import Limit
 from .._terms.gaps import ParityGap
 from .._terms.guesser import GroupLimit
 from .._terms.leakage import Leakage
 from .._terms.measured import Rate
 from .._terms.objectives import LabelLoss
 from .._terms.strata import Strata
+from .verdict import on_cpu
 
 _PASSES, _MOST_STEPS = 12, 10_000
 
@@ -90,8 +90,9 @@ def unstated_rate(
     Any other limit that is blind to such detail says so with `needs_rate`.
     """
     if chosen is None:
-        blind = [each for each in limits if isinstance(each, Leakage) or getattr(each, "needs_rate", False)]
-        needed = any(isinstance(limit, Limit) and math.isfinite(limit.limit) for limit in blind)
+        active = [inspect_term(each) for each in limits if on_cpu(each.limit).isfinite().any()]
+        parts = [part for info in active for part in info.walk()]
+        needed = any(isinstance(part.term, Leakage) or part.hints.needs_rate for part in parts)
         if not needed or any(isinstance(limit, Rate) for limit in limits):
             return []
         chosen = min(max(3.0, n_components), 30.0)

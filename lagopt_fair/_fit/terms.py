@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 import lagopt
-from lagopt import Constraint, Objective
+from lagopt import Constraint, Objective, inspect_term
 
 from .._model.encoder import Encoded
 from .._terms.base import Limit
+from .._terms.gaps import ParityGap
 from .._terms.guesser import GroupLimit
 from .._terms.objectives import Reconstruction
 
@@ -52,14 +53,31 @@ def constraints_of(stated: Limits | None, confidence: float) -> list[Constraint[
         return [_constraint(key, _number(key, limit), confidence) for key, limit in limits.items()]
     if not isinstance(stated, list | tuple):
         raise ValueError(f"limits must be a dict such as {PAPERS_LIMITS}, or a list of constraints.")
-    for limit in stated:
-        if hasattr(limit, "guesser"):
-            raise ValueError(f"The limit '{limit.name}' was trained on other rows already. Make a new one.")
-        if isinstance(limit, Limit) and confidence not in (limit.confidence, 0.95):
+    for term in (info.term for limit in stated for info in inspect_term(limit).walk()):
+        if isinstance(term, GroupLimit) and term.is_prepared:
+            raise ValueError(f"The limit '{term.name}' was trained on other rows already. Make a new one.")
+        if isinstance(term, Limit) and confidence not in (term.confidence, 0.95):
             raise ValueError(
-                f"The limit '{limit.name}' has its own confidence. Set confidence={confidence} on it."
+                f"The limit '{term.name}' has its own confidence. Set confidence={confidence} on it."
             )
-    return copy.deepcopy(list(stated))
+    return [_unwrapped(limit) for limit in copy.deepcopy(list(stated))]
+
+
+def _unwrapped(constraint: Constraint[Encoded]) -> Constraint[Encoded]:
+    """`at_most(ParityGap(...), 0.1)` is that gap at the limit 0.1, with its certificate and its defaults."""
+    outer = inner = inspect_term(constraint)
+    while inner.wrapped is not None and inner.wrapped.sense is outer.sense:
+        inner = inner.wrapped
+    if inner is not outer and isinstance(inner.term, Limit):
+        limit = copy.deepcopy(inner.term)
+        limit.name, limit.tolerance = constraint.name or limit.name, outer.hints.tolerance or 0.0
+        limit.limit = limit.checked(float(constraint.limit))
+        return limit
+    if any(isinstance(info.term, ParityGap) for part in outer.parts for info in part.walk()):
+        raise ValueError(
+            "A gap is certified only as a limit of its own, and not inside another term. State it directly."
+        )
+    return constraint
 
 
 def refuse_repeated_limits(names: Iterable[str], sensitive: Sequence[str]) -> None:
@@ -116,7 +134,7 @@ def _plugins_constraint(name: str, make: Callable[..., Any], limit: float) -> Co
             f"The plugin's '{name}' was given the limit {limit:g}, but holds {holds}. Its first argument "
             "must be the limit."
         )
-    return constraint
+    return _unwrapped(constraint)
 
 
 def _number(name: str, value: object) -> float:

@@ -20,6 +20,7 @@ from lagopt import (
     RandomStream,
     Solution,
     Status,
+    inspect_term,
 )
 
 from .._model.encoder import Encoded, Encoder
@@ -82,7 +83,8 @@ class Trainer:
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         if solution.status is Status.NOT_FINITE:
-            if solution.feasible and not self.solutions and len(solution.history) == 1:
+            measurable = all(on_cpu(each.value).isfinite().all() for each in solution.constraints.values())
+            if measurable and not self.solutions and not solution.step:
                 raise ValueError(f"Nothing was learned. {solution.message}")
             warnings.warn(f"Training ended early. {solution.message}", LimitWarning, stacklevel=2)
         self.solutions.append(solution)
@@ -114,7 +116,7 @@ class Trainer:
         return Verdict.of(self.results[name], self.problem.constraints[name], multiplier)
 
     def _yields_to_noise(self, name: str) -> bool:
-        return self.learns(name) and getattr(self.problem.constraints[name], "falls_with_noise", False)
+        return self.learns(name) and inspect_term(self.problem.constraints[name]).hints.falls_with_noise
 
     def _add_noise(self, names: Sequence[str]) -> None:
         """Find about the least noise that meets the limits it lowers, and keep it if all are then met."""

@@ -26,6 +26,12 @@ class Limit(ConstraintTerm[Encoded]):
 
     def __init__(self, limit: float, *, confidence: float = 0.95, name: str | None = None) -> None:
         super().__init__(limit, name=name or self.registered_as)
+        self.checked(limit)
+        if not 0.5 <= confidence < 1:
+            raise ValueError(f"The confidence must be at least 0.5 and below 1, not {confidence}.")
+        self.confidence = confidence
+
+    def checked(self, limit: float) -> float:
         if not limit >= 0 and not (limit == -math.inf and not self.falls_with_noise):
             raise ValueError(f"The limit '{self.name}' must be 0 or more, not {limit}.")
         if self.unit == "share" and 1 < limit < math.inf:
@@ -33,9 +39,7 @@ class Limit(ConstraintTerm[Encoded]):
                 f"The limit '{self.name}' is a share between 0 and 1, not {limit:g}. "
                 f"For {limit:g}%, write {limit / 100:g}."
             )
-        if not 0.5 <= confidence < 1:
-            raise ValueError(f"The confidence must be at least 0.5 and below 1, not {confidence}.")
-        self.confidence = confidence
+        return limit
 
     def expect_spread(self, per_row: float, training_rows: float) -> None:
         """Train inside the limit by the interval that rows of this spread will give, to spare a repair."""

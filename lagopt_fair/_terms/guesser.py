@@ -81,8 +81,12 @@ class GroupLimit(Limit):
     def strata(self) -> Strata:
         return self.guesser.strata
 
+    @property
+    def is_prepared(self) -> bool:
+        return not self._given
+
     def prepare(self, output: Encoded) -> None:
-        if not hasattr(self, "guesser"):
+        if not self.is_prepared:
             strata = Strata(output.task, self.of, self.given, self.name)
             given = self._given.pop()
             self.guesser = Guesser(

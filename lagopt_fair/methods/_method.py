@@ -19,6 +19,7 @@ from .._fit.split import FEWEST_PERSONS, split_rows
 from .._fit.terms import Objectives, weighted_objectives
 from .._model.context import Contexts
 from .._model.encoder import Encoded, Encoder
+from .._model.precision import for_training
 from .._model.sampling import content_of, derive_key, sample
 from .._model.task import Rows, Task
 from ._encoders import PrototypeEncoder
@@ -69,6 +70,7 @@ class Method:
             if not 0 <= multiplier < math.inf:
                 raise ValueError(f"The multiplier of '{term.name}' must be 0 or more, not {multiplier}.")
 
+    @for_training()
     def fit(
         self,
         X: Any,

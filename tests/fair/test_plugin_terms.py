@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import lagopt
-from lagopt import DescentAscent, Sense, at_most
-from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, write_report
+from lagopt import DescentAscent, Sense, at_most, weighted_sum
+from lagopt_fair import FairEncoder, Leakage, LimitNotMetError, LimitWarning, ParityGap, write_report
 
 
 def energy(encoded):
@@ -78,3 +78,26 @@ def test_a_figure_of_nan_is_explained(fit):
 def test_a_term_that_needs_the_label_can_ask_for_it(fit):
     with pytest.raises(ValueError, match="'theirs' needs a label"):
         fit(lambda limit: at_most(lambda encoded: encoded.labels("theirs").float().mean(), limit))
+
+
+@pytest.mark.filterwarnings("ignore:The limits are met, but")
+@pytest.mark.parametrize("wrap", [lambda term: term, lambda term: weighted_sum((1.0, term))])
+def test_a_wrapped_leakage_is_audited_and_gets_a_rate(fit, wrap):
+    encoder = fit(None, limits=[at_most(wrap(Leakage(9.0)), 0.5, name="outer")])
+    verdict = encoder.verdict_["outer"]
+    assert (verdict.kind, verdict.limit) == ("audited", 0.5)
+    assert verdict.value > verdict.estimate
+    assert "default_rate" in encoder.history_
+
+
+def test_a_wrapped_gap_is_certified_at_the_outer_limit(fit):
+    wrapped, plain = (
+        fit(None, limits=[gap]).verdict_ for gap in (at_most(ParityGap(0.1), 0.8), ParityGap(0.8))
+    )
+    assert wrapped == plain
+    assert plain["parity_gap"].kind == "certified"
+
+
+def test_a_gap_inside_a_sum_is_refused(fit):
+    with pytest.raises(ValueError, match="certified only as a limit of its own"):
+        fit(None, limits=[at_most(weighted_sum((2.0, ParityGap(0.4))), 0.8)])

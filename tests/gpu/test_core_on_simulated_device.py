@@ -1,5 +1,9 @@
+from collections import UserDict
+
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_sequence
 
 from lagopt import DescentAscent, Problem, at_most, sweep
 from tests.gpu.test_core_on_device import regression
@@ -30,3 +34,24 @@ def test_a_sweep_is_solved_and_tabled(simulated_device):
     swept = sweep(regression(), BRIEF, limits={"budget": [0.5, 1.5]}, device=simulated_device)
     assert {point.solution.variables.device.type for point in swept.points} == {simulated_device}
     assert swept.table["objective"].is_monotonic_decreasing
+
+
+def test_packed_sequences_and_user_dicts_reach_the_device_as_they_are(simulated_device):
+    class Reader(nn.Linear):
+        def forward(self, batch):
+            assert isinstance(batch, UserDict)
+            assert batch["words"].batch_sizes.device.type == "cpu"
+            return super().forward(batch["words"].data)
+
+    batches = [UserDict(words=pack_sequence([torch.ones(3, 2), torch.ones(2, 2)]))]
+    problem = Problem(lambda output: output.square().mean(), model=Reader(2, 1), data=batches)
+    assert problem.solve(max_steps=2, device=simulated_device).variables.device.type == simulated_device
+    assert batches[0]["words"].data.device.type == "cpu"
+
+
+def test_a_run_that_shuffles_on_the_device_resumes_as_if_unbroken(simulated_device, tmp_path):
+    def solve(**options):
+        return regression(rows_on=simulated_device).solve(BRIEF, device=simulated_device, **options)
+
+    solve(checkpoint=tmp_path / "run.pt", callbacks=[lambda row: row["step"] >= 20])
+    assert solve(checkpoint=tmp_path / "run.pt").variables.tolist() == solve().variables.tolist()

@@ -20,6 +20,7 @@ REFERENCE, SNAPSHOT = ROOT / "docs" / "reference.md", Path(__file__).with_name("
 MODULES = [
     "lagopt",
     "lagopt.files",
+    "lagopt.text",
     "lagopt_fair",
     "lagopt_fair.datasets",
     "lagopt_fair.methods",
@@ -29,7 +30,7 @@ MODULES = [
 # Users get these from the library, so their constructors may change.
 RETURNED = {
     *("Audit", "ConstraintResult", "Finding", "Gaps", "Imitation", "Information", "LimitNotMetError"),
-    *("Policy", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "Verdict"),
+    *("Policy", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "TermInfo", "Verdict"),
 }
 # Where a solver, a rule, a term or a model meets the machinery that runs it.
 HOOKS = {"extra_repr", "make_optimizer", "forward", "law", "choose"}
