@@ -6,10 +6,10 @@ from numbers import Real
 from ._checkpoint import digest
 from ._inspection import inspect_term
 from ._solution import on_cpu
-from ._solver import Solver, Statement
+from ._solver import ProblemSpec, Solver
 
 
-def identity_of(solver: Solver, statement: Statement, seed: int) -> dict[str, object]:
+def identity_of(solver: Solver, spec: ProblemSpec, seed: int) -> dict[str, object]:
     """Keyed by the words that a refusal uses. A model's first weights are no part of it: they are saved."""
     constraints = [
         (
@@ -19,16 +19,16 @@ def identity_of(solver: Solver, statement: Statement, seed: int) -> dict[str, ob
             _described(info.hints.tolerance),
             info.audit is not None,
         )
-        for name, constraint in statement.constraints.items()
+        for name, constraint in spec.constraints.items()
         for info in [inspect_term(constraint)]
     ]
     return {
         "the constraints or their limits": constraints,
-        "the start or the bounds": digest(statement.variables, statement.lower, statement.upper),
-        "multipliers": {name: _described(each) for name, each in statement.multipliers.items()},
-        "max_steps": _described(statement.max_steps),
+        "the start or the bounds": digest(spec.variables, spec.lower, spec.upper),
+        "multipliers": {name: _described(each) for name, each in spec.multipliers.items()},
+        "max_steps": _described(spec.max_steps),
         "seed": int(seed),
-        "the kind of device": statement.device.type,
+        "the kind of device": spec.device.type,
         "the solver": type(solver).__name__,
         **{f"the solver's {name}": setting for name, setting in _settings(solver).items()},
     }

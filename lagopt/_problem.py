@@ -13,13 +13,13 @@ from ._inspection import inspect_term, require_audit_kept, walk
 from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
-from ._processes import Solo, device_for, team_on
+from ._processes import Communicator, communicator_on, device_for
 from ._protocols import Constraint, Objective, Sense
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
 from ._run import Options, Run
 from ._solution import Solution, on_cpu
-from ._solver import Solver, Statement
+from ._solver import ProblemSpec, Solver
 
 Output = TypeVar("Output")
 Output_co = TypeVar("Output_co", covariant=True)
@@ -124,20 +124,20 @@ class Problem(Generic[Output]):
         stated = options.get("device")
         device = torch.device(stated or ("cpu" if held is None else held.device))
         device = device_for(device, stated=bool(stated))
-        team = team_on(device)
-        with team.working():
-            statement = self._statement(
-                options.get("multipliers") or {}, options.get("max_steps"), device, team
+        communicator = communicator_on(device)
+        with communicator.working():
+            spec = self._spec(
+                options.get("multipliers") or {}, options.get("max_steps"), device, communicator
             )
-            return Run(solver or _default_solver(statement), statement, options)
+            return Run(solver or _default_solver(spec), spec, options)
 
-    def _statement(
+    def _spec(
         self,
         multipliers: Mapping[str, float | Multiplier],
         max_steps: int | None,
         device: torch.device,
-        team: Solo,
-    ) -> Statement:
+        communicator: Communicator,
+    ) -> ProblemSpec:
         for name in multipliers.keys() - self.constraints.keys():
             raise ValueError(
                 f"There is no constraint '{name}' to set a multiplier for. {nearest(name, self.constraints)}"
@@ -145,29 +145,34 @@ class Problem(Generic[Output]):
         settings = {name: Multiplier.of(setting) for name, setting in multipliers.items()}
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
-        statement = Statement(self.objective, self.constraints, settings, max_steps, device, team=team)
+        spec = ProblemSpec(
+            self.objective, self.constraints, settings, max_steps, device, communicator=communicator
+        )
         if self.variables is None or self.bounds is None:
-            data, validation = team.batches(self.data, "data"), team.batches(self.validation, "validation")
-            return dataclasses.replace(statement, model=self.model, data=data, validation=validation)
+            data, validation = (
+                communicator.batches(self.data, "data"),
+                communicator.batches(self.validation, "validation"),
+            )
+            return dataclasses.replace(spec, model=self.model, data=data, validation=validation)
         if device.type == "mps" and self.variables.dtype == torch.float64:
             raise ValueError("Apple's MPS has no float64. Give float32 variables, or solve on the CPU.")
         lower, upper = (bound.to(device) for bound in self.bounds)
-        start = team.first("the start", self.variables.detach().to(device)).clamp(lower, upper)
-        return dataclasses.replace(statement, variables=start, lower=lower, upper=upper)
+        start = communicator.first("the start", self.variables.detach().to(device)).clamp(lower, upper)
+        return dataclasses.replace(spec, variables=start, lower=lower, upper=upper)
 
 
-def _default_solver(statement: Statement) -> Solver:
+def _default_solver(spec: ProblemSpec) -> Solver:
     """Second-order steps for plain functions of variables, and first-order ones for all else."""
-    if statement.variables is None or statement.variables.dtype not in (torch.float32, torch.float64):
+    if spec.variables is None or spec.variables.dtype not in (torch.float32, torch.float64):
         return DescentAscent()
-    for info in walk([statement.objective, *statement.constraints.values()]):
+    for info in walk([spec.objective, *spec.constraints.values()]):
         term = info.term
         has_weights = isinstance(term, nn.Module) and any(p.requires_grad for p in term.parameters())
         if has_weights or info.audit or info.adversaries or info.prepare:
             return DescentAscent()
-    with RandomStream(0, statement.device):
-        start = statement.variables.clone().requires_grad_()
-        found = [measure(name, constraint, start) for name, constraint in statement.constraints.items()]
+    with RandomStream(0, spec.device):
+        start = spec.variables.clone().requires_grad_()
+        found = [measure(name, constraint, start) for name, constraint in spec.constraints.items()]
     return QuasiNewton() if all(each.surrogate is None for each in found) else DescentAscent()
 
 

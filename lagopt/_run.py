@@ -16,7 +16,7 @@ from ._identity import identity_of
 from ._multiplier import Multiplier
 from ._randomness import RandomStream
 from ._solution import Solution, Status
-from ._solver import Ending, Outcome, Solver, Statement
+from ._solver import Ending, Outcome, ProblemSpec, Solver
 
 _CHECKPOINT_EVERY = 500
 
@@ -54,9 +54,9 @@ class Run:
         steps: How many have been taken.
     """
 
-    def __init__(self, solver: Solver, statement: Statement, options: Options) -> None:
+    def __init__(self, solver: Solver, spec: ProblemSpec, options: Options) -> None:
         self.steps = 0
-        self._statement = statement
+        self._spec = spec
         self._options = options
         self._started = time.monotonic()
         self._ending: Ending | None = None
@@ -64,29 +64,31 @@ class Run:
         self._rows_told = 0
         self._in_mid_step = False
         self._ctrl_c = False
-        self._team = team = statement.team
+        self._communicator = communicator = spec.communicator
         every, path = options.get("checkpoint_every", _CHECKPOINT_EVERY), options.get("checkpoint")
-        seed, self._save_every, path = team.first("the options", (options.get("seed", 0), every, path))
+        seed, self._save_every, path = communicator.first(
+            "the options", (options.get("seed", 0), every, path)
+        )
         if self._save_every < 1:
             raise ValueError(f"checkpoint_every must be at least 1, not {self._save_every}.")
-        team.require_same_settings(lambda: identity_of(solver, statement, seed))
-        self._random = RandomStream(seed, statement.device)
+        communicator.require_same_settings(lambda: identity_of(solver, spec, seed))
+        self._random = RandomStream(seed, spec.device)
         with self._random, torch.enable_grad():
-            self._search = solver.start(statement)
-        self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, statement, seed))
+            self._state = solver.start(spec)
+        self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, spec, seed))
         if self._checkpoint is not None:
             self._resume(self._checkpoint)
-        team.every("the first step", None)
+        communicator.every("the first step", None)
 
     @property
     def latest(self) -> Mapping[str, float]:
         """The newest row of the history."""
-        return self._search.history[-1]
+        return self._state.history[-1]
 
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on."""
         if self._ending is None:
-            with self._team.working():
+            with self._communicator.working():
                 self._step(batch)
         return self._ending is None
 
@@ -94,13 +96,15 @@ class Run:
         # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
         torn, self._in_mid_step = self._in_mid_step, True
         with self._random, torch.enable_grad():
-            ending = self._search.step(batch)
+            ending = self._state.step(batch)
         self.steps += 1
         self._in_mid_step = torn
         self._ending = ending or self._spent_steps()
         pause = self._tell_callbacks() or self._spent_time() or self._interrupted()
         # What stops one process stops all, at this step.
-        endings, pauses = zip(*self._team.every("the end of a step", (self._ending, pause)), strict=True)
+        endings, pauses = zip(
+            *self._communicator.every("the end of a step", (self._ending, pause)), strict=True
+        )
         self._ending, pause = next(filter(None, endings), None), next(filter(None, pauses), None)
         if self._ending or pause or self.steps % self._save_every == 0:
             self._save()
@@ -108,16 +112,16 @@ class Run:
 
     def solve(self) -> Solution:
         """Take all the remaining steps. Ctrl-C returns the best iterate so far."""
-        shown = self._options.get("progress") if self._team.writes else False
+        shown = self._options.get("progress") if self._communicator.writes else False
         hidden = None if shown is None else not shown
         bar = tqdm(desc="solving", unit="step", initial=self.steps, leave=False, disable=hidden)
-        with self._team.deferring_ctrl_c(self._note_ctrl_c):
+        with self._communicator.deferring_ctrl_c(self._note_ctrl_c):
             try:
                 latest = None
                 while self.step():
                     if self.latest is not latest:
                         latest = self.latest
-                        bar.total = self._search.planned_steps
+                        bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)
                     bar.update()
             except KeyboardInterrupt:
@@ -129,22 +133,22 @@ class Run:
     def finish(self) -> Solution:
         """End the run here, and return the best iterate. A model is left at that iterate."""
         if self._solution is None:
-            with self._team.working():
+            with self._communicator.working():
                 if self._ending is None:
                     self._save()
                     self._ending = Ending(Status.INTERRUPTED)
                 with self._random, torch.enable_grad():
-                    outcome = self._search.outcome()
-                outcome = self._team.first("the solution", outcome)
-            if self.steps and not outcome.step and self._statement.model is not None:
+                    outcome = self._state.outcome()
+                outcome = self._communicator.first("the solution", outcome)
+            if self.steps and not outcome.step and self._spec.model is not None:
                 outcome, self._ending = _untrained(outcome, self._ending)
             unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
             if unmet and self._ending.status is Status.CONVERGED:
                 self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
-            history = pd.DataFrame(self._search.history).astype({"step": int}).set_index("step")
+            history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
                 variables=outcome.variables,
-                model=self._statement.model,
+                model=self._spec.model,
                 objective=outcome.objective,
                 constraints=outcome.constraints,
                 status=self._ending.status,
@@ -156,7 +160,7 @@ class Run:
         return self._solution
 
     def _spent_steps(self) -> Ending | None:
-        most = self._statement.max_steps
+        most = self._spec.max_steps
         return Ending(Status.OUT_OF_STEPS) if most is not None and self.steps >= most else None
 
     def _spent_time(self) -> Ending | None:
@@ -171,7 +175,7 @@ class Run:
         return Ending(Status.INTERRUPTED) if self._ctrl_c else None
 
     def _tell_callbacks(self) -> Ending | None:
-        rows = self._search.history[self._rows_told :]
+        rows = self._state.history[self._rows_told :]
         self._rows_told += len(rows)
         answers = [callback(dict(row)) for row in rows for callback in self._options.get("callbacks", ())]
         # Only a truth value counts: a logger may return anything.
@@ -183,27 +187,29 @@ class Run:
         """A pause (time, a callback, `finish`) is saved before it is the ending, so the run can go on."""
         if self._checkpoint is None:
             return
-        if self._team.writes and not self._in_mid_step:
+        if self._communicator.writes and not self._in_mid_step:
             ending = self._ending and (self._ending.status.name, self._ending.detail)
             with self._random:
-                search = self._search.state_dict()
+                search = self._state.state_dict()
             state = {"steps": self.steps, "ending": ending, "random": self._random.states, "search": search}
             self._checkpoint.write(state)
-        self._team.every("a save", None)
+        self._communicator.every("a save", None)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         try:
             # Only rank 0 needs the file. `every` keeps the tensors on the CPU, as generators' states must be.
-            state = self._team.every("the checkpoint", checkpoint.read() if self._team.writes else None)[0]
+            state = self._communicator.every(
+                "the checkpoint", checkpoint.read() if self._communicator.writes else None
+            )[0]
             if state is None:
                 self._save()  # A path that cannot be written should fail now, and not after an hour.
                 return
             with self._random, torch.enable_grad():
-                self._search.load_state_dict(state["search"])
+                self._state.load_state_dict(state["search"])
         except CheckpointMismatch as difference:
             raise checkpoint.refusal(f"is of another problem or run: it differs in {difference}") from None
         self.steps, self._random.states = state["steps"], state["random"]
-        self._rows_told = len(self._search.history) if self.steps else 0
+        self._rows_told = len(self._state.history) if self.steps else 0
         if state["ending"] is not None:
             self._ending = Ending(Status[state["ending"][0]], state["ending"][1])
 

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from ._multiplier import Multiplier
-from ._processes import Solo
+from ._processes import Communicator
 from ._protocols import Constraint, Objective
 from ._solution import ConstraintResult, Status
 
 
 @dataclass(frozen=True)
-class Statement:
+class ProblemSpec:
     """A checked problem, with the choices made for this solve. It has either `variables` or `model`.
 
     `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
-    shape, and hold infinities where there is no bound. `team` is the processes that solve it together.
+    shape, and hold infinities where there is no bound. `communicator` links the processes that solve it.
     """
 
     objective: Objective[Any]
@@ -32,7 +32,7 @@ class Statement:
     model: nn.Module | None = None
     data: Iterable[Any] | None = None
     validation: Iterable[Any] | None = None
-    team: Solo = field(default_factory=Solo)
+    communicator: Communicator = field(default_factory=Communicator)
 
 
 class Ending(NamedTuple):
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     step: int
 
 
-class Search(Protocol):
+class SolverState(Protocol):
     """One solver's work on one problem."""
 
     @property
@@ -73,5 +73,5 @@ class Search(Protocol):
 class Solver(Protocol):
     """A method and its settings."""
 
-    def start(self, statement: Statement) -> Search:
+    def start(self, spec: ProblemSpec) -> SolverState:
         """Evaluate the terms once, raising ValueError for a mistake in them."""

@@ -19,7 +19,7 @@ from ._multiplier import Multiplier
 from ._names import nearest
 from ._plots import plot_curve
 from ._problem import Problem, by_name
-from ._processes import team_on
+from ._processes import communicator_on
 from ._protocols import Constraint
 from ._solution import Solution, Status, on_cpu
 from ._solver import Solver
@@ -108,7 +108,7 @@ def sweep(
     share = min(1.0, max(_RUNS_WORTH / len(places), _LEAST_SHARE))
     points: dict[tuple[int, ...], Point] = {}
     modes = {} if problem.model is None else modes_of(problem.model)
-    if not team_on(torch.device("cpu")).writes:
+    if not communicator_on(torch.device("cpu")).writes:
         progress = False
     for place in tqdm(places, "sweeping", unit="run", disable=None if progress is None else not progress):
         setting = {column: values[index] for (column, values), index in zip(axes.items(), place, strict=True)}

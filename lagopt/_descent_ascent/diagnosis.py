@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._layout import Layout
 from .._randomness import RandomStream
-from .._solver import Statement
+from .._solver import ProblemSpec
 from .evaluator import Check
 from .gradients import flat_gradient
 from .players import Players
@@ -20,26 +20,26 @@ _STRIDE, _STRIDES = 8.0, 14
 _LEADING_SHARE = 0.2
 
 
-def read_afresh(statement: Statement, layout: Layout, players: Players, batch: object) -> Reading:
+def read_afresh(spec: ProblemSpec, layout: Layout, players: Players, batch: object) -> Reading:
     """Each term's gradient needs a forward pass of its own, as not every graph can be used twice."""
-    with RandomStream(0, statement.device):
-        return read_batch(statement, layout, players.model(batch))
+    with RandomStream(0, spec.device):
+        return read_batch(spec, layout, players.model(batch))
 
 
-def culprits(statement: Statement, layout: Layout, players: Players, batch: object, reading: Reading) -> str:
+def culprits(spec: ProblemSpec, layout: Layout, players: Players, batch: object, reading: Reading) -> str:
     """The terms whose value on this batch, or else whose gradient, is not finite."""
     terms = reading.terms(layout)
     if names := [name for name, value in terms.items() if not value.isfinite().all()]:
         return ", ".join(names)
     for name in terms:
-        value = read_afresh(statement, layout, players, batch).terms(layout)[name]
+        value = read_afresh(spec, layout, players, batch).terms(layout)[name]
         if not flat_gradient(value, players.trained).isfinite().all():
             names.append(name)
     return f"the gradient of {', '.join(names)}" if names else ""
 
 
 def in_conflict(
-    statement: Statement, layout: Layout, players: Players, batch: object, prices: Tensor, stuck: Tensor
+    spec: ProblemSpec, layout: Layout, players: Players, batch: object, prices: Tensor, stuck: Tensor
 ) -> Tensor:
     """Mark the `stuck` entries, and the constraints that pull hard against the others.
 
@@ -48,7 +48,7 @@ def in_conflict(
     """
     pulls = []
     for index, where in enumerate(layout.slices.values()):
-        reading = read_afresh(statement, layout, players, batch)
+        reading = read_afresh(spec, layout, players, batch)
         weights = torch.where(reading.seen, layout.sign * prices, 0.0)
         pulls.append(flat_gradient(reading.parts[index].reshape(-1) * weights[where], players.trained))
     total, least = torch.stack(pulls).sum(0), _LEAST_PULL * max(pull.norm() for pull in pulls)

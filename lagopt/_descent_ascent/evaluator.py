@@ -16,7 +16,7 @@ from .._processes import AllShards
 from .._protocols import Estimate
 from .._randomness import RandomStream
 from .._solution import JudgedOn, on_cpu
-from .._solver import Statement
+from .._solver import ProblemSpec
 from .players import Players
 
 
@@ -42,19 +42,19 @@ class Evaluator:
     either way.
     """
 
-    def __init__(self, statement: Statement, layout: Layout, players: Players) -> None:
-        self._statement, self._layout, self._players = statement, layout, players
-        data = [None] if statement.data is None else statement.data
-        held_out = data if statement.validation is None else statement.validation
+    def __init__(self, spec: ProblemSpec, layout: Layout, players: Players) -> None:
+        self._spec, self._layout, self._players = spec, layout, players
+        data = [None] if spec.data is None else spec.data
+        held_out = data if spec.validation is None else spec.validation
         self._training, self._validation = (
-            Outputs(players.model, _for_judging(each, data), statement.device) for each in (data, held_out)
+            Outputs(players.model, _for_judging(each, data), spec.device) for each in (data, held_out)
         )
         self.judged_on: JudgedOn | None = "training" if held_out is data else "validation"
-        if statement.data is None:
+        if spec.data is None:
             self.judged_on = None
         # The draws are the same at every check, so that two checks differ by the model alone.
         self.seed = int(torch.randint(2**62, ()))
-        audits = {name: inspect_term(each).audit for name, each in statement.constraints.items()}
+        audits = {name: inspect_term(each).audit for name, each in spec.constraints.items()}
         self._audits = {name: audit for name, audit in audits.items() if audit is not None}
         self.audited = layout.spread([float(name in self._audits) for name in layout.slices]).bool()
         self._needs_autocast = False
@@ -66,18 +66,20 @@ class Evaluator:
 
     def check(self, step: int, multipliers: Tensor) -> Check:
         """Every process judges all rows, and rank 0's values count."""
-        team = self._statement.team
-        with self._players.evaluating(), team.working():
+        communicator = self._spec.communicator
+        with self._players.evaluating(), communicator.working():
             self._players.agree()
             found = self._in_each_precision()
             if step == 0:
-                team.require_same_values(*found[:2])
-            objective, values, each_batch = team.first("a check", found)
+                communicator.require_same_values(*found[:2])
+            objective, values, each_batch = communicator.first("a check", found)
         return Check(step, objective, values, multipliers.clone(), not self._audits, {}, each_batch)
 
     def audit(self, check: Check) -> tuple[Check, Tensor]:
         """Audit the present iterate. Also returns how far each verdict lies from its estimate."""
-        estimates = {name: self._statement.team.first("an audit", self._audit(name)) for name in self._audits}
+        estimates = {
+            name: self._spec.communicator.first("an audit", self._audit(name)) for name in self._audits
+        }
         middle, low, high = (self._with_audits(check.values, estimates, part) for part in range(3))
         values = self._layout.worse(low, high)
         plain = {name: tuple(found) for name, found in estimates.items()}
@@ -94,7 +96,7 @@ class Evaluator:
     def _audit(self, name: str) -> Estimate:
         found = []
         for precision in self._precisions():
-            with self._players.evaluating(), precision, RandomStream(self.seed + 1, self._statement.device):
+            with self._players.evaluating(), precision, RandomStream(self.seed + 1, self._spec.device):
                 found.append(self._audits[name](self._validation, self._training))
         if len(found) == 1:
             return found[0]
@@ -103,7 +105,7 @@ class Evaluator:
 
     def _precisions(self) -> Iterator[AbstractContextManager[object]]:
         yield nullcontext()
-        kind = self._statement.device.type
+        kind = self._spec.device.type
         if torch.is_autocast_enabled(kind) and not self._needs_autocast:
             yield torch.autocast(kind, enabled=False)
 
@@ -132,9 +134,9 @@ class Evaluator:
         return self._on_all_rows()
 
     def _on_all_rows(self) -> tuple[float, Tensor, tuple[str, ...]]:
-        statement, layout = self._statement, self._layout
-        with RandomStream(self.seed, statement.device):
-            objective, found = on_all_rows(statement.constraints, self._validation, statement.objective)
+        spec, layout = self._spec, self._layout
+        with RandomStream(self.seed, spec.device):
+            objective, found = on_all_rows(spec.constraints, self._validation, spec.objective)
         low, high = (layout.flatten([each[part] for each in found.values()]) for part in range(2))  # type: ignore[misc]
         return objective, layout.worse(low, high), tuple(name for name in found if found[name].each_batch)
 

@@ -12,7 +12,7 @@ from .._checkpoint import CheckpointMismatch
 from .._inspection import walk
 from .._modes import frozen_modes, modes_of, set_modes, start_training
 from .._protocols import Adversary
-from .._solver import Statement
+from .._solver import ProblemSpec
 
 
 class _Variables(nn.Module):
@@ -26,14 +26,14 @@ class _Variables(nn.Module):
         return self.value
 
 
-def model_of(statement: Statement) -> nn.Module:
-    if statement.variables is not None:
-        return _Variables(statement.variables)
-    assert statement.model is not None
-    if isinstance(statement.model, nn.parallel.DistributedDataParallel):
+def model_of(spec: ProblemSpec) -> nn.Module:
+    if spec.variables is not None:
+        return _Variables(spec.variables)
+    assert spec.model is not None
+    if isinstance(spec.model, nn.parallel.DistributedDataParallel):
         raise ValueError("Give the model without DistributedDataParallel: the solver shares out the work.")
-    model = statement.model.to(statement.device)
-    statement.team.adopt_first([*model.parameters(), *model.buffers()])
+    model = spec.model.to(spec.device)
+    spec.communicator.adopt_first([*model.parameters(), *model.buffers()])
     return model
 
 
@@ -56,22 +56,22 @@ class Players:
     """Every tensor that training moves, found once from the model and the terms."""
 
     def __init__(
-        self, statement: Statement, model: nn.Module, first_output: object, frozen: dict[nn.Module, bool]
+        self, spec: ProblemSpec, model: nn.Module, first_output: object, frozen: dict[nn.Module, bool]
     ) -> None:
         self.model = model
-        self._statement = statement
-        infos = walk([statement.objective, *statement.constraints.values()])
+        self._spec = spec
+        infos = walk([spec.objective, *spec.constraints.values()])
         for info in infos:
             if isinstance(info.term, nn.Module):
-                info.term.to(statement.device)  # `prepare` may run a network that the user gave it.
+                info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
             if info.prepare:
                 info.prepare(first_output)
         terms = [info.term for info in infos]
         self.adversaries = _adversaries_of(terms)
-        self.objective_is_opposed = bool(_adversaries_of([statement.objective]))
+        self.objective_is_opposed = bool(_adversaries_of([spec.objective]))
         owners = [model, *terms, *self.adversaries]
         self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
-        self._modules.to(statement.device)
+        self._modules.to(spec.device)
         self._frozen = frozen
         self._start_training()
 
@@ -90,11 +90,11 @@ class Players:
 
     def start_alike(self) -> None:
         """Take all of rank 0's tensors, the frozen ones too."""
-        self._statement.team.adopt_first(_distinct([*self._modules.parameters(), *self._tensors()]))
+        self._spec.communicator.adopt_first(_distinct([*self._modules.parameters(), *self._tensors()]))
 
     def agree(self) -> None:
         """Take rank 0's weights and buffers. BatchNorm's statistics differ with the rows that it has seen."""
-        self._statement.team.adopt_first(self._tensors())
+        self._spec.communicator.adopt_first(self._tensors())
 
     def resume_training(self) -> None:
         """Undo an `eval()` that the caller's own loop made between two steps."""
@@ -129,7 +129,7 @@ class Players:
     @torch.no_grad()
     def keep_in_bounds(self) -> None:
         if isinstance(self.model, _Variables):
-            self.model.value.clamp_(self._statement.lower, self._statement.upper)
+            self.model.value.clamp_(self._spec.lower, self._spec.upper)
 
     def variables(self) -> Tensor:
         if isinstance(self.model, _Variables):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._layout import Layout, checked_objective, measure
 from .._protocols import Measurement
-from .._solver import Statement
+from .._solver import ProblemSpec
 from .gradients import Graph, forgive_missing_rows, reaches
 
 
@@ -33,13 +33,13 @@ class Reading(NamedTuple):
         return terms
 
 
-def measure_all(statement: Statement, output: object) -> list[Measurement]:
-    return [measure(name, constraint, output) for name, constraint in statement.constraints.items()]
+def measure_all(spec: ProblemSpec, output: object) -> list[Measurement]:
+    return [measure(name, constraint, output) for name, constraint in spec.constraints.items()]
 
 
-def read_batch(statement: Statement, layout: Layout, output: object) -> Reading:
-    objective = checked_objective(statement.objective(output))
-    found = measure_all(statement, output)
+def read_batch(spec: ProblemSpec, layout: Layout, output: object) -> Reading:
+    objective = checked_objective(spec.objective(output))
+    found = measure_all(spec, output)
     parts = [each.value if each.surrogate is None else each.surrogate for each in found]
     surrogates = layout.flatten(parts)
     values = surrogates.detach()
@@ -56,10 +56,10 @@ def read_batch(statement: Statement, layout: Layout, output: object) -> Reading:
     return Reading(objective, values, surrogates, seen, parts, objective)
 
 
-def check_gradients(statement: Statement, layout: Layout, output: object, trained: list[Tensor]) -> Graph:
+def check_gradients(spec: ProblemSpec, layout: Layout, output: object, trained: list[Tensor]) -> Graph:
     """Name a term that the trained parameters do not reach. Returns the kind of the terms' graph."""
-    terms = {"The objective": checked_objective(statement.objective(output))}
-    for name, found in zip(statement.constraints, measure_all(statement, output), strict=True):
+    terms = {"The objective": checked_objective(spec.objective(output))}
+    for name, found in zip(spec.constraints, measure_all(spec, output), strict=True):
         has_rows = found.rows is None or bool(torch.as_tensor(found.rows).any())
         if has_rows and not found.value.isnan().all() and not layout.off[layout.slices[name]].all():
             terms[f"Constraint '{name}'"] = found.value if found.surrogate is None else found.surrogate

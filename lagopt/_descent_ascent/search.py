@@ -11,7 +11,7 @@ from .._batches import moved
 from .._layout import Layout
 from .._modes import frozen_modes, start_training
 from .._solution import Status
-from .._solver import Ending, Outcome, Statement
+from .._solver import Ending, Outcome, ProblemSpec
 from .diagnosis import fall_ahead, in_conflict
 from .evaluator import Check, Evaluator
 from .passes import Passes
@@ -33,34 +33,34 @@ _STILL_FALLING = (
 
 
 class Game:
-    def __init__(self, settings: Settings, statement: Statement) -> None:
-        self._settings, self._statement = settings, statement
-        model = model_of(statement)
+    def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
+        self._settings, self._spec = settings, spec
+        model = model_of(spec)
         start_training(model, frozen := frozen_modes(model))
-        statement.team.require_same_data(statement.data, statement.validation)
-        self._batches = Passes([None] if statement.data is None else statement.data, statement.device)
+        spec.communicator.require_same_data(spec.data, spec.validation)
+        self._batches = Passes([None] if spec.data is None else spec.data, spec.device)
         output = first_output(model, first_batch := next(self._batches))
-        self._players = players = Players(statement, model, output, frozen)
+        self._players = players = Players(spec, model, output, frozen)
         like = players.trained[0].new_zeros(
             0, dtype=torch.promote_types(players.trained[0].dtype, torch.float)
         )
-        self._layout = layout = Layout(statement.constraints, measure_all(statement, output), like)
-        graph = check_gradients(statement, layout, output, players.trained)
+        self._layout = layout = Layout(spec.constraints, measure_all(spec, output), like)
+        graph = check_gradients(spec, layout, output, players.trained)
         players.start_alike()
 
-        split = statement.team.forward(model, first_batch)
+        split = spec.communicator.forward(model, first_batch)
 
         def forward(batch: object, number: int) -> object:
             # Outputs gathered from other processes have no graph for a term to differentiate.
             return model(batch) if self._evaluator.needs_grad else split(batch, number)
 
-        self._stepper = Stepper(settings, statement, layout, players, forward, graph)
+        self._stepper = Stepper(settings, spec, layout, players, forward, graph)
         ascent = self._stepper.ascent
-        self._evaluator = Evaluator(statement, layout, players)
+        self._evaluator = Evaluator(spec, layout, players)
         self._referee = Referee(self._evaluator, layout, players, fixed=ascent.floor >= ascent.cap)
         steps = settings.steps
-        if statement.max_steps is not None:
-            steps = min(steps, math.ceil(statement.max_steps * (1 - _REPAIR_SHARE)))
+        if spec.max_steps is not None:
+            steps = min(steps, math.ceil(spec.max_steps * (1 - _REPAIR_SHARE)))
         self._schedule = Schedule(steps, settings.check_every)
         self._rounds = Rounds(settings, layout, self._referee, ascent, self._schedule, self._conflict)
         self._log = self._rounds.log
@@ -79,7 +79,7 @@ class Game:
 
     def step(self, batch: object | None) -> Ending | None:
         schedule = self._schedule
-        batch = next(self._batches) if batch is None else moved(batch, self._statement.device)
+        batch = next(self._batches) if batch is None else moved(batch, self._spec.device)
         try:
             reading = self._stepper.step(batch, schedule.step, self._rounds.aim.inset, schedule.pace)
         except NotFinite as culprit:
@@ -130,8 +130,8 @@ class Game:
 
     def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
         batch = next(self._batches)
-        found = in_conflict(self._statement, self._layout, self._players, batch, multipliers, stuck)
-        return self._statement.team.first("a conflict", found)
+        found = in_conflict(self._spec, self._layout, self._players, batch, multipliers, stuck)
+        return self._spec.communicator.first("a conflict", found)
 
     def outcome(self) -> Outcome:
         referee, last = self._referee, self._log.checks[-1]
@@ -165,7 +165,7 @@ class Game:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self._statement.device)
+        on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self._spec.device)
         self._log.checks = [Check(*parts) for parts in on_device["checks"]]
         self._log.history = state["history"]
         self._first, self._last_hot, self._last_good = on_device["earlier_weights"]

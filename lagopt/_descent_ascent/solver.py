@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from .._solution import Solution
-from .._solver import Search, Statement
+from .._solver import ProblemSpec, SolverState
 from .search import Game
 from .settings import Settings
 
@@ -36,5 +36,5 @@ class DescentAscent(Settings):
         lr = max(share, 0.25) * self.lr if self.optimizer is None else self.lr
         return replace(self, lr=lr, steps=steps, repairs=min(self.repairs, 1))
 
-    def start(self, statement: Statement) -> Search:
-        return Game(self, statement)
+    def start(self, spec: ProblemSpec) -> SolverState:
+        return Game(self, spec)

@@ -13,7 +13,7 @@ from .._layout import Layout
 from .._multiplier import Multiplier
 from .._processes import Forward
 from .._ranges import Ranges
-from .._solver import Statement
+from .._solver import ProblemSpec
 from .diagnosis import culprits
 from .gradients import Graph, all_finite
 from .optimizers import (
@@ -41,16 +41,16 @@ class Stepper:
     def __init__(
         self,
         settings: Settings,
-        statement: Statement,
+        spec: ProblemSpec,
         layout: Layout,
         players: Players,
         forward: Forward,
         graph: Graph,
     ) -> None:
-        self._settings, self._statement, self._layout, self._players = settings, statement, layout, players
-        self._forward, self._graph, self._team = forward, graph, statement.team
+        self._settings, self._spec, self._layout, self._players = settings, spec, layout, players
+        self._forward, self._graph, self._communicator = forward, graph, spec.communicator
         usual_start = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
-        ranges = Ranges.of(layout, statement.multipliers, usual_start, Multiplier().cap)
+        ranges = Ranges.of(layout, spec.multipliers, usual_start, Multiplier().cap)
         self.ascent = settings.rule.start(*ranges, layout)
         given = settings.optimizer
         if given is None:
@@ -113,8 +113,10 @@ class Stepper:
 
     def _read(self, output: object) -> Reading:
         """All processes go by rank 0's values, so that rounding cannot part their multipliers."""
-        reading = read_batch(self._statement, self._layout, output)
-        level, values, seen = self._team.first("a reading", (reading.level, reading.values, reading.seen))
+        reading = read_batch(self._spec, self._layout, output)
+        level, values, seen = self._communicator.first(
+            "a reading", (reading.level, reading.values, reading.seen)
+        )
         return Reading(reading.objective, values, reading.surrogates, seen, reading.parts, level)
 
     def _move(self, reading: Reading, inset: Tensor, pace: float, moves_multipliers: bool) -> None:
@@ -130,8 +132,8 @@ class Stepper:
             reading.objective + reading.surrogates.dot(weights), trained, bool(self._players.opposed)
         )
         if not all_finite([reading.level, violation, *(parameter.grad for parameter in trained)]):
-            mine = culprits(self._statement, self._layout, self._players, self._batch, reading)
-            names = self._team.every("a culprit", mine)
+            mine = culprits(self._spec, self._layout, self._players, self._batch, reading)
+            names = self._communicator.every("a culprit", mine)
             self._return_from_look_ahead()
             raise NotFinite(max(names, key=len) or "the sum of the terms, which overflows")
         self._return_from_look_ahead()
@@ -154,7 +156,7 @@ class Stepper:
             self._adversaries_graph.backward(
                 loss, self._players.opposed, self._adversaries_graph.is_reentrant
             )
-            self._team.average_gradients(self._players.opposed)
+            self._communicator.average_gradients(self._players.opposed)
             step_at(self.adversary_optimizer, max(pace, _LEAST_ADVERSARY_PACE))
 
     _adversaries_graph: Graph | None = None
@@ -178,4 +180,4 @@ class Stepper:
     def _backward(self, loss: Tensor, parameters: list[Tensor], keep_graph: bool = False) -> None:
         """Leave the gradient on these parameters and on no others, which keeps the two sides apart."""
         self._graph.backward(loss, parameters, keep_graph)
-        self._team.average_gradients(parameters)
+        self._communicator.average_gradients(parameters)

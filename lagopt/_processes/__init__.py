@@ -1,8 +1,8 @@
-"""Several processes on torch.distributed. `team.py` lists what a run asks of them."""
+"""Several processes on torch.distributed. `communicator.py` lists what a run asks of them."""
 
+from .communicator import Communicator, Forward, communicator_on
 from .joining import device_for
 from .processes import Processes
 from .shards import AllShards
-from .team import Forward, Solo, team_on
 
-__all__ = ["AllShards", "Forward", "Processes", "Solo", "device_for", "team_on"]
+__all__ = ["AllShards", "Communicator", "Forward", "Processes", "communicator_on", "device_for"]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._batches import leaves_of
 from .group import Group
-from .wire import dumps
+from .serialisation import dumps
 
 _REMEDY = (
     "Seed whatever makes or shuffles the data, such as torch.manual_seed(0) at the top of the script. If "

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from .wire import dumps, portable
+from .serialisation import dumps, portable
 
 Value = TypeVar("Value")
 

@@ -16,7 +16,7 @@ from .._batches import combine, count_rows, leaves_of
 from .._modes import modes_of, set_modes
 from .._randomness import RandomStream
 from .group import Group
-from .wire import as_bytes
+from .serialisation import as_bytes
 
 _FEWEST_ROWS = 2  # BatchNorm refuses one
 _TRIAL_ROWS = 2 * _FEWEST_ROWS

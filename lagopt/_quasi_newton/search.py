@@ -10,7 +10,7 @@ from .._checkpoint import CheckpointMismatch, require_same_terms
 from .._layout import checked_objective, measure
 from .._ranges import Ranges
 from .._solution import Status
-from .._solver import Ending, Outcome, Search, Statement
+from .._solver import Ending, Outcome, ProblemSpec, SolverState
 from .course import Course
 from .record import Record
 from .repair import after_repair_step
@@ -38,9 +38,9 @@ class QuasiNewton:
         if self.optimality is not None and not 0 < self.optimality < 1:
             raise ValueError(f"optimality must be between 0 and 1, not {self.optimality}.")
 
-    def start(self, statement: Statement) -> Search:
-        with _exact(statement.device):
-            return _Search(statement, self.optimality)
+    def start(self, spec: ProblemSpec) -> SolverState:
+        with _exact(spec.device):
+            return _Search(spec, self.optimality)
 
 
 def _exact(device: torch.device) -> torch.autocast:
@@ -51,14 +51,14 @@ def _exact(device: torch.device) -> torch.autocast:
 class _Search:
     planned_steps = None
 
-    def __init__(self, statement: Statement, optimality: float | None) -> None:
-        self._terms = terms = Terms(statement, optimality)
-        self._statement, self._device = statement, statement.device
-        self._budget = statement.max_steps or (3_000 if terms.dense else 50_000)
+    def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
+        self._terms = terms = Terms(spec, optimality)
+        self._spec, self._device = spec, spec.device
+        self._budget = spec.max_steps or (3_000 if terms.dense else 50_000)
         # Any default but 0 and infinity would depend on the units of the terms.
-        ranges = Ranges.of(terms.layout, statement.multipliers, 0.0, torch.inf)
+        ranges = Ranges.of(terms.layout, spec.multipliers, 0.0, torch.inf)
         self._record = Record(terms, ranges)
-        statement.team.require_same_values(self._record.best.objective, self._record.best.values)
+        spec.communicator.require_same_values(self._record.best.objective, self._record.best.values)
         self._course = Course(terms, ranges) if terms.start.broken_term() is None else None
 
     @property
@@ -117,11 +117,11 @@ class _Search:
 
     def _require_same_terms(self) -> None:
         """The terms are deterministic, so at the saved iterate they must give the saved values."""
-        best, statement = self._record.best, self._statement
+        best, spec = self._record.best, self._spec
         x = self._terms.shaped(best.x).detach().clone().requires_grad_()
         with torch.enable_grad():
-            objective = float(checked_objective(statement.objective(x)).detach())
-            values = [measure(name, each, x).value.detach() for name, each in statement.constraints.items()]
+            objective = float(checked_objective(spec.objective(x)).detach())
+            values = [measure(name, each, x).value.detach() for name, each in spec.constraints.items()]
         flat = self._terms.layout.flatten(values)
         require_same_terms((best.objective, best.values), (objective, flat))
         excess = self._terms.layout.excess

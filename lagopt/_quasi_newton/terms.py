@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._inspection import walk
 from .._layout import Layout, checked_objective, measure
-from .._solver import Statement
+from .._solver import ProblemSpec
 from .point import Point
 from .precision import PRECISIONS
 
@@ -21,25 +21,25 @@ _FEW_ENTRIES = 16
 class Terms:
     """Evaluates the terms in the variables' own type and shape. All other arithmetic is in float64."""
 
-    def __init__(self, statement: Statement, optimality: float | None) -> None:
-        if statement.variables is None or statement.lower is None or statement.upper is None:
+    def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
+        if spec.variables is None or spec.lower is None or spec.upper is None:
             raise ValueError("QuasiNewton needs variables=. To train a model, use DescentAscent.")
-        self._statement = statement
-        self._like = like = statement.variables
+        self._spec = spec
+        self._like = like = spec.variables
         if like.dtype not in PRECISIONS:
             raise ValueError(f"QuasiNewton needs float32 or float64 variables, not {like.dtype}.")
         # Apple's GPUs have no float64.
         dtype = like.dtype if like.device.type == "mps" else torch.float64
-        self.lower = statement.lower.reshape(-1).to(dtype)
-        self.upper = statement.upper.reshape(-1).to(dtype)
+        self.lower = spec.lower.reshape(-1).to(dtype)
+        self.upper = spec.upper.reshape(-1).to(dtype)
         x = like.reshape(-1).to(dtype)
 
         leaf = self.shaped(x).requires_grad_()
-        _check_players(statement, leaf)
-        objective = checked_objective(statement.objective(leaf))
-        first = [measure(name, term, leaf) for name, term in statement.constraints.items()]
-        self.layout = Layout(statement.constraints, first, x)
-        self.labels = ["The objective", *(f"Constraint '{name}'" for name in statement.constraints)]
+        _check_players(spec, leaf)
+        objective = checked_objective(spec.objective(leaf))
+        first = [measure(name, term, leaf) for name, term in spec.constraints.items()]
+        self.layout = Layout(spec.constraints, first, x)
+        self.labels = ["The objective", *(f"Constraint '{name}'" for name in spec.constraints)]
         for label, found in zip(self.labels[1:], first, strict=True):
             if found.surrogate is not None:
                 raise ValueError(f"{label} has a surrogate, which QuasiNewton cannot use. Use DescentAscent.")
@@ -75,9 +75,7 @@ class Terms:
     def at(self, x: Tensor) -> Point:
         leaf = self.shaped(self.inside(x)).requires_grad_()
         with torch.enable_grad():
-            return self._point(
-                leaf, [checked_objective(self._statement.objective(leaf)), *self._values(leaf)]
-            )
+            return self._point(leaf, [checked_objective(self._spec.objective(leaf)), *self._values(leaf)])
 
     def values_at(self, x: Tensor) -> Tensor:
         """The constraints alone. The leaf is there for terms that take derivatives of their own."""
@@ -89,15 +87,15 @@ class Terms:
         return "The Lagrangian" if index is None else self.labels[index]
 
     def _values(self, leaf: Tensor) -> list[Tensor]:
-        return [measure(name, term, leaf).value for name, term in self._statement.constraints.items()]
+        return [measure(name, term, leaf).value for name, term in self._spec.constraints.items()]
 
     def _point(self, leaf: Tensor, outputs: list[Tensor]) -> Point:
         return Point(leaf, outputs, self.live, self.layout, explicit=self.dense)
 
 
-def _check_players(statement: Statement, leaf: Tensor) -> None:
-    labelled: dict[str, Any] = {f"Constraint '{name}'": term for name, term in statement.constraints.items()}
-    for label, whole in {"The objective": statement.objective, **labelled}.items():
+def _check_players(spec: ProblemSpec, leaf: Tensor) -> None:
+    labelled: dict[str, Any] = {f"Constraint '{name}'": term for name, term in spec.constraints.items()}
+    for label, whole in {"The objective": spec.objective, **labelled}.items():
         for info in walk([whole]):
             if info.prepare:
                 info.prepare(leaf)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lagopt import QuasiNewton, at_least, at_most, equal_to
-from lagopt._solver import Statement
+from lagopt._solver import ProblemSpec
 
 CONSTRAINTS = {
     "solvable": [at_least(torch.prod, 0.2), equal_to(lambda x: x @ x, 2.0)],
@@ -20,7 +20,7 @@ def new_search(constraints):
     named = {f"c{index}": each for index, each in enumerate(constraints)}
     lower, upper = torch.full_like(start, -3.0), torch.full_like(start, 2.0)
     return QuasiNewton().start(
-        Statement(
+        ProblemSpec(
             lambda x: x[0].exp() + x[1:].square().sum(), named, {}, None, start.device, start, lower, upper
         )
     )

@@ -1,4 +1,4 @@
-"""All that a run does differently in several processes. `Solo` is the same list for one."""
+"""All that a run does differently in several processes than in one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -25,7 +25,7 @@ Forward = Callable[[Any, int], Any]
 _NOTHING_TO_DO = nullcontext()
 
 
-class Solo:
+class Communicator:
     """A run in one process. A `topic` names the place in the run, so that processes can tell if they part."""
 
     writes = True
@@ -71,7 +71,7 @@ class Solo:
         pass
 
 
-class Team(Solo):
+class GroupCommunicator(Communicator):
     def __init__(self, group: Group, device: torch.device) -> None:
         self._group, self._device = group, device
         self.writes = group.rank == 0
@@ -129,7 +129,7 @@ class Team(Solo):
         alike.require_same_values(self._group, [objective, *map(float, values)])
 
 
-def team_on(device: torch.device) -> Solo:
+def communicator_on(device: torch.device) -> Communicator:
     """A solve that a model, an audit or a callback starts is that process's own affair."""
     group = None if IN_A_RUN.get() else joined()
-    return Solo() if group is None else Team(group, device)
+    return Communicator() if group is None else GroupCommunicator(group, device)
