@@ -1,5 +1,8 @@
-"""An augmented Lagrangian with a quasi-Newton inner solve, for deterministic problems."""
+"""An augmented Lagrangian with a quasi-Newton inner solve, for deterministic problems.
 
-from .search import QuasiNewton
+Start with `outer_loop.py`. `algorithm.py` lists what differs between small and large problems.
+"""
+
+from .solver import QuasiNewton
 
 __all__ = ["QuasiNewton"]

@@ -1,4 +1,4 @@
-"""Minimising the merit's model within the bounds, for problems small enough for dense algebra."""
+"""Minimising a convex, piecewise quadratic function within bounds, by an active-set Newton method."""
 
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class BoxQuadratic(NamedTuple):
         return smooth + self.merit.constraint_part(self.linearised(step))
 
     def minimiser(self) -> Tensor:
-        """By Newton steps on one piece and one face at a time, each of which lowers the model."""
+        """Each Newton step fixes which entries bind and which bounds are active, and lowers the model."""
         merit = self.merit
         step = torch.zeros_like(self.gradient)
         solved = None
@@ -51,11 +51,11 @@ class BoxQuadratic(NamedTuple):
             if not float(slope @ direction) < 0:
                 break
 
-            wall = torch.where(direction > 0, self.upper, self.lower)
-            room = ((wall - step) / direction).masked_fill(direction == 0, torch.inf)
-            length = self._best_length(direction, smooth, unclamped, min(1.0, float(room.min())))
-            moved = torch.where(room <= length, wall, step + length * direction)
-            if (room <= length).any() and length < 1:
+            bound = torch.where(direction > 0, self.upper, self.lower)
+            to_bound = ((bound - step) / direction).masked_fill(direction == 0, torch.inf)
+            length = self._exact_line_search(direction, smooth, unclamped, min(1.0, float(to_bound.min())))
+            moved = torch.where(to_bound <= length, bound, step + length * direction)
+            if (to_bound <= length).any() and length < 1:
                 # Projection may reach many bounds at once.
                 projected = (step + direction).clamp(self.lower, self.upper)
                 moved = min(moved, projected, key=self.value)
@@ -76,14 +76,16 @@ class BoxQuadratic(NamedTuple):
                 return direction
             free = free & ~leaving
 
-    def _best_length(self, direction: Tensor, smooth: Tensor, unclamped: Tensor, longest: float) -> float:
-        """Exact: the slope along `direction` rises, and is linear between the kinks."""
+    def _exact_line_search(
+        self, direction: Tensor, smooth: Tensor, unclamped: Tensor, longest: float
+    ) -> float:
+        """The zero of the slope along `direction`, which rises and is linear between breakpoints."""
         merit = self.merit
         change = self.jacobian @ direction
         rate = merit.penalty * change
-        kinks = torch.cat([(merit.floor - unclamped) / rate, (merit.cap - unclamped) / rate])
-        kinks = kinks[(kinks > 0) & (kinks < longest)]
-        lengths = torch.cat([kinks, kinks.new_tensor([0.0, longest])]).sort().values
+        breaks = torch.cat([(merit.floor - unclamped) / rate, (merit.cap - unclamped) / rate])
+        breaks = breaks[(breaks > 0) & (breaks < longest)]
+        lengths = torch.cat([breaks, breaks.new_tensor([0.0, longest])]).sort().values
         multipliers = torch.addr(unclamped, lengths, rate).clamp(merit.floor, merit.cap)
         slopes = multipliers @ change + smooth @ direction + lengths * (direction @ self.hessian @ direction)
         falling = int((slopes < 0).sum())

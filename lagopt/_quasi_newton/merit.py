@@ -1,4 +1,4 @@
-"""The augmented Lagrangian: the function that each round minimises."""
+"""The augmented Lagrangian: the function that the inner loop minimises."""
 
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ class Merit(NamedTuple):
 
         merit(x) = weight * f(x) + sum  max over floor <= m <= cap of  m v - (m - centre)^2 / (2 penalty)
 
+    `centre` is the outer loop's estimate of the multipliers, and `weight` is 0 in feasibility restoration.
     The best m is clamp(centre + penalty * v, floor, cap), and the gradient is the Lagrangian's at that m.
-    The range makes one formula of equalities (no range), inequalities (floor 0), fixed weights
+    The one formula covers equalities (no floor or cap), inequalities (floor 0), fixed multipliers
     (floor = cap) and entries that are switched off (both 0).
     """
 
@@ -42,6 +43,3 @@ class Merit(NamedTuple):
 
     def value(self, point: Point) -> float:
         return self.weight * point.objective + self.constraint_part(point.violation)
-
-    def gradient(self, point: Point) -> Tensor:
-        return point.gradient(self.weight, self.multipliers(point.violation))

@@ -1,76 +1,86 @@
-"""The stationarity half of the Karush-Kuhn-Tucker conditions, in no particular units."""
+"""Tests of the Karush-Kuhn-Tucker conditions that do not depend on the problem's units."""
 
 import torch
 from torch import Tensor
 
-from .descent import Descent, projected
+from .algorithm import Algorithm
+from .best_iterate import Candidate
+from .inner_loop import InnerLoop
 from .point import Point
-from .scales import norm, scatter
-from .terms import Terms
+from .vectors import max_norm, standard_normal
+
+
+def is_complementary(inner: InnerLoop, candidate: Candidate, tolerance: Tensor) -> bool:
+    """Whether each entry is at its limit, or has its multiplier at the end of its range."""
+    merit, multipliers = inner.merit, candidate.multipliers
+    tightened = inner.current.point.violation + merit.margin
+    movable = (multipliers < merit.cap).where(tightened > 0, multipliers > merit.floor)
+    return not (movable & ((tightened.abs() > tolerance + merit.margin) | (candidate.excess > 0))).any()
 
 
 def stationary_multipliers(
-    terms: Terms, point: Point, candidates: list[Tensor], allowed: float
+    algorithm: Algorithm, point: Point, estimates: list[Tensor], allowed: float
 ) -> Tensor | None:
-    """The first of the `candidates` at which the Lagrangian is stationary at `point`, if any."""
-    precision = terms.precision
+    """The first of the `estimates` for which the Lagrangian is stationary at `point`, if any."""
+    problem, precision = algorithm.problem, algorithm.problem.precision
     distance = precision.probe * point.x.abs().clamp(min=precision.smallest)
-    bends = [torch.zeros_like(point.x) for _ in candidates]
+    curvatures = [torch.zeros_like(point.x) for _ in estimates]
     for seed in range(3):
-        # Between two points on one side, so that a kink at `point` does not pass for curvature.
-        step = terms.inwards(point.x, 2 * distance * scatter(point.x, seed))
-        near, far = terms.at(point.x + step / 2), terms.at(point.x + step)
+        # Both samples are on one side, so that a kink at `point` does not pass for curvature.
+        step = problem.inwards(point.x, 2 * distance * standard_normal(point.x, seed))
+        near, far = problem.at(point.x + step / 2), problem.at(point.x + step)
         errors = []
-        for index, multipliers in enumerate(candidates):
-            bend = (far.gradient(1.0, multipliers) - near.gradient(1.0, multipliers)).abs() / precision.probe
-            bends[index] = bends[index].maximum(bend.nan_to_num(0.0, 0.0))
-            errors.append(_error(terms, point, multipliers, bends[index]))
+        for index, multipliers in enumerate(estimates):
+            change = algorithm.gradient(far, 1.0, multipliers) - algorithm.gradient(near, 1.0, multipliers)
+            sampled = (change.abs() / precision.probe).nan_to_num(0.0, 0.0)
+            curvatures[index] = curvatures[index].maximum(sampled)
+            errors.append(_stationarity_error(algorithm, point, multipliers, curvatures[index]))
             if errors[-1] <= allowed:
                 return multipliers
-        # One direction may miss some variable's curvature, but hardly by more than this.
+        # Another direction may show more curvature, but hardly enough to close a gap this large.
         if min(errors) > 10 * len(point.x) * allowed:
             break
     return None
 
 
-def _error(terms: Terms, point: Point, multipliers: Tensor, bend: Tensor) -> float:
-    """The largest ratio, over the variables, of the Lagrangian's projected gradient to its yardstick:
+def _stationarity_error(algorithm: Algorithm, point: Point, multipliers: Tensor, curvature: Tensor) -> float:
+    """With L the Lagrangian, f the objective, c the constraints and m their multipliers,
 
-        |objective's gradient| + sum |multiplier * constraint's gradient| + |curvature| * |x| / 100
+        error = max over variables i of  |projected dL/dx_i| / reference_i
+        reference_i = |df/dx_i| + sum_j |m_j dc_j/dx_i| + curvature_i / 100
 
-    At 1e-8, the gradients cancel to eight digits, or a relative move of 1e-10 would make them. Each
-    variable has its own yardstick, so a steep one cannot hide a shallow one, and none depends on the start.
+    where `curvature` samples |d2L/dx_i^2| |x_i|. At 1e-8, the gradients cancel to eight digits, or a
+    relative move of 1e-10 would make them. Each variable has its own reference, so a steep one cannot hide
+    a shallow one, and none depends on the start.
     """
-    residual = projected(terms, point.x, point.gradient(1.0, multipliers)).abs()
-    if terms.dense:
-        pulls = multipliers.abs() @ point.jacobian.abs()
-    else:
-        pulls = point.gradient(0.0, multipliers * scatter(multipliers, 0).sign()).abs()
-    yardstick = (point.objective_gradient.abs() + pulls + 0.01 * bend).nan_to_num(0.0, 0.0)
-    # A variable that only a zero multiplier acts on has no yardstick but the others' rounding.
+    problem = algorithm.problem
+    residual = problem.projected_gradient(point.x, algorithm.gradient(point, 1.0, multipliers)).abs()
+    constraints = algorithm.gradient_magnitudes(point, multipliers)
+    reference = (point.objective_gradient.abs() + constraints + 0.01 * curvature).nan_to_num(0.0, 0.0)
+    # A variable that only a zero multiplier acts on has no reference, so it is allowed the others' rounding.
     unit = point.x.abs().clamp(min=1.0)
-    rounding = norm(10 * terms.precision.eps * yardstick * unit * (residual > 0)) / unit
-    return norm(torch.where(residual <= rounding, 0.0, residual / yardstick))
+    rounding = max_norm(10 * problem.precision.eps * reference * unit * (residual > 0)) / unit
+    return max_norm(torch.where(residual <= rounding, 0.0, residual / reference))
 
 
-def way_down(terms: Terms, descent: Descent, multipliers: Tensor, seed: int) -> Point | None:
-    """A point near a stationary one, along the limits that bind, where the Lagrangian is clearly lower.
+def lower_neighbour(algorithm: Algorithm, inner: InnerLoop, multipliers: Tensor, seed: int) -> Point | None:
+    """A point near a stationary one, along the binding constraints, where the Lagrangian is clearly lower.
 
     A start of zeros, or a symmetric one, often leads straight to a maximum or a saddle. One random
-    direction finds the way off many of those. It proves nothing when it does not.
+    direction escapes from many of those. Finding none does not prove a minimum.
     """
-    point, merit = descent.here.point, descent.merit
-    gradient = point.gradient(1.0, multipliers)
-    free = projected(terms, point.x, gradient) == gradient
-    step = terms.inwards(point.x, 0.01 * descent.scales.unit * scatter(point.x, seed)) * free
+    problem, point, merit = algorithm.problem, inner.current.point, inner.merit
+    gradient = algorithm.gradient(point, 1.0, multipliers)
+    free = problem.projected_gradient(point.x, gradient) == gradient
+    step = problem.inwards(point.x, 0.01 * inner.scales.unit * standard_normal(point.x, seed)) * free
     binding = (merit.floor < multipliers) & (multipliers < merit.cap)
     if binding.any():
-        if not terms.dense:
+        tangent = algorithm.tangent(point, step, binding, free, inner.scales.rows)
+        if tangent is None:
             return None
-        rows = (point.jacobian / descent.scales.rows[:, None])[binding] * free
-        step = (step - torch.linalg.pinv(rows) @ (rows @ step)) * free
-    other = terms.at(point.x + step)
-    fall = point.objective - other.objective + float(multipliers @ (point.violation - other.violation))
-    # Less what the gradient's own small error explains.
-    fall -= float(gradient.abs() @ step.abs())
-    return other if fall > 10 * descent.noise() and other.broken_term() is None else None
+        step = tangent
+    other = problem.at(point.x + step)
+    decrease = point.objective - other.objective + float(multipliers @ (point.violation - other.violation))
+    # The gradient is not exactly 0, and what it explains is no sign of negative curvature.
+    decrease -= float(gradient.abs() @ step.abs())
+    return other if decrease > 10 * inner.noise() and other.non_finite_term() is None else None

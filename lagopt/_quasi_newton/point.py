@@ -13,19 +13,17 @@ from .._layout import Layout
 class Point:
     """One evaluation. It keeps its graph, so a gradient for new multipliers needs no other.
 
-    `outputs` and `live` list the objective and then each constraint; one that is switched off is not live.
-    An `explicit` point works out the whole Jacobian, and the others only its products with a vector.
+    `outputs` lists the objective and then each constraint. `enabled` is False for one that is switched off.
     """
 
-    def __init__(
-        self, leaf: Tensor, outputs: list[Tensor], live: Sequence[bool], layout: Layout, *, explicit: bool
-    ) -> None:
+    def __init__(self, leaf: Tensor, outputs: list[Tensor], enabled: Sequence[bool], layout: Layout) -> None:
         self._leaf = leaf
         self._outputs = outputs
         # A branch may return a constant at some points.
-        self._live = [on and output.requires_grad for on, output in zip(live, outputs, strict=True)]
+        self._differentiable = [
+            on and output.requires_grad for on, output in zip(enabled, outputs, strict=True)
+        ]
         self._layout = layout
-        self._explicit = explicit
         self.values = layout.flatten([output.detach() for output in outputs[1:]])
         self.x = leaf.detach().reshape(-1).to(self.values.dtype)
         self.objective = float(outputs[0].detach())
@@ -34,27 +32,25 @@ class Point:
 
     @cached_property
     def objective_gradient(self) -> Tensor:
-        return self._pull({0: self.x.new_ones(())})
+        return self._vjp({0: self.x.new_ones(())})
 
     @cached_property
     def jacobian(self) -> Tensor:
-        """Of the violations, one row for each entry."""
-        blocks = [self.rows(index) for index in range(1, len(self._outputs))]
+        """The Jacobian of the violations, with one row for each entry."""
+        blocks = [self.term_jacobian(index) for index in range(1, len(self._outputs))]
         rows = torch.cat([self.x.new_zeros(0, len(self.x)), *blocks])
         return (rows * self._layout.sign[:, None]).masked_fill(self._layout.off[:, None], 0.0)
 
-    def gradient(self, weight: float, multipliers: Tensor) -> Tensor:
-        """Of `weight * objective + multipliers @ violation`."""
-        if self._explicit:
-            return torch.addmv(self.objective_gradient, self.jacobian.T, multipliers, beta=weight)
+    def backward(self, weight: float, multipliers: Tensor) -> Tensor:
+        """The gradient of `weight * objective + multipliers @ violation`, by one backward pass."""
         signed = multipliers * self._layout.sign
         seeds = {index: signed[where] for index, where in enumerate(self._layout.slices.values(), start=1)}
-        return self._pull({0: self.x.new_tensor(weight), **seeds} if weight else seeds)
+        return self._vjp({0: self.x.new_tensor(weight), **seeds} if weight else seeds)
 
-    def rows(self, index: int) -> Tensor:
+    def term_jacobian(self, index: int) -> Tensor:
         """The Jacobian of one term's value."""
         output = self._outputs[index]
-        if not self._live[index]:
+        if not self._differentiable[index]:
             return self.x.new_zeros(output.numel(), len(self.x))
         seeds = torch.eye(output.numel(), dtype=output.dtype, device=output.device)
         if len(seeds) > 4:
@@ -69,22 +65,22 @@ class Point:
                 return rows.reshape(len(seeds), -1).to(self.x.dtype)
             except (RuntimeError, TypeError):
                 pass  # A backward pass that leaves torch cannot be batched.
-        return torch.stack([self._pull({index: seed}) for seed in seeds])
+        return torch.stack([self._vjp({index: seed}) for seed in seeds])
 
-    def broken_term(self) -> int | None:
+    def non_finite_term(self) -> int | None:
         """The position of the first term whose value, or else whose gradient, is not finite."""
         values = [self._outputs[0], *(self.violation[where] for where in self._layout.slices.values())]
         for index, value in enumerate(values):
             if not value.isfinite().all():
                 return index
         for index, value in enumerate(values):
-            if not self._pull({index: torch.ones_like(value)}).isfinite().all():
+            if not self._vjp({index: torch.ones_like(value)}).isfinite().all():
                 return index
         return None
 
-    def _pull(self, seeds: dict[int, Tensor]) -> Tensor:
-        """One backward pass, from the terms at these positions."""
-        outputs = {index: self._outputs[index] for index in seeds if self._live[index]}
+    def _vjp(self, seeds: dict[int, Tensor]) -> Tensor:
+        """The vector-Jacobian product, with one seed vector for each of the terms at these positions."""
+        outputs = {index: self._outputs[index] for index in seeds if self._differentiable[index]}
         if not outputs:
             return torch.zeros_like(self.x)
         shaped = [seeds[index].to(output.dtype).reshape(output.shape) for index, output in outputs.items()]

@@ -11,12 +11,13 @@ class Precision(NamedTuple):
     Attributes:
         eps: The type's relative rounding error.
         feasibility: How far a variable of size 1 may be from a point that meets the limits.
-        smallest: Smaller variables count as this size for `feasibility`, so that a limit of 0 can be met.
-        largest: Larger variables are allowed no more rounding, so that going far away meets no limit.
-        optimality: The relative error in stationarity at which the search stops.
+        smallest: `feasibility` counts smaller variables as this size, so that a limit of 0 can be met.
+        largest: The allowance for rounding stops growing at this size. Otherwise large enough variables
+            would meet any limit.
+        optimality: The relative error in stationarity at which the solver stops.
         acceptable: The same, once no step improves the point.
         probe: The relative distance over which slopes and curvature are sampled.
-        deepest: An objective this far below 0 is about to overflow, and counts as unbounded.
+        overflow: An objective this far below 0 is about to overflow, and counts as unbounded.
     """
 
     eps: float
@@ -26,7 +27,7 @@ class Precision(NamedTuple):
     optimality: float
     acceptable: float
     probe: float
-    deepest: float
+    overflow: float
 
 
 PRECISIONS = {

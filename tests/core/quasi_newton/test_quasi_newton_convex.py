@@ -23,7 +23,7 @@ def assert_agrees(solution, x, optimum, constraints):
         np.testing.assert_allclose(ours.multiplier, np.squeeze(theirs.dual_value), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.usefixtures("either_model")
+@pytest.mark.usefixtures("either_algorithm")
 @pytest.mark.parametrize("curved", [False, True], ids=["linear", "quadratic"])
 @pytest.mark.parametrize("seed", range(4))
 def test_linear_constraints_and_bounds(solve, seed, curved):
@@ -49,7 +49,7 @@ def test_linear_constraints_and_bounds(solve, seed, curved):
     assert_agrees(solution, x, optimum, constraints)
 
 
-@pytest.mark.usefixtures("either_model")
+@pytest.mark.usefixtures("either_algorithm")
 @pytest.mark.parametrize("seed", range(4))
 def test_log_sum_exp_within_balls(solve, seed):
     rng = np.random.default_rng(seed)

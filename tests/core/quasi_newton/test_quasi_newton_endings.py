@@ -8,7 +8,7 @@ import torch
 
 from lagopt import Estimate, Multiplier, Problem, QuasiNewton, Sense, Status, at_least, at_most, equal_to
 
-both = pytest.mark.usefixtures("either_model")
+both = pytest.mark.usefixtures("either_algorithm")
 
 
 def bowl(x):

@@ -7,9 +7,9 @@ import pytest
 import torch
 from pytest import approx  # noqa: PT013
 
-from lagopt import Multiplier, Problem, QuasiNewton, Status, at_least, at_most, equal_to
+from lagopt import Multiplier, Status, at_least, at_most, equal_to
 
-pytestmark = pytest.mark.usefixtures("either_model")
+pytestmark = pytest.mark.usefixtures("either_algorithm")
 
 
 def bowl(x):
@@ -159,8 +159,8 @@ def test_multiplier_settings(solve, setting, each, price, status):
     assert solution.constraints["budget"].multiplier == approx(price)
 
 
-def test_a_looser_optimality_takes_fewer_steps():
-    problem = Problem(
-        lambda x: ((x - 1) ** 4).sum(), variables=torch.tensor([3.0, -2.0], dtype=torch.float64)
-    )
-    assert problem.solve(QuasiNewton(optimality=1e-3)).steps < problem.solve(QuasiNewton()).steps
+def test_a_looser_optimality_takes_fewer_steps(solve):
+    def quartic(x):
+        return ((x - 1) ** 4).sum()
+
+    assert solve(quartic, [], [3.0, -2.0], optimality=1e-3).steps < solve(quartic, [], [3.0, -2.0]).steps

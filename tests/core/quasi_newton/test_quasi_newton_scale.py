@@ -7,7 +7,7 @@ import torch
 
 from lagopt import Status, at_least, at_most, equal_to
 
-pytestmark = pytest.mark.usefixtures("either_model")
+pytestmark = pytest.mark.usefixtures("either_algorithm")
 SCALES = [(1e6, 1.0), (1e-6, 1.0), (1.0, 1e6), (1.0, 1e-6), (1e6, 1e-6)]
 
 

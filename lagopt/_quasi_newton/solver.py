@@ -1,0 +1,136 @@
+"""The solver: it chooses the algorithm, and keeps the budget, the history and the saved state."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._batches import moved
+from .._checkpoint import CheckpointMismatch, require_same_terms
+from .._layout import checked_objective, measure
+from .._ranges import Ranges
+from .._solution import Status
+from .._solver import Ending, Outcome, ProblemSpec, SolverState
+from .algorithm import Algorithm
+from .best_iterate import BestIterate, Candidate
+from .dense import Dense
+from .flat_problem import FlatProblem
+from .limited_memory import LimitedMemory
+from .outer_loop import OuterLoop
+
+# Beyond these, the Jacobian and the dense linear algebra cost more than the steps that they save.
+_MAX_DENSE_VARIABLES = 400
+_MAX_DENSE_ENTRIES = 1000
+
+
+@dataclass(frozen=True)
+class QuasiNewton:
+    """Solves a smooth, deterministic problem over `variables` to a local optimum, with its shadow prices.
+
+    It needs first derivatives only, and evaluates the terms only within the bounds. Unless `max_steps` is
+    given, it takes at most 3,000 steps on a small problem and 50,000 cheaper ones on a large one.
+
+    Attributes:
+        optimality: The relative error in the Lagrangian's gradient at which to stop: by default 1e-8 in
+            float64 and 1e-5 in float32, and ten times that on a large problem. It has no part in deciding
+            whether a limit is met.
+    """
+
+    optimality: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.optimality is not None and not 0 < self.optimality < 1:
+            raise ValueError(f"optimality must be between 0 and 1, not {self.optimality}.")
+
+    def start(self, spec: ProblemSpec) -> SolverState:
+        with _no_autocast(spec.device):
+            return _QuasiNewtonState(spec, self.optimality)
+
+
+def _choose_algorithm(problem: FlatProblem) -> Algorithm:
+    if len(problem.start.x) <= _MAX_DENSE_VARIABLES and problem.layout.size <= _MAX_DENSE_ENTRIES:
+        return Dense(problem)
+    return LimitedMemory(problem)
+
+
+def _no_autocast(device: torch.device) -> torch.autocast:
+    """The caller's autocast would round the terms far more than the tolerance allows."""
+    return torch.autocast(device.type, enabled=False)
+
+
+class _QuasiNewtonState:
+    planned_steps = None
+
+    def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
+        self._spec, self._device = spec, spec.device
+        self._problem = problem = FlatProblem(spec)
+        algorithm = _choose_algorithm(problem)
+        self._max_steps = spec.max_steps or algorithm.settings.max_steps
+        optimality = optimality or problem.precision.optimality * algorithm.settings.optimality_factor
+        # Any default but 0 and infinity would depend on the units of the terms.
+        ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
+        self._best = BestIterate(algorithm, ranges)
+        self._steps = 0
+        self.history: list[dict[str, float]] = []
+        self._log(self._best.candidate)
+        spec.communicator.require_same_values(problem.start.objective, problem.start.values)
+        finite = problem.start.non_finite_term() is None
+        self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
+
+    def step(self, batch: object | None) -> Ending | None:
+        if batch is not None:
+            raise ValueError("QuasiNewton takes no batches. Call step() with no argument.")
+        if self._loop is None:
+            with _no_autocast(self._device):
+                label = self._problem.non_finite_label(self._problem.start)
+            detail = f"{label} is not finite at the start, or its gradient is not."
+            return Ending(Status.NOT_FINITE, f"{detail} Start strictly inside where it is defined.")
+
+        self._steps += 1
+        with _no_autocast(self._device):
+            candidate, ending = self._loop.step(self._steps)
+        if ending is None and self._steps >= self._max_steps:
+            ending = Ending(Status.OUT_OF_STEPS)
+        if ending is not None:
+            self._log(self._best.candidate)
+        elif self._steps >= 1.01 * self.history[-1]["step"]:
+            # This gives 100 rows for the first 100 steps, and 230 for each tenfold increase.
+            self._log(candidate)
+        return ending
+
+    def outcome(self) -> Outcome:
+        with _no_autocast(self._device):
+            return self._best.outcome()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "steps": self._steps,
+            "record": {**self._best.state_dict(), "history": list(self.history)},
+            "course": None if self._loop is None else self._loop.subproblems.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = moved(state, self._device)
+        self._steps, self.history = state["steps"], list(state["record"]["history"])
+        self._best.load_state_dict(state["record"], self._steps)
+        with _no_autocast(self._device):
+            self._require_same_terms()
+            if self._loop is not None:
+                self._loop.subproblems.load_state_dict(state["course"])
+
+    def _log(self, candidate: Candidate) -> None:
+        row = self._problem.layout.history_row(candidate.values, candidate.multipliers)
+        self.history.append({"step": self._steps, "objective": candidate.objective, **row})
+
+    def _require_same_terms(self) -> None:
+        """The terms are deterministic, so at the saved iterate they must give the saved values."""
+        best, spec = self._best.candidate, self._spec
+        x = self._problem.shaped(best.x).detach().clone().requires_grad_()
+        with torch.enable_grad():
+            objective = float(checked_objective(spec.objective(x)).detach())
+            values = [measure(name, each, x).value.detach() for name, each in spec.constraints.items()]
+        flat = self._problem.layout.flatten(values)
+        require_same_terms((best.objective, best.values), (objective, flat))
+        excess = self._problem.layout.excess
+        if ((excess(flat) > best.tolerance) & (excess(best.values) <= best.tolerance)).any():
+            raise CheckpointMismatch("the values of the constraints")
