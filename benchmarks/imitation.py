@@ -37,19 +37,19 @@ def mean_return(environment, players, column="return", episodes=EPISODES):
     return evaluate(environment, players, episodes, seed=JUDGING_SEED)[column].mean()
 
 
-def timed(environment, shown, **settings):
+def timed(environment, demos, **settings):
     start = time.process_time()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The limit .* is not met")
-        return imitate(environment, shown, **settings), time.process_time() - start
+        return imitate(environment, demos, **settings), time.process_time() - start
 
 
 @cache
 def demonstrated(task, demonstrations, seed):
     """The environment, its demonstrations, and the clone that is trained on them to convergence."""
     environment = TASKS[task]()
-    shown = record(environment, environment.expert, demonstrations, seed=seed)
-    return environment, shown, clone(environment, shown, seed=seed)
+    demos = record(environment, environment.expert, demonstrations, seed=seed)
+    return environment, demos, clone(environment, demos, seed=seed)
 
 
 def scores(environment, expert, episodes=EPISODES, **policies):
@@ -61,17 +61,17 @@ def scores(environment, expert, episodes=EPISODES, **policies):
 
 
 def cooperative(task, demonstrations, method, seed):
-    environment, shown, converged = demonstrated(task, demonstrations, seed)
-    result, seconds = timed(environment, shown, method=method, rounds=ROUNDS[task], seed=seed)
+    environment, demos, converged = demonstrated(task, demonstrations, seed)
+    result, seconds = timed(environment, demos, method=method, rounds=ROUNDS[task], seed=seed)
     policies = {"start": result.start, "converged_clone": converged, "score": result.policy}
     return {"seconds": seconds} | scores(environment, environment.expert, **policies)
 
 
 def competitive(task, method, seed):
     """The agent's return, with the method on one side and the converged clone on the other."""
-    environment, shown, converged = demonstrated(task, 100, seed)
+    environment, demos, converged = demonstrated(task, 100, seed)
     side = {"side": ["agent_0"]} if method == "zero-sum" else {}
-    result, seconds = timed(environment, shown, method=method, rounds=ROUNDS[task], seed=seed, **side)
+    result, seconds = timed(environment, demos, method=method, rounds=ROUNDS[task], seed=seed, **side)
 
     def match(agent, adversaries):
         players = dict.fromkeys(environment.action_spaces, adversaries) | {"agent_0": agent}
@@ -109,8 +109,8 @@ def floored(floor, seed):
 
 
 def fewer_collisions(seed):
-    environment, shown, _ = demonstrated("spread", 400, seed)
-    result, seconds = timed(environment, shown, limits={"cost:collisions": 0.5}, rounds=120, seed=seed)
+    environment, demos, _ = demonstrated("spread", 400, seed)
+    result, seconds = timed(environment, demos, limits={"cost:collisions": 0.5}, rounds=120, seed=seed)
     return {
         "seconds": seconds,
         "met": result.solution.feasible,

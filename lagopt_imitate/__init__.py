@@ -3,9 +3,9 @@
 from ._cloning import clone
 from ._demonstrations import Demonstrations
 from ._environments import BatchedEnvironment, Step
-from ._game.limits import Cost, Return
+from ._evaluation import evaluate, record
+from ._gail.limits import Cost, Return
 from ._imitate import Imitation, imitate
-from ._playing import evaluate, record
 from ._policy import Policy
 
 __all__ = [

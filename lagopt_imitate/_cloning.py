@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from lagopt import DescentAscent, Problem, Processes, RandomStream, Status
 
 from ._demonstrations import Demonstrations
-from ._environments import Spaces, Stage
+from ._environments import EnvironmentRunner, Spaces
+from ._evaluation import require_count
+from ._expert_data import ExpertData
 from ._networks import for_training
-from ._playing import require_count
 from ._policy import Policy, network_of
-from ._shown import Shown
 
 WIDTH = 64
 _BATCH = 256
@@ -38,21 +38,21 @@ def clone(
         seed: Fixes the first weights and the batches.
     """
     require_count(steps=steps, width=width)
-    with for_training(), Stage(environment) as stage:
-        return cloned(Shown(demonstrations, stage.spaces), stage.spaces, steps, width, seed)
+    with for_training(), EnvironmentRunner(environment) as runner:
+        return cloned(ExpertData(demonstrations, runner.spaces), runner.spaces, steps, width, seed)
 
 
-def cloned(shown: Shown, spaces: Spaces, steps: int, width: int, seed: int) -> Policy:
+def cloned(expert_data: ExpertData, spaces: Spaces, steps: int, width: int, seed: int) -> Policy:
     with RandomStream(seed, torch.device("cpu")):
         policy = Policy(spaces, width)
-    for agent, acting in zip(spaces.agents, shown.acting.T, strict=True):
-        network_of(policy, agent).observations.fit(shown.observations[agent][acting])
-        network_of(policy, agent).actions.fit(shown.actions[agent][acting])
-    rows = len(shown.acting)
+    for agent, acting in zip(spaces.agents, expert_data.acting.T, strict=True):
+        network_of(policy, agent).observations.fit(expert_data.observations[agent][acting])
+        network_of(policy, agent).actions.fit(expert_data.actions[agent][acting])
+    rows = len(expert_data.acting)
     problem = Problem(
         torch.mean,
-        model=_Surprise(policy, shown),
-        data=_Shuffled(rows),
+        model=_NegativeLogLikelihood(policy, expert_data),
+        data=_ShuffledRows(rows),
         validation=torch.arange(rows).split(64 * _BATCH),
     )
     with Processes.alone():
@@ -62,21 +62,21 @@ def cloned(shown: Shown, spaces: Spaces, steps: int, width: int, seed: int) -> P
     return policy
 
 
-class _Surprise(nn.Module):
-    def __init__(self, policy: Policy, shown: Shown) -> None:
+class _NegativeLogLikelihood(nn.Module):
+    def __init__(self, policy: Policy, expert_data: ExpertData) -> None:
         super().__init__()
-        self.policy, self._shown = policy, shown
+        self.policy, self._expert_data = policy, expert_data
 
     def forward(self, rows: Tensor) -> Tensor:
-        shown, by_agent = self._shown, []
+        expert_data, by_agent = self._expert_data, []
         for agent in self.policy.agents:
             network = network_of(self.policy, agent)
-            seen = network.sees(shown.observations[agent][rows])
-            by_agent.append(network.log_probability(seen, shown.actions[agent][rows]))
-        return -(torch.stack(by_agent, 1) * shown.acting[rows]).sum(1)
+            features = network.observation_features(expert_data.observations[agent][rows])
+            by_agent.append(network.log_probability(features, expert_data.actions[agent][rows]))
+        return -(torch.stack(by_agent, 1) * expert_data.acting[rows]).sum(1)
 
 
-class _Shuffled:
+class _ShuffledRows:
     def __init__(self, rows: int) -> None:
         self._rows = rows
 

@@ -77,8 +77,9 @@ class Demonstrations:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NumPy .npz archive, under exactly this name."""
         arrays: dict[str, Any] = {"format": FORMAT, "lengths": self.lengths}
-        for part in _BY_AGENT:
-            arrays |= {f"{part}/{agent}": values for agent, values in getattr(self, part).items()}
+        parts = self.observations, self.actions, self.acting, self.terminated
+        for part, by_agent in zip(_BY_AGENT, parts, strict=True):
+            arrays |= {f"{part}/{agent}": values for agent, values in by_agent.items()}
         with replacing(Path(path)) as partial, partial.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
@@ -150,7 +151,7 @@ def from_episodes(episodes: Episodes, spaces: Spaces) -> Demonstrations:
     return Demonstrations(
         {agent: each[:, :-1][running].numpy() for agent, each in episodes.observations.items()},
         {
-            agent: spaces.actions[agent].legal(each[running]).numpy()
+            agent: spaces.actions[agent].clip(each[running]).numpy()
             for agent, each in episodes.actions.items()
         },
         running.sum(1).numpy(),

@@ -16,21 +16,21 @@ from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, Ra
 
 from ._cloning import WIDTH, cloned
 from ._demonstrations import Demonstrations
-from ._environments import Stage
-from ._game.experience import Experience, Learner, Plan
-from ._game.limits import EpisodeLimit
-from ._game.objective import Method, PolicyLoss, contests_of
+from ._environments import EnvironmentRunner
+from ._evaluation import Players, actors_for, require_count
+from ._expert_data import ExpertData
+from ._gail.limits import EpisodeLimit
+from ._gail.objective import Method, PolicyLoss, discriminator_specs
+from ._gail.rollouts import Learner, RolloutLoader, RolloutPlan
 from ._networks import for_training
-from ._playing import Players, actors_for, require_count
-from ._policy import Policy, on_cpu, require_fit
-from ._shown import Shown
+from ._policy import Policy, on_cpu, require_same_spaces
 
-_START_STEPS = 300
-_EPOCHS, _PARTS = 2, 4
-_STEPS_A_ROUND = 4_000
-_ROUNDS_A_CHECK = 10
+_CLONING_STEPS = 300
+_EPOCHS, _MINIBATCHES = 2, 4
+_STEPS_PER_ROUND = 4_000
+_ROUNDS_PER_EVALUATION = 10
 _REPAIRS = 3
-_MOST_AUDITS = _REPAIRS + 3  # One after each round of training, and two more if the run is cut short.
+_MAX_AUDITS = _REPAIRS + 3  # One after each round of training, and two more if the run is cut short.
 _RISK = 0.05
 
 
@@ -89,30 +89,30 @@ def imitate(
     """
     require_count(rounds=rounds, episodes=episodes, audit_episodes=audit_episodes)
     constraints = _constraints(limits)
-    with for_training(), Stage(environment) as stage, Processes.alone():
-        shown = Shown(demonstrations, stage.spaces)
-        objective = PolicyLoss(contests_of(method, stage.agents, side), shown)
-        if experts is not None and objective.lineups == [stage.agents]:
+    with for_training(), EnvironmentRunner(environment) as runner, Processes.alone():
+        expert_data = ExpertData(demonstrations, runner.spaces)
+        objective = PolicyLoss(discriminator_specs(method, runner.agents, side), expert_data)
+        if experts is not None and objective.groups == [runner.agents]:
             raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
         if start is None:
-            start = cloned(shown, stage.spaces, _START_STEPS, WIDTH, seed)
-        require_fit(start, stage.spaces, stage.agents)
-        if start.agents != stage.agents:
-            raise ValueError(f"The start's agents are {start.agents}, and must be {stage.agents}, in order.")
-        plan = _plan(stage, _horizon(stage, shown, start), episodes, audit_episodes, len(constraints))
-        stand_ins = start if experts is None else experts
+            start = cloned(expert_data, runner.spaces, _CLONING_STEPS, WIDTH, seed)
+        require_same_spaces(start, runner.spaces, runner.agents)
+        if start.agents != runner.agents:
+            raise ValueError(f"The start's agents are {start.agents}, and must be {runner.agents}, in order.")
+        plan = _plan(runner, _horizon(runner, expert_data, start), episodes, audit_episodes, len(constraints))
+        partners = start if experts is None else experts
         learner = Learner(
-            copy.deepcopy(on_cpu(start)), stage, lambda others: actors_for(stage, stand_ins, others), plan
+            copy.deepcopy(on_cpu(start)), runner, lambda others: actors_for(runner, partners, others), plan
         )
-        # Limits are on the learner's own play, whoever it meets in training.
-        lineups = dict.fromkeys(objective.lineups + [stage.agents] * bool(constraints), plan.episodes)
-        checked = lineups | ({stage.agents: 8 * plan.episodes} if constraints and stage.is_batched else {})
+        # Limits are judged with the learner playing all agents, whoever its partners are in training.
+        groups = dict.fromkeys(objective.groups + [runner.agents] * bool(constraints), plan.episodes)
+        validated = groups | ({runner.agents: 8 * plan.episodes} if constraints and runner.is_batched else {})
         problem = Problem(
             objective,
             constraints,
             model=learner,
-            data=Experience(learner, lineups, _EPOCHS, _PARTS),
-            validation=Experience(learner, checked),
+            data=RolloutLoader(learner, groups, _EPOCHS, _MINIBATCHES),
+            validation=RolloutLoader(learner, validated),
         )
         solution = problem.solve(
             _solver(rounds),
@@ -137,35 +137,35 @@ def imitate(
 
 def _solver(rounds: int) -> DescentAscent:
     """A discriminator's score has no plateau to wait for, so all rounds are played."""
-    steps = _EPOCHS * _PARTS
+    steps = _EPOCHS * _MINIBATCHES
     return DescentAscent(
         lr=2e-3,
         adversary_lr=2e-3,
         rule=AdaptivePI(integral=0.02),
         steps=rounds * steps,
-        check_every=min(_ROUNDS_A_CHECK, math.ceil(rounds / 5)) * steps,
+        check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * steps,
         tolerance=None,
         repairs=_REPAIRS,
     )
 
 
-def _horizon(stage: Stage, shown: Shown, start: Policy) -> float:
-    """A learner may take far longer over an episode than the experts did."""
+def _horizon(runner: EnvironmentRunner, expert_data: ExpertData, start: Policy) -> float:
+    """The mean length of an episode: the start's or the experts', whichever is longer."""
     with RandomStream(0, torch.device("cpu")):
-        lengths = stage.play(actors_for(stage, start, stage.agents), _PARTS).running.sum(1)
-    return max(float(each.double().mean()) for each in (lengths, shown.lengths))
+        lengths = runner.play(actors_for(runner, start, runner.agents), _MINIBATCHES).running.sum(1)
+    return max(float(each.double().mean()) for each in (lengths, expert_data.lengths))
 
 
 def _plan(
-    stage: Stage, horizon: float, episodes: int | None, audit_episodes: int | None, limits: int
-) -> Plan:
-    if (episodes or _PARTS) < _PARTS or (audit_episodes or 30) < 30:
-        raise ValueError(f"episodes must be at least {_PARTS}, and audit_episodes at least 30.")
-    return Plan(
-        episodes=episodes or max(2 * _PARTS, round(_STEPS_A_ROUND / horizon)),
+    runner: EnvironmentRunner, horizon: float, episodes: int | None, audit_episodes: int | None, limits: int
+) -> RolloutPlan:
+    if (episodes or _MINIBATCHES) < _MINIBATCHES or (audit_episodes or 30) < 30:
+        raise ValueError(f"episodes must be at least {_MINIBATCHES}, and audit_episodes at least 30.")
+    return RolloutPlan(
+        episodes=episodes or max(2 * _MINIBATCHES, round(_STEPS_PER_ROUND / horizon)),
         horizon=horizon,
-        audit_episodes=audit_episodes or (20_000 if stage.is_batched else 500),
-        audit_risk=_RISK / (_MOST_AUDITS * max(1, limits)),
+        audit_episodes=audit_episodes or (20_000 if runner.is_batched else 500),
+        audit_risk=_RISK / (_MAX_AUDITS * max(1, limits)),
     )
 
 

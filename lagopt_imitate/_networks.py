@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
-from ._environments import Choices, Space
+from ._environments import DiscreteSpace, Space
 
-_FURTHEST = 10.0  # deviations from what the demonstrations show
-_LEAST_LOG_STD = -4.0
+_FEATURE_CLIP = 10.0  # in standard deviations of the demonstrations
+_MIN_LOG_STD = -4.0
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def for_training() -> Iterator[None]:
         yield
 
 
-def perceptron(inputs: int, outputs: int, width: int) -> nn.Sequential:
+def mlp(inputs: int, outputs: int, width: int) -> nn.Sequential:
     linear = partial(nn.Linear, dtype=torch.float32)
     last = linear(width, outputs)
     with torch.no_grad():
@@ -30,8 +30,8 @@ def perceptron(inputs: int, outputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(linear(inputs, width), nn.ReLU(), linear(width, width), nn.ReLU(), last)
 
 
-class Scaled(nn.Module):
-    """A space's values as flat features, in units of the demonstrations' spread."""
+class Standardiser(nn.Module):
+    """A space's values as flat features, standardised by the demonstrations' mean and deviation."""
 
     centre: Tensor
     spread: Tensor
@@ -43,7 +43,7 @@ class Scaled(nn.Module):
         self.register_buffer("spread", torch.ones(space.width, dtype=torch.float32))
 
     def fit(self, values: Tensor) -> None:
-        if not isinstance(self.space, Choices):
+        if not isinstance(self.space, DiscreteSpace):
             spread, centre = torch.std_mean(self.space.features(values), 0, correction=0)
             self.centre.copy_(centre)
             self.spread.copy_(torch.where(spread > 1e-6 * centre.abs(), spread, 1.0))
@@ -52,41 +52,41 @@ class Scaled(nn.Module):
         return (self.space.features(values) - self.centre) / self.spread
 
 
-class Agent(nn.Module):
-    """One agent's policy: a softmax over choices, or a Gaussian whose draws are cut to the bounds."""
+class AgentPolicy(nn.Module):
+    """One agent's policy: a softmax over discrete actions, or a Gaussian whose samples are clipped later."""
 
     def __init__(self, observations: Space, actions: Space, width: int) -> None:
         super().__init__()
-        self.observations, self.actions = Scaled(observations), Scaled(actions)
-        self.network = perceptron(observations.width, actions.width, width)
+        self.observations, self.actions = Standardiser(observations), Standardiser(actions)
+        self.network = mlp(observations.width, actions.width, width)
         log_std = nn.Parameter(torch.zeros(actions.width, dtype=torch.float32))
-        self.log_std = None if isinstance(actions, Choices) else log_std
+        self.log_std = None if isinstance(actions, DiscreteSpace) else log_std
 
-    def sees(self, observations: Tensor) -> Tensor:
+    def observation_features(self, observations: Tensor) -> Tensor:
         features: Tensor = self.observations(observations)
-        return features.clamp(-_FURTHEST, _FURTHEST)
+        return features.clamp(-_FEATURE_CLIP, _FEATURE_CLIP)
 
-    def does(self, actions: Tensor) -> Tensor:
-        """The features of actions as the environment got them."""
-        features: Tensor = self.actions(self.actions.space.legal(actions))
+    def action_features(self, actions: Tensor) -> Tensor:
+        """The features of actions after clipping, as the environment got them."""
+        features: Tensor = self.actions(self.actions.space.clip(actions))
         return features
 
-    def log_probability(self, seen: Tensor, actions: Tensor) -> Tensor:
+    def log_probability(self, features: Tensor, actions: Tensor) -> Tensor:
         space = self.actions.space
-        coded = actions - space.start if isinstance(space, Choices) else self.actions(actions)
-        found: Tensor = self._law(seen).log_prob(coded)
+        coded = actions - space.start if isinstance(space, DiscreteSpace) else self.actions(actions)
+        found: Tensor = self._distribution(features).log_prob(coded)
         return found
 
-    def choose(self, observations: Tensor, greedy: bool = False) -> Tensor:
-        law, space = self._law(self.sees(observations)), self.actions.space
-        drawn = law.mode if greedy else law.sample()
-        if isinstance(space, Choices):
+    def sample(self, observations: Tensor, greedy: bool = False) -> Tensor:
+        distribution, space = self._distribution(self.observation_features(observations)), self.actions.space
+        drawn = distribution.mode if greedy else distribution.sample()
+        if isinstance(space, DiscreteSpace):
             return drawn + space.start
         return (self.actions.centre + self.actions.spread * drawn).reshape(*drawn.shape[:-1], *space.shape)
 
-    def _law(self, seen: Tensor) -> Distribution:
-        output = self.network(seen)
+    def _distribution(self, features: Tensor) -> Distribution:
+        output = self.network(features)
         if self.log_std is None:
             return Categorical(logits=output, validate_args=False)
-        std = self.log_std.clamp(min=_LEAST_LOG_STD).exp()
+        std = self.log_std.clamp(min=_MIN_LOG_STD).exp()
         return Independent(Normal(output, std, validate_args=False), 1, validate_args=False)

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from lagopt import RandomStream
 from lagopt.files import WeightsFile
 
-from ._environments import Actor, Choices, Numbers, Space, Spaces
+from ._environments import Actor, BoxSpace, DiscreteSpace, Space, Spaces
 from ._environments.spaces import checked
-from ._networks import Agent
+from ._networks import AgentPolicy
 
 _FILE = WeightsFile("policy", format=1)
 
@@ -35,7 +35,8 @@ class Policy(nn.Module):
         self._spaces, self._width = spaces, width
         self.agents = spaces.agents
         self._networks = {
-            agent: Agent(spaces.observations[agent], spaces.actions[agent], width) for agent in self.agents
+            agent: AgentPolicy(spaces.observations[agent], spaces.actions[agent], width)
+            for agent in self.agents
         }
         self.networks = nn.ModuleList(self._networks.values())  # A module's name may hold no dot.
 
@@ -87,13 +88,13 @@ class Policy(nn.Module):
         device = network.observations.centre.device
         # In half precision it would be another policy than the one whose limits were judged.
         with torch.autocast(device.type, enabled=False):
-            chosen = network.choose(values.to(device), greedy)
-        actions = self._spaces.actions[agent].legal(chosen).to(values.device)
+            chosen = network.sample(values.to(device), greedy)
+        actions = self._spaces.actions[agent].clip(chosen).to(values.device)
         actions = actions[0] if is_one else actions
         return actions if is_tensor else actions.numpy()[()]
 
 
-def network_of(policy: Policy, agent: str) -> Agent:
+def network_of(policy: Policy, agent: str) -> AgentPolicy:
     return policy._networks[agent]
 
 
@@ -105,12 +106,14 @@ def on_cpu(policy: Policy) -> Policy:
 
 
 def actor_of(policy: Policy, agents: Iterable[str]) -> Actor:
-    """It gives the draws uncut, since those are what a density is known for."""
+    """Its actions are not clipped, since PPO needs the density of the samples themselves."""
     networks = {agent: network_of(policy, agent) for agent in agents}
-    return lambda seen: {agent: network.choose(seen[agent]) for agent, network in networks.items()}
+    return lambda observations: {
+        agent: network.sample(observations[agent]) for agent, network in networks.items()
+    }
 
 
-def require_fit(policy: Policy, spaces: Spaces, agents: Iterable[str]) -> None:
+def require_same_spaces(policy: Policy, spaces: Spaces, agents: Iterable[str]) -> None:
     for agent in agents:
         if agent not in policy.agents:
             raise ValueError(f"The policy acts for {list(policy.agents)}, and not for {agent!r}.")
@@ -124,5 +127,5 @@ def require_fit(policy: Policy, spaces: Spaces, agents: Iterable[str]) -> None:
 
 def _space(fields: dict[str, Any]) -> Space:
     if "count" in fields:
-        return Choices(**fields)
-    return Numbers(**{name: tuple(values) for name, values in fields.items()})
+        return DiscreteSpace(**fields)
+    return BoxSpace(**{name: tuple(values) for name, values in fields.items()})

@@ -2,18 +2,18 @@
 
 from .episodes import Episodes
 from .protocol import Actor, BatchedEnvironment, Step
-from .spaces import ONLY_AGENT, Choices, Numbers, Space, Spaces
-from .stage import Stage
+from .runner import EnvironmentRunner
+from .spaces import ONLY_AGENT, BoxSpace, DiscreteSpace, Space, Spaces
 
 __all__ = [
     "ONLY_AGENT",
     "Actor",
     "BatchedEnvironment",
-    "Choices",
+    "BoxSpace",
+    "DiscreteSpace",
+    "EnvironmentRunner",
     "Episodes",
-    "Numbers",
     "Space",
     "Spaces",
-    "Stage",
     "Step",
 ]

@@ -1,4 +1,4 @@
-"""One Gymnasium or PettingZoo environment, behind one face, and held to the rules of its interface."""
+"""One Gymnasium or PettingZoo environment, behind one interface, with its answers checked."""
 
 import copy
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from .spaces import ONLY_AGENT
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """The first three have an entry for each agent. `costs` are the numbers in their infos, summed."""
 
     rewards: list[float]
@@ -19,15 +19,15 @@ class Outcome(NamedTuple):
     costs: dict[str, float]
 
 
-class Single:
-    """`seen` holds each agent's latest observation, and `acting` those that are not done."""
+class SingleEnvironment:
+    """`observations` holds each agent's latest observation, and `acting` those that are not done."""
 
     def __init__(self, environment: Any) -> None:
         from gymnasium import Env
         from pettingzoo import ParallelEnv
 
-        self._is_alone, is_parallel = isinstance(environment, Env), isinstance(environment, ParallelEnv)
-        if not (self._is_alone or is_parallel):
+        self._is_gymnasium, is_parallel = isinstance(environment, Env), isinstance(environment, ParallelEnv)
+        if not (self._is_gymnasium or is_parallel):
             raise ValueError(
                 "The environment must be a gymnasium.Env, a pettingzoo.ParallelEnv (from parallel_env(), not "
                 "env()), a BatchedEnvironment or a function that makes one, "
@@ -35,7 +35,7 @@ class Single:
             )
         _refuse_running_statistics(environment)
         self.environment = environment
-        if self._is_alone:
+        if self._is_gymnasium:
             self._ids = {ONLY_AGENT: ONLY_AGENT}
             self.observation_spaces = {ONLY_AGENT: environment.observation_space}
             self.action_spaces = {ONLY_AGENT: environment.action_space}
@@ -46,36 +46,36 @@ class Single:
                 name: environment.observation_space(a) for name, a in self._ids.items()
             }
             self.action_spaces = {name: environment.action_space(a) for name, a in self._ids.items()}
-        self.seen: dict[str, Any] = {}
+        self.observations: dict[str, Any] = {}
         self.acting: list[str] = []
 
     def reset(self, seed: int) -> None:
-        seen = self.environment.reset(seed=seed)[0]
-        seen = {ONLY_AGENT: seen} if self._is_alone else seen
-        if absent := [name for name, a in self._ids.items() if a not in seen or not self._is_live(a)]:
+        observations = self.environment.reset(seed=seed)[0]
+        observations = {ONLY_AGENT: observations} if self._is_gymnasium else observations
+        if absent := [name for name, a in self._ids.items() if a not in observations or not self._is_live(a)]:
             raise ValueError(f"Every possible agent must be there at the start, and {absent} is not.")
-        self.seen = {name: seen[agent] for name, agent in self._ids.items()}
+        self.observations = {name: observations[agent] for name, agent in self._ids.items()}
         self.acting = list(self._ids)
 
-    def step(self, actions: Mapping[str, Any]) -> Outcome:
-        if self._is_alone:
+    def step(self, actions: Mapping[str, Any]) -> StepResult:
+        if self._is_gymnasium:
             answer = [{ONLY_AGENT: part} for part in self.environment.step(actions[ONLY_AGENT])]
         else:
             answer = self.environment.step({self._ids[name]: actions[name] for name in self.acting})
-        seen, paid, over, cut, infos = answer
-        outcome = Outcome([], [], [], {})
+        observations, rewards, terminated, truncated, infos = answer
+        outcome = StepResult([], [], [], {})
         for name, agent in self._ids.items():
             acted = name in self.acting
-            if acted and not (agent in paid and agent in over and agent in cut):
+            if acted and not (agent in rewards and agent in terminated and agent in truncated):
                 raise ValueError(f"A step gave no reward, termination or truncation for {name!r}, who acted.")
-            if not acted and paid.get(agent, 0) != 0:
+            if not acted and rewards.get(agent, 0) != 0:
                 raise ValueError(f"{name!r} was paid after it was done. Keep it in play until it is paid.")
-            outcome.rewards.append(_number(paid[agent]) if acted else 0.0)
-            outcome.terminated.append(acted and bool(over[agent]))
-            outcome.truncated.append(acted and bool(cut[agent]))
+            outcome.rewards.append(_number(rewards[agent]) if acted else 0.0)
+            outcome.terminated.append(acted and bool(terminated[agent]))
+            outcome.truncated.append(acted and bool(truncated[agent]))
             if acted:
-                self.seen[name] = seen.get(agent, self.seen[name])
-                if over[agent] or cut[agent]:
+                self.observations[name] = observations.get(agent, self.observations[name])
+                if terminated[agent] or truncated[agent]:
                     self.acting.remove(name)
                 elif not self._is_live(agent):
                     raise ValueError(f"{name!r} left env.agents, but is neither terminated nor truncated.")
@@ -84,20 +84,20 @@ class Single:
         return outcome
 
     def ask(self, actor: Callable[[Any], Any], agents: list[str]) -> dict[str, Any]:
-        """`actor` is given what the environment gave. Copies go both ways, as either may reuse its arrays."""
-        seen = {self._ids[name]: copy.copy(self.seen[name]) for name in self.acting}
-        answer = {ONLY_AGENT: actor(seen[ONLY_AGENT])} if self._is_alone else actor(seen)
+        """Call `actor` on the raw observations. Arrays are copied, since either side may reuse its own."""
+        observations = {self._ids[name]: copy.copy(self.observations[name]) for name in self.acting}
+        answer = {ONLY_AGENT: actor(observations[ONLY_AGENT])} if self._is_gymnasium else actor(observations)
         for name in agents:
             if not isinstance(answer, Mapping) or self._ids[name] not in answer:
                 raise ValueError(f"The actor must return a dict with an action for {name!r}.")
         return {name: np.asarray(answer[self._ids[name]]).astype(np.float64) for name in agents}
 
     def _is_live(self, agent: Any) -> bool:
-        return self._is_alone or agent in self.environment.agents
+        return self._is_gymnasium or agent in self.environment.agents
 
 
 def _number(value: Any) -> float:
-    """NaN for what is not one number, so that no sum of costs can leave it out unseen."""
+    """NaN for what is not one number, so that a sum of costs cannot silently leave it out."""
     if isinstance(value, int | float | np.number | np.bool_):
         return float(value)
     is_one = math.prod(getattr(value, "shape", (0,))) == 1 and isinstance(value.item(), int | float)

@@ -1,4 +1,4 @@
-"""What an agent sees and does. Kept apart from Gymnasium's classes, so that a stored policy needs none."""
+"""Observation and action spaces. They mirror Gymnasium's, so that a stored policy loads without it."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
-class Choices:
+class DiscreteSpace:
     count: int
     start: int = 0
 
@@ -28,14 +28,14 @@ class Choices:
     def __str__(self) -> str:
         return f"one whole number from {self.start} to {self.start + self.count - 1}"
 
-    def typed(self, values: Tensor) -> Tensor:
+    def cast(self, values: Tensor) -> Tensor:
         return values.long()
 
-    def legal(self, values: Tensor) -> Tensor:
+    def clip(self, values: Tensor) -> Tensor:
         return values.clamp(self.start, self.start + self.count - 1)
 
-    def holds(self, values: Tensor) -> Tensor:
-        return values == self.legal(values.long())
+    def contains(self, values: Tensor) -> Tensor:
+        return values == self.clip(values.long())
 
     def features(self, values: Tensor) -> Tensor:
         return (values[..., None] - self.start == torch.arange(self.count, device=values.device)).float()
@@ -45,7 +45,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class BoxSpace:
     """`low` and `high` are flat, and empty for observations, whose stated bounds are often wrong."""
 
     shape: tuple[int, ...]
@@ -60,14 +60,14 @@ class Numbers:
         bounds = f" from {list(self.low)} to {list(self.high)}" if self.low else ""
         return f"finite numbers of shape {self.shape}{bounds}"
 
-    def typed(self, values: Tensor) -> Tensor:
+    def cast(self, values: Tensor) -> Tensor:
         return values.float()
 
-    def legal(self, values: Tensor) -> Tensor:
+    def clip(self, values: Tensor) -> Tensor:
         return values.clamp(*self._bounds(values.device)) if self.low else values
 
-    def holds(self, values: Tensor) -> Tensor:
-        return (values.float() - self.legal(values.float())).abs() <= _ROUNDING
+    def contains(self, values: Tensor) -> Tensor:
+        return (values.float() - self.clip(values.float())).abs() <= _ROUNDING
 
     def features(self, values: Tensor) -> Tensor:
         return values.reshape(*values.shape[: values.dim() - len(self.shape)], self.width)
@@ -82,7 +82,7 @@ class Numbers:
         return low.reshape(self.shape), high.reshape(self.shape)
 
 
-Space = Choices | Numbers
+Space = DiscreteSpace | BoxSpace
 
 
 class Spaces(NamedTuple):
@@ -107,11 +107,11 @@ def _converted(space: Any, agent: str, role: str) -> Space:
     from gymnasium.spaces import Box, Discrete
 
     if isinstance(space, Discrete):
-        return Choices(int(space.n), int(space.start))
+        return DiscreteSpace(int(space.n), int(space.start))
     if isinstance(space, Box) and role == "observation":
-        return Numbers(tuple(space.shape))
+        return BoxSpace(tuple(space.shape))
     if isinstance(space, Box) and space.low.dtype.kind == "f":
-        return Numbers(tuple(space.shape), *(tuple(end.ravel().tolist()) for end in (space.low, space.high)))
+        return BoxSpace(tuple(space.shape), *(tuple(end.ravel().tolist()) for end in (space.low, space.high)))
     raise ValueError(
         f"The {role} space of {agent!r} is {space}. Wrap the environment so that it is Discrete or a Box "
         "of floats, as gymnasium.wrappers.FlattenObservation does for observations."
@@ -122,6 +122,6 @@ def checked(values: Tensor, space: Space, what: str) -> Tensor:
     """`values`, which has a row for each step or episode, in the space's type. `what` names them."""
     if tuple(values.shape[1:]) != space.shape:
         raise ValueError(f"{what} have shape {tuple(values.shape[1:])}, but each must be {space}.")
-    if not (held := space.holds(values)).all():
+    if not (held := space.contains(values)).all():
         raise ValueError(f"{what} hold {values[~held][0].item():g}, but each must be {space}.")
-    return space.typed(values)
+    return space.cast(values)

@@ -7,7 +7,6 @@ from mpe2 import simple_speaker_listener_v4
 from pandas.testing import assert_frame_equal
 
 from lagopt_imitate import evaluate, imitate, record
-from lagopt_imitate._environments import stage
 
 from .toys import Aim, Cues, Relay, right
 
@@ -50,15 +49,15 @@ def test_an_agent_that_leaves_early_is_neither_asked_nor_paid():
         "return:1": 8,
         "cost:cost": 6,
     }
-    shown = record(Relay, lambda seen: dict.fromkeys(seen, 2), 1)
-    assert shown.acting["0"].tolist() == [True, True, False, False]
-    np.testing.assert_equal(shown.terminated, {"0": [True], "1": [False]})
+    demonstrations = record(Relay, lambda seen: dict.fromkeys(seen, 2), 1)
+    assert demonstrations.acting["0"].tolist() == [True, True, False, False]
+    np.testing.assert_equal(demonstrations.terminated, {"0": [True], "1": [False]})
 
 
 @pytest.mark.parametrize("method", ["centralised", "decentralised", "independent", "zero-sum"])
 def test_every_method_trains_where_an_agent_leaves_early(method):
-    shown = record(Relay, lambda seen: dict.fromkeys(seen, 2), 2)
-    policy = imitate(Relay, shown, method=method, rounds=2, episodes=4).policy
+    demonstrations = record(Relay, lambda seen: dict.fromkeys(seen, 2), 2)
+    policy = imitate(Relay, demonstrations, method=method, rounds=2, episodes=4).policy
     assert policy.act({0: np.zeros((1, 1)), 1: np.zeros((1, 1))}, greedy=True) == {0: 2, 1: 2}
 
 
@@ -140,9 +139,9 @@ def test_an_expert_may_reuse_and_change_its_arrays():
             cue.zero_()
         return buffers
 
-    shown = record(Cues(), untidy, 9)
-    np.testing.assert_equal(shown.actions, shown.observations)
-    assert shown.actions["left"].any()
+    demonstrations = record(Cues(), untidy, 9)
+    np.testing.assert_equal(demonstrations.actions, demonstrations.observations)
+    assert demonstrations.actions["left"].any()
 
 
 def test_an_action_at_a_float64_bound_is_inside_it():
@@ -182,7 +181,6 @@ def test_what_does_not_fit_is_named(environment, players, message):
         evaluate(environment, players, 2)
 
 
-def test_an_endless_episode_is_refused_and_not_cut_short(monkeypatch):
-    monkeypatch.setattr(stage, "LONGEST_EPISODE", 3)
+def test_an_endless_episode_is_refused_and_not_cut_short():
     with pytest.raises(ValueError, match="time limit"):
-        evaluate(Cues(steps=4), None, 2)
+        evaluate(Cues(["left"], steps=10_001), None, 2)

@@ -4,7 +4,7 @@ import torch
 
 from lagopt_fair import FairEncoder
 from lagopt_imitate import Cost, Return, clone, evaluate, imitate, record
-from lagopt_imitate._game.limits import mean_with_interval
+from lagopt_imitate._gail.limits import mean_with_interval
 
 from .toys import Aim, Cues, right
 
@@ -12,11 +12,13 @@ from .toys import Aim, Cues, right
 @pytest.fixture(scope="module")
 def limited():
     """The demonstrations have a return of 2.4, and cost 4 ones."""
-    shown = record(Cues(), right(0.6), 1000)
-    start = clone(Cues(), shown, steps=100)
+    demonstrations = record(Cues(), right(0.6), 1000)
+    start = clone(Cues(), demonstrations, steps=100)
 
     def run(limits, **settings):
-        result = imitate(Cues(), shown, limits=limits, start=start, episodes=128, **{"rounds": 50} | settings)
+        result = imitate(
+            Cues(), demonstrations, limits=limits, start=start, episodes=128, **{"rounds": 50} | settings
+        )
         return result.solution, evaluate(Cues(), result.policy, 20_000, seed=5).mean()
 
     return run
@@ -57,8 +59,10 @@ def test_a_run_that_is_cut_short_is_audited_too(limited):
 
 
 def test_a_cost_comes_from_a_gymnasium_info():
-    shown = record(Aim, np.negative, 40)  # Their effort is 2.5.
-    result = imitate(Aim, shown, limits={"cost:effort": 2.0}, rounds=20, episodes=32, audit_episodes=300)
+    demonstrations = record(Aim, np.negative, 40)  # Their effort is 2.5.
+    result = imitate(
+        Aim, demonstrations, limits={"cost:effort": 2.0}, rounds=20, episodes=32, audit_episodes=300
+    )
     assert result.solution.feasible
     assert 1 < evaluate(Aim, result.policy, 300, seed=5)["cost:effort"].mean() <= 2.0
 

@@ -20,9 +20,9 @@ STEPS = {
 
 
 def test_demonstrations_come_back_whole_under_the_name_given(tmp_path):
-    shown = record(Relay, None, 3)
-    shown.save(tmp_path / "shown.data")
-    np.testing.assert_equal(vars(Demonstrations.load(tmp_path / "shown.data")), vars(shown))
+    demonstrations = record(Relay, None, 3)
+    demonstrations.save(tmp_path / "shown.data")
+    np.testing.assert_equal(vars(Demonstrations.load(tmp_path / "shown.data")), vars(demonstrations))
 
 
 def test_a_plain_numpy_archive_is_demonstrations(tmp_path):
@@ -108,10 +108,16 @@ def test_a_spoilt_imitation_file_is_refused(tmp_path, name, load, spoil, message
 
 def test_format_1_of_policies_and_demonstrations_opens_for_good():
     """The demonstrations hold the stored policy's likeliest actions."""
-    policy, shown = Policy.load(STORED / "format_1.safetensors"), Demonstrations.load(STORED / "format_1.npz")
-    assert (shown.lengths.tolist(), shown.terminated["mover"].tolist()) == ([5, 7], [True, False])
-    assert shown.acting["mover"].sum() == 11
-    torch.testing.assert_close(policy.act(shown.observations, greedy=True), shown.actions)
+    policy, demonstrations = (
+        Policy.load(STORED / "format_1.safetensors"),
+        Demonstrations.load(STORED / "format_1.npz"),
+    )
+    assert (demonstrations.lengths.tolist(), demonstrations.terminated["mover"].tolist()) == (
+        [5, 7],
+        [True, False],
+    )
+    assert demonstrations.acting["mover"].sum() == 11
+    torch.testing.assert_close(policy.act(demonstrations.observations, greedy=True), demonstrations.actions)
 
 
 def test_a_stored_policy_acts_without_the_extra():

@@ -4,7 +4,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lagopt_imitate import Demonstrations, clone, evaluate, imitate, record
-from lagopt_imitate._game.critic import Payments, advantages_of
+from lagopt_imitate._gail.critic import Rewards, generalised_advantages
 
 from .toys import Aim, Cues, Exit, right
 
@@ -27,9 +27,9 @@ def test_an_interrupted_cloning_is_not_returned_as_a_policy():
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    shown = record(Cues(), right(0.8), 20)
+    demonstrations = record(Cues(), right(0.8), 20)
     with register_optimizer_step_post_hook(interrupt), pytest.raises(KeyboardInterrupt):
-        clone(Cues(), shown, steps=20)
+        clone(Cues(), demonstrations, steps=20)
 
 
 @pytest.mark.parametrize("method", ["centralised", "Decentralized", "independent"])
@@ -42,9 +42,9 @@ def test_gail_learns_from_a_clueless_start(method, clueless):
 
 
 def test_both_sides_of_a_zero_sum_game_learn_to_be_like_their_experts(clueless):
-    shown = record(Cues(), right(1), 50)
+    demonstrations = record(Cues(), right(1), 50)
     settings = {"method": "zero-sum", "experts": right(1), "start": clueless, "rounds": 25, "episodes": 64}
-    played = evaluate(Cues(), imitate(Cues(), shown, **settings).policy, 500).mean()
+    played = evaluate(Cues(), imitate(Cues(), demonstrations, **settings).policy, 500).mean()
     assert min(played["return:left"], played["return:right"]) > 3.5
 
 
@@ -62,18 +62,18 @@ def test_gail_learns_continuous_actions_in_a_gymnasium_environment():
 @pytest.mark.parametrize("leaves", [0, 1])
 def test_the_learner_ends_an_episode_as_soon_as_the_expert_does(leaves):
     """A reward of one sign would favour long episodes, or short ones, whatever was shown."""
-    shown = record(Exit(), lambda seen: {"agent": torch.full((len(seen["agent"]),), leaves)}, 100)
+    demonstrations = record(Exit(), lambda seen: {"agent": torch.full((len(seen["agent"]),), leaves)}, 100)
     start = clone(Exit(), record(Exit(), None, 100), steps=20)
-    policy = imitate(Exit(), shown, start=start, rounds=25, episodes=64).policy
-    assert score(Exit(), policy, "length") == pytest.approx(shown.lengths.mean(), abs=0.5)
+    policy = imitate(Exit(), demonstrations, start=start, rounds=25, episodes=64).policy
+    assert score(Exit(), policy, "length") == pytest.approx(demonstrations.lengths.mean(), abs=0.5)
 
 
 def test_only_the_kind_of_ending_tells_these_demonstrations_apart():
     start = clone(Exit(), record(Exit(), None, 100), steps=20)
     lengths = []
     for terminated in (True, False):
-        shown = Demonstrations(np.zeros((100, 1)), [0, 1] * 50, [2] * 50, terminated)
-        policy = imitate(Exit(), shown, start=start, rounds=25, episodes=64).policy
+        demonstrations = Demonstrations(np.zeros((100, 1)), [0, 1] * 50, [2] * 50, terminated)
+        policy = imitate(Exit(), demonstrations, start=start, rounds=25, episodes=64).policy
         lengths.append(score(Exit(), policy, "length"))
     assert lengths[0] + 2 < lengths[1]
 
@@ -84,17 +84,17 @@ def test_advantages_on_paper_bootstrap_a_truncation_and_not_a_termination():
         torch.tensor([0.0, 4, 8, 16]).expand(3, 4),
     )
     running = torch.tensor([[True, True, True], [True, True, False], [True, True, False]])
-    payments = Payments(amounts, running, ended=torch.tensor([False, False, True]), ever_after=-1.0)
-    # The surprises are [3, 2, 3], [3, 2] and [3, 2 + 0.5 * -2 - 4].
+    rewards = Rewards(amounts, running, ended=torch.tensor([False, False, True]), absorbing_reward=-1.0)
+    # The deltas are [3, 2, 3], [3, 2] and [3, 2 + 0.5 * -2 - 4].
     expected = [[3 + 2 / 4 + 3 / 16, 2 + 3 / 4, 3], [3 + 2 / 4, 2, 0], [3 - 3 / 4, -3, 0]]
-    assert advantages_of(payments, values, discount=0.5, trace=0.5).tolist() == expected
+    assert generalised_advantages(rewards, values, discount=0.5, gae_lambda=0.5).tolist() == expected
 
 
 def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path, clueless):
-    shown, steps = record(Cues(), right(1), 50), []
+    demonstrations, steps = record(Cues(), right(1), 50), []
     settings = {"start": clueless, "rounds": 25, "episodes": 64, "checkpoint": tmp_path / "run.pt"}
-    imitate(Cues(), shown, callbacks=[lambda row: row["step"] >= 80], **settings)
-    result = imitate(Cues(), shown, callbacks=[lambda row: steps.append(row["step"])], **settings)
+    imitate(Cues(), demonstrations, callbacks=[lambda row: row["step"] >= 80], **settings)
+    result = imitate(Cues(), demonstrations, callbacks=[lambda row: steps.append(row["step"])], **settings)
     assert steps == [120, 160, 200]
     assert score(Cues(), result.policy) > 3.7
     with pytest.raises(ValueError, match="other demonstrations"):

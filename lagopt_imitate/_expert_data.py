@@ -1,17 +1,19 @@
 """Demonstrations, checked against an environment."""
 
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ._demonstrations import Demonstrations
-from ._environments import Spaces
+from ._environments import Space, Spaces
 from ._environments.spaces import checked
 
 
-class Shown:
+class ExpertData:
     """Demonstrations that fit an environment, as tensors. The flags have a column for each agent."""
 
     def __init__(self, given: Demonstrations | str | PathLike[str], spaces: Spaces) -> None:
@@ -32,11 +34,12 @@ class Shown:
         for agent, acting in zip(spaces.agents, self.acting.T, strict=True):
             if not acting.any():
                 raise ValueError(f"{agent!r} acts at no step of the demonstrations.")
-            for part in ("observations", "actions"):
-                values = torch.from_numpy(getattr(given, part)[agent].astype(np.float64))
-                values[~acting] = values[acting][0].clone()  # Whatever filled these rows, such as NaN.
-                what = f"The demonstrated {part} of {agent!r}"
-                getattr(self, part)[agent] = checked(values, getattr(spaces, part)[agent], what)
+            self.observations[agent] = _checked_rows(
+                given.observations[agent], acting, spaces.observations[agent], f"observations of {agent!r}"
+            )
+            self.actions[agent] = _checked_rows(
+                given.actions[agent], acting, spaces.actions[agent], f"actions of {agent!r}"
+            )
 
     def tensors(self) -> list[Tensor]:
         return [
@@ -46,3 +49,10 @@ class Shown:
             *self.observations.values(),
             *self.actions.values(),
         ]
+
+
+def _checked_rows(array: NDArray[Any], acting: Tensor, space: Space, what: str) -> Tensor:
+    values = torch.from_numpy(array.astype(np.float64))
+    # The rows of an agent that has left may hold anything, such as NaN, so a valid row replaces them.
+    values[~acting] = values[acting][0].clone()
+    return checked(values, space, f"The demonstrated {what}")

@@ -9,25 +9,27 @@ from torch import Tensor
 
 from lagopt import RandomStream
 
-from .copies import Copies
 from .episodes import Episodes
 from .protocol import Actor, BatchedEnvironment
 from .spaces import checked, spaces_of
+from .vector import VectorEnvironment
 
-LONGEST_EPISODE = 10_000
+_MAX_EPISODE_STEPS = 10_000
 
 
-class Stage:
+class EnvironmentRunner:
+    """Rolls out episodes, and checks all that the environment and the actors return."""
+
     def __init__(self, environment: Any) -> None:
         if not (find_spec("gymnasium") and find_spec("pettingzoo")):
             raise ImportError('Imitation needs its extra. In a clone of lagopt: pip install ".[imitate]"')
         make = environment if callable(environment) and not _is_batched(environment) else None
-        # Making it may draw from torch, or seed it. The further copies are made from the seed 0.
+        # Making an environment may draw from torch, or seed it. Seed 0 is left for the further copies.
         with RandomStream(1, torch.device("cpu")):
             first = make() if make else environment
         self.is_batched = _is_batched(first)
-        self._copies = None if self.is_batched else Copies(first, make)
-        self._environment: BatchedEnvironment = self._copies or first
+        self._vector = None if self.is_batched else VectorEnvironment(first, make)
+        self._environment: BatchedEnvironment = self._vector or first
         self.spaces = spaces_of(self._environment.observation_spaces, self._environment.action_spaces)
         self.agents = self.spaces.agents
 
@@ -35,20 +37,20 @@ class Stage:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._copies:
-            self._copies.close()
+        if self._vector:
+            self._vector.close()
 
     def batched(self, actor: Callable[[Any], Any], agents: tuple[str, ...]) -> Actor:
         """A user's function that acts for `agents`, with its answers checked."""
-        act = self._copies.batched(actor, agents) if self._copies else actor
+        act = self._vector.batched(actor, agents) if self._vector else actor
 
         def checked_act(observations: dict[str, Tensor]) -> dict[str, Tensor]:
-            # Copies go both ways, as the actor may change or reuse its tensors.
+            # Observations and actions are cloned, since the actor may change or reuse its tensors.
             answer, actions = act({agent: each.clone() for agent, each in observations.items()}), {}
             rows = len(observations[agents[0]])
             for agent in agents:
                 space = self.spaces.actions[agent]
-                if self._copies and agent not in answer:
+                if self._vector and agent not in answer:
                     actions[agent] = space.random(rows)  # It is done in every episode.
                 elif isinstance(answer, Mapping) and agent in answer:
                     chosen, what = torch.as_tensor(answer[agent]).cpu().clone(), f"The actions of {agent!r}"
@@ -66,32 +68,32 @@ class Stage:
         """Between them, the actors act for every agent."""
         parts: list[Episodes] = []
         while episodes > 0:
-            parts.append(self._play_at_once(actors, episodes))
+            parts.append(self._play_batch(actors, episodes))
             episodes -= len(parts[-1])
         return Episodes.joined(parts)
 
-    def _play_at_once(self, actors: list[Actor], most: int) -> Episodes:
-        seen = [self._observed(self._environment.reset(most))]
-        rows = len(seen[0][self.agents[0]])
-        if not 0 < rows <= most:
-            raise ValueError(f"reset({most}) must begin 1 to {most} episodes, and began {rows}.")
+    def _play_batch(self, actors: list[Actor], wanted: int) -> Episodes:
+        observations = [self._observed(self._environment.reset(wanted))]
+        rows = len(observations[0][self.agents[0]])
+        if not 0 < rows <= wanted:
+            raise ValueError(f"reset({wanted}) must begin 1 to {wanted} episodes, and began {rows}.")
         acting = torch.ones(rows, len(self.agents), dtype=torch.bool)
         terminated = ~acting
         taken: list[dict[str, Tensor]] = []
         steps: list[tuple[Tensor, Tensor, dict[str, Tensor]]] = []
         while acting.any():
-            if len(steps) == LONGEST_EPISODE:
+            if len(steps) == _MAX_EPISODE_STEPS:
                 raise ValueError(
-                    f"An episode did not end within {LONGEST_EPISODE:,} steps. Give it a time limit."
+                    f"An episode did not end within {_MAX_EPISODE_STEPS:,} steps. Give it a time limit."
                 )
-            actions = {agent: chosen for actor in actors for agent, chosen in actor(seen[-1]).items()}
+            actions = {agent: chosen for actor in actors for agent, chosen in actor(observations[-1]).items()}
             step = self._environment.step(
-                {agent: space.legal(actions[agent]).clone() for agent, space in self.spaces.actions.items()}
+                {agent: space.clip(actions[agent]).clone() for agent, space in self.spaces.actions.items()}
             )
             _check_columns(step.rewards, step.terminated, step.truncated, like=acting)
             if not step.rewards[acting].isfinite().all():
                 raise ValueError("The environment gave a reward that is not one finite number.")
-            seen.append(self._observed(step.observations, seen[-1], acting))
+            observations.append(self._observed(step.observations, observations[-1], acting))
             taken.append(actions)
             costs = {name: amount.reshape(rows).float().clone() for name, amount in step.costs.items()}
             steps.append((acting, step.rewards.float().masked_fill(~acting, 0.0), costs))
@@ -100,7 +102,7 @@ class Stage:
         were_acting, rewards, every_cost = zip(*steps, strict=True)
         unknown = torch.full((rows,), torch.nan, dtype=torch.float32)
         return Episodes(
-            {agent: torch.stack([each[agent] for each in seen], 1) for agent in self.agents},
+            {agent: torch.stack([each[agent] for each in observations], 1) for agent in self.agents},
             {agent: torch.stack([each[agent] for each in taken], 1) for agent in self.agents},
             torch.stack(were_acting, 1),
             terminated,
@@ -117,7 +119,7 @@ class Stage:
         before: dict[str, Tensor] | None = None,
         acting: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """Checked copies, in which an agent that was done keeps what it saw `before`."""
+        """Checked copies, in which an agent that was done keeps its observation from `before`."""
         observations = {}
         for column, (agent, space) in enumerate(self.spaces.observations.items()):
             values = given[agent].clone()

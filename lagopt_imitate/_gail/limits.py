@@ -11,9 +11,9 @@ from torch import Tensor
 from lagopt import Adversary, ConstraintTerm, Estimate, Measurement, RandomStream, Sense
 
 from .._environments import Episodes
-from .critic import Critic, Payments
+from .critic import Critic, Rewards
 from .digest import digest
-from .experience import Lineup, Output, Replay
+from .rollouts import AgentGroup, EvaluatedRollout, Output
 
 _AUDITED_AT_ONCE = 100_000  # steps
 
@@ -22,16 +22,16 @@ class EpisodeLimit(ConstraintTerm[Output]):
     """The measured total moves the multiplier, and the policy gradient's surrogate moves the policy."""
 
     @abstractmethod
-    def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
+    def amounts(self, episodes: Episodes, agents: AgentGroup) -> Tensor:
         """What each step of each episode adds."""
 
     def prepare(self, output: Output, /) -> None:
         if not isinstance(output, Output):
             raise ValueError(f"'{self.name}' is a limit on episodes, for lagopt_imitate.imitate alone.")
         agents, plan = output.learner.policy.agents, output.learner.plan
-        self.critic = Critic(output, agents, agents, self._pays, timed=True)
-        # The audit's interval will be about this wide, and training aims inside it from the first step.
-        spread = float(self._totals(output.replays[agents].episodes, agents).std(correction=0))
+        self.critic = Critic(output, agents, agents, self._rewards, time_aware=True)
+        # The audit's interval will be about this wide, so the limit is tightened by it from the start.
+        spread = float(self._totals(output.rollouts[agents].episodes, agents).std(correction=0))
         self.headroom = float(stats.norm.isf(plan.audit_risk)) * spread / math.sqrt(plan.audit_episodes)
 
     def adversaries(self) -> list[Adversary[Output]]:
@@ -39,29 +39,31 @@ class EpisodeLimit(ConstraintTerm[Output]):
 
     def __call__(self, output: Output, /) -> Measurement:
         agents = output.learner.policy.agents
-        totals = self._totals(output.replays[agents].episodes, agents)
-        return Measurement(totals.mean(), self._good() * self.critic.gain(output), rows=len(totals))
+        totals = self._totals(output.rollouts[agents].episodes, agents)
+        return Measurement(
+            totals.mean(), self._reward_sign() * self.critic.surrogate(output), rows=len(totals)
+        )
 
     def audit(self, validation: Iterable[Output], training: Iterable[Output]) -> Estimate:
-        """On episodes that no choice has seen: their seed comes from the weights that are judged."""
+        """On fresh episodes. Their seed is a hash of the weights, so training cannot have adapted to it."""
         learner = next(iter(validation)).learner
         agents, plan = learner.policy.agents, learner.plan
-        shares = torch.arange(plan.audit_episodes).split(max(1, int(_AUDITED_AT_ONCE / plan.horizon)))
+        chunks = torch.arange(plan.audit_episodes).split(max(1, int(_AUDITED_AT_ONCE / plan.horizon)))
         with RandomStream(digest(learner.policy.parameters()), torch.device("cpu")):
-            totals = [self._totals(learner.play(agents, len(share)), agents) for share in shares]
+            totals = [self._totals(learner.play(agents, len(chunk)), agents) for chunk in chunks]
         return mean_with_interval(torch.cat(totals), plan.audit_risk)
 
-    def _good(self) -> int:
+    def _reward_sign(self) -> int:
         return 1 if self.sense is Sense.AT_LEAST else -1
 
-    def _totals(self, episodes: Episodes, agents: Lineup) -> Tensor:
+    def _totals(self, episodes: Episodes, agents: AgentGroup) -> Tensor:
         return self.amounts(episodes, agents).double().sum(1)
 
-    def _pays(self, replay: Replay) -> Payments:
+    def _rewards(self, rollout: EvaluatedRollout) -> Rewards:
         """A limit is on the episode as played, so nothing follows a truncation either."""
-        episodes = replay.episodes
-        amounts = self._good() * self.amounts(episodes, replay.lineup)
-        return Payments(amounts, episodes.running, torch.ones(len(episodes), dtype=torch.bool))
+        episodes = rollout.episodes
+        amounts = self._reward_sign() * self.amounts(episodes, rollout.group)
+        return Rewards(amounts, episodes.running, torch.ones(len(episodes), dtype=torch.bool))
 
 
 class Return(EpisodeLimit):
@@ -78,7 +80,7 @@ class Return(EpisodeLimit):
         super().__init__(limit, name="return" if of is None else f"return:{of}")
         self.of = None if of is None else str(of)
 
-    def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
+    def amounts(self, episodes: Episodes, agents: AgentGroup) -> Tensor:
         if self.of is not None and self.of not in agents:
             raise ValueError(f"'{self.name}' names no agent. They are {list(agents)}.")
         return episodes.rewards.mean(2) if self.of is None else episodes.rewards[..., agents.index(self.of)]
@@ -97,15 +99,17 @@ class Cost(EpisodeLimit):
         super().__init__(limit, name="cost" if of is None else f"cost:{of}")
         self.of = "cost" if of is None else of
 
-    def amounts(self, episodes: Episodes, agents: Lineup) -> Tensor:
+    def amounts(self, episodes: Episodes, agents: AgentGroup) -> Tensor:
         return episodes.cost(self.of)
 
 
 def mean_with_interval(totals: Tensor, risk: float) -> Estimate:
-    """Student's interval, with each end wrong at this `risk`, and wider for what is too rare to be seen.
+    """Student's interval, with each end wrong at this `risk`, widened for outcomes too rare to be seen:
 
-    An outcome with the chance ln(1 / risk) / n may well be missing from n episodes. It is taken to be as far
-    out as the furthest that was seen, or by 1 if all were equal: no collision in 100 is no proof of none.
+        half width = t(risk, n - 1) std / sqrt(n) + furthest ln(1 / risk) / n
+
+    An outcome with the chance ln(1 / risk) / n may well be missing from n episodes. `furthest` is the
+    largest deviation from the mean, or 1 if there is none: no collision in 100 is no proof of none.
     """
     count, mean = len(totals), float(totals.mean())
     furthest = float((totals - mean).abs().max()) if totals.min() < totals.max() else 1.0

@@ -1,0 +1,1 @@
+"""GAIL as a Problem: rollouts are the data, the policy the model, discriminators the adversaries."""
