@@ -1,7 +1,8 @@
 """State a limit, and get a model that keeps it."""
 
-from ._descent_ascent import AdaptivePI, AugmentedLagrangian, DescentAscent, DualAscent, PIControl
+from ._descent_ascent import DescentAscent
 from ._inspection import TermInfo, inspect_term
+from ._lagrangian import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
 from ._multiplier import Multiplier
 from ._plots import plot_curve
 from ._problem import Problem

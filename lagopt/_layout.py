@@ -24,6 +24,10 @@ def measure(name: str, constraint: Callable[[Any], Tensor | Measurement], output
     return measured
 
 
+def measure_all(constraints: Mapping[str, Constraint[Any]], output: object) -> list[Measurement]:
+    return [measure(name, constraint, output) for name, constraint in constraints.items()]
+
+
 def checked_objective(value: object) -> Tensor:
     """The objective's value as a 0-dimensional tensor."""
     if not isinstance(value, Tensor):
@@ -104,6 +108,15 @@ class Layout:
         if not any(self.shapes.values()):
             return torch.stack(list(values)).to(self._like.dtype)
         return torch.cat([value.reshape(-1) for value in values]).to(self._like.dtype)
+
+    def with_entries(self, flat: Tensor, entries: Mapping[str, Any]) -> Tensor:
+        """A copy of `flat`, with these numbers or tensors for the named constraints."""
+        flat = flat.clone()
+        for name, given in entries.items():
+            flat[self.slices[name]] = (
+                torch.as_tensor(given, dtype=flat.dtype).detach().reshape(-1).to(flat.device)
+            )
+        return flat
 
     def violation(self, values: Tensor) -> Tensor:
         return self.sign * (values - self.limit)

@@ -1,6 +1,5 @@
-"""Gradient descent-ascent on minibatches."""
+"""Gradient descent-ascent on minibatches. `step.py` is the update, and `state.py` what goes on around it."""
 
-from .rules import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
 from .solver import DescentAscent
 
-__all__ = ["AdaptivePI", "AugmentedLagrangian", "DescentAscent", "DualAscent", "PIControl"]
+__all__ = ["DescentAscent"]

@@ -37,17 +37,6 @@ def model_of(spec: ProblemSpec) -> nn.Module:
     return model
 
 
-def first_output(model: nn.Module, batch: object) -> object:
-    try:
-        return model(batch)
-    except (TypeError, AttributeError) as error:
-        error.add_note(
-            f"The model is called with the whole batch, here a {type(batch).__name__}. If it takes only the "
-            "inputs, wrap it in a module whose forward unpacks the batch and returns what the terms need."
-        )
-        raise
-
-
 def _adversaries_of(terms: Iterable[object]) -> list[Adversary[Any]]:
     return _distinct(each for info in walk(terms) if info.adversaries for each in info.adversaries())
 
@@ -144,6 +133,15 @@ class Players:
         for tensor, saved in zip(self._tensors(), snapshot, strict=True):
             tensor.copy_(saved)
             tensor.grad = None
+
+    @contextmanager
+    def kept(self) -> Iterator[list[Tensor]]:
+        """Gives the present weights, and puts them back afterwards."""
+        present = self.snapshot()
+        try:
+            yield present
+        finally:
+            self.restore(present)
 
     def are_finite(self) -> bool:
         return all(parameter.isfinite().all() for parameter in self.trained)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from .rules import AdaptivePI, Rule
+from .._lagrangian import AdaptivePI, Rule
 
 Order = Literal["alternating", "simultaneous", "extragradient"]
 

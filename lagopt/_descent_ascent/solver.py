@@ -5,8 +5,8 @@ from typing import Self
 
 from .._solution import Solution
 from .._solver import ProblemSpec, SolverState
-from .search import Game
 from .settings import Settings
+from .state import DescentAscentState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,4 +37,4 @@ class DescentAscent(Settings):
         return replace(self, lr=lr, steps=steps, repairs=min(self.repairs, 1))
 
     def start(self, spec: ProblemSpec) -> SolverState:
-        return Game(self, spec)
+        return DescentAscentState(self, spec)

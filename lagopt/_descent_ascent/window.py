@@ -1,11 +1,11 @@
-"""The training batches since the last check. They stay on the device until the check asks for them."""
+"""The training batches since the last evaluation. Their values stay on the device until the next."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .readings import Reading
+from .._lagrangian import Reading
 
 
 class Means(NamedTuple):

@@ -51,7 +51,7 @@ class Communicator:
         check_reiterable(own, argument)
         return own
 
-    def forward(self, model: nn.Module, first_batch: object) -> Forward:
+    def forward(self, model: nn.Module, first_batch: object, first_output: object) -> Forward:
         """From a training batch and the step's number to the model's output on all of that batch."""
         return lambda batch, step: model(batch)
 
@@ -95,7 +95,7 @@ class GroupCommunicator(Communicator):
         own = super().batches(data, argument)
         return AllShards(own, self._group, self._device) if own is not None and is_sharded(data) else own
 
-    def forward(self, model: nn.Module, first_batch: object) -> Forward:
+    def forward(self, model: nn.Module, first_batch: object, first_output: object) -> Forward:
         split, group = SplitModel(model, self._group, self._device, first_batch), self._group
         # Nothing is drawn from the run's stream, so the batches are shuffled as in one process.
         seed = torch.initial_seed()

@@ -37,16 +37,27 @@ def square(x):
 def stepped(steps, rule, lr=0.1, constraints=None, **settings):
     """min x^2 with x <= 1, from x = 2 and a multiplier of 1. Returns x and the multipliers."""
     constraints = constraints or [at_most(torch.sum, 1.0, name="a")]
-    solver = DescentAscent(
-        rule=rule, optimizer=lambda p: SGD(p, lr), scheduler=lambda o: ConstantLR(o, 1.0), **settings
-    )
-    model = Point()
-    run = Problem(square, constraints, model=model, data=[None]).start(
-        solver, multipliers={each.name: Multiplier(start=1.0) for each in constraints}
-    )
-    for _ in range(steps):
-        run.step()
-    return [model.x.item(), *run._search._stepper.ascent.values.tolist()]
+
+    def run(steps):
+        solver = DescentAscent(
+            rule=rule,
+            optimizer=lambda p: SGD(p, lr),
+            scheduler=lambda o: ConstantLR(o, 1.0),
+            check_every=steps,
+            **settings,
+        )
+        model = Point()
+        run = Problem(square, constraints, model=model, data=[None]).start(
+            solver, multipliers={each.name: Multiplier(start=1.0) for each in constraints}
+        )
+        for _ in range(steps):
+            run.step()
+        # A result holds each multiplier's mean over the steps.
+        means = [torch.as_tensor(each.multiplier, dtype=float) for each in run.finish().constraints.values()]
+        return model.x.item(), steps * torch.hstack(means)
+
+    x, sums = run(steps)
+    return [x, *(sums - (run(steps - 1)[1] if steps > 1 else 0)).tolist()]
 
 
 class ByHand(cooper.ConstrainedMinimizationProblem):

@@ -1,14 +1,9 @@
-"""Making, pacing and saving torch optimisers."""
-
-from enum import Enum
-from typing import Any
+"""Making, checking and stepping torch optimisers and schedulers."""
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ChainedScheduler, LRScheduler, ReduceLROnPlateau, SequentialLR
-
-from .._checkpoint import CheckpointMismatch
 
 
 def adam(parameters: list[Tensor], lr: float, momentum: float, weight_decay: float = 0.0) -> Optimizer:
@@ -33,12 +28,12 @@ def _densify_gradients(optimizer: Optimizer, *_: object) -> None:
             parameter.grad = parameter.grad.to_dense()
 
 
-def step_at(optimizer: Optimizer, pace: float) -> None:
+def step_at(optimizer: Optimizer, lr_factor: float) -> None:
     """Step at a share of the optimiser's rates. They are put back, as their owner may schedule them too."""
     rates = [group["lr"] for group in optimizer.param_groups]
     try:
         for group in optimizer.param_groups:
-            group["lr"] = group["lr"] * pace
+            group["lr"] = group["lr"] * lr_factor
         optimizer.step()
     finally:
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
@@ -83,21 +78,3 @@ def check_optimizer(optimizer: Optimizer, trained: list[Tensor]) -> None:
             "The optimiser holds none of the trained parameters. Make it from this model's, or give a "
             "function such as optimizer=lambda parameters: torch.optim.SGD(parameters, lr=0.1)."
         )
-
-
-def optimizer_state(optimizer: Optimizer) -> dict[str, Any]:
-    """Without settings that are enums, as nuPI has: a safe load refuses them, and they never change."""
-    state = optimizer.state_dict()
-    groups = [
-        {key: value for key, value in group.items() if not isinstance(value, Enum)}
-        for group in state["param_groups"]
-    ]
-    return {**state, "param_groups": groups}
-
-
-def load_optimizer(optimizer: Optimizer, state: dict[str, Any]) -> None:
-    live, saved = optimizer.state_dict()["param_groups"], state["param_groups"]
-    if [group["params"] for group in live] != [group["params"] for group in saved]:
-        raise CheckpointMismatch("the optimiser's parameters")
-    groups = [ours | theirs for ours, theirs in zip(live, saved, strict=True)]
-    optimizer.load_state_dict({**state, "param_groups": groups})

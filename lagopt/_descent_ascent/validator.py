@@ -1,5 +1,6 @@
 """The terms' values, and their audits, for the model as it now stands."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -20,10 +21,13 @@ from .._solver import ProblemSpec
 from .players import Players
 
 
-class Check(NamedTuple):
-    """An iterate's standing. Until it is `judged`, `values` lacks the audits and proves nothing.
+class Evaluation(NamedTuple):
+    """An iterate's standing. Checkpoints hold it as a tuple, so new fields go last, with defaults.
 
-    `each_batch` names the constraints whose value is that of their worst batch.
+    Attributes:
+        judged: Until it is, `values` lacks the audits and proves nothing.
+        each_batch: The constraints whose value is that of their worst batch.
+        before_audit: The plain values, where audits have replaced some.
     """
 
     step: int
@@ -33,9 +37,10 @@ class Check(NamedTuple):
     judged: bool
     estimates: dict[str, tuple[Any, ...]]
     each_batch: tuple[str, ...] = ()
+    before_audit: Tensor | None = None
 
 
-class Evaluator:
+class Validator:
     """Runs the frozen model on the validation data or, if there is none, on the training data.
 
     Under the caller's autocast it does so with and without, and the worse value counts: the model may be used
@@ -52,7 +57,7 @@ class Evaluator:
         self.judged_on: JudgedOn | None = "training" if held_out is data else "validation"
         if spec.data is None:
             self.judged_on = None
-        # The draws are the same at every check, so that two checks differ by the model alone.
+        # The draws are the same every time, so that two evaluations differ by the model alone.
         self.seed = int(torch.randint(2**62, ()))
         audits = {name: inspect_term(each).audit for name, each in spec.constraints.items()}
         self._audits = {name: audit for name, audit in audits.items() if audit is not None}
@@ -61,10 +66,10 @@ class Evaluator:
 
     @property
     def needs_grad(self) -> bool:
-        """Whether the model or a term takes derivatives of its own. It is known after the first check."""
+        """Whether the model or a term takes derivatives of its own, as the first evaluation finds."""
         return self._validation.needs_grad
 
-    def check(self, step: int, multipliers: Tensor) -> Check:
+    def evaluate(self, step: int, multipliers: Tensor) -> Evaluation:
         """Every process judges all rows, and rank 0's values count."""
         communicator = self._spec.communicator
         with self._players.evaluating(), communicator.working():
@@ -72,26 +77,30 @@ class Evaluator:
             found = self._in_each_precision()
             if step == 0:
                 communicator.require_same_values(*found[:2])
-            objective, values, each_batch = communicator.first("a check", found)
-        return Check(step, objective, values, multipliers.clone(), not self._audits, {}, each_batch)
+            objective, values, each_batch = communicator.first("an evaluation", found)
+        return Evaluation(step, objective, values, multipliers.clone(), not self._audits, {}, each_batch)
 
-    def audit(self, check: Check) -> tuple[Check, Tensor]:
-        """Audit the present iterate. Also returns how far each verdict lies from its estimate."""
-        estimates = {
-            name: self._spec.communicator.first("an audit", self._audit(name)) for name in self._audits
-        }
-        middle, low, high = (self._with_audits(check.values, estimates, part) for part in range(3))
-        values = self._layout.worse(low, high)
-        plain = {name: tuple(found) for name, found in estimates.items()}
-        half_width = (values - middle).abs().where(self.audited, 0.0)
-        return check._replace(values=values, judged=True, estimates=plain), half_width
+    def audit(self, present: Evaluation) -> Evaluation:
+        """Judge the present iterate: each audit's worse end replaces the plain value."""
+        if present.judged:
+            return present
+        found = {name: self._spec.communicator.first("an audit", self._audit(name)) for name in self._audits}
+        low = self._layout.with_entries(present.values, {name: each.low for name, each in found.items()})
+        high = self._layout.with_entries(present.values, {name: each.high for name, each in found.items()})
+        return present._replace(
+            values=self._layout.worse(low, high),
+            judged=True,
+            estimates={name: tuple(each) for name, each in found.items()},
+            before_audit=present.values,
+        )
 
-    def _with_audits(self, values: Tensor, estimates: dict[str, Estimate], part: int) -> Tensor:
-        values = values.clone()
-        for name, found in estimates.items():
-            entries = torch.as_tensor(found[part], dtype=values.dtype).detach().to(values.device)
-            values[self._layout.slices[name]] = entries.reshape(-1)
-        return values
+    def not_finite(self, present: Evaluation) -> str:
+        """What is not finite at the present iterate, for a message."""
+        if not math.isfinite(present.objective):
+            return "the objective, on the validation data"
+        if names := self._layout.named(~present.values.isfinite() & ~self._layout.off):
+            return f"{names} (or it has no rows), on the validation data"
+        return "" if self._players.are_finite() else "the model's parameters"
 
     def _audit(self, name: str) -> Estimate:
         found = []

@@ -34,12 +34,12 @@ class Ascent:
     def values(self) -> Tensor:
         return self.multiplier.weight.detach()
 
-    def prices(self, violation: Tensor) -> Tensor:
+    def weights(self, violation: Tensor) -> Tensor:
         """The Lagrangian's slope in each violation: the weight of its gradient in the model's step."""
         return self.values
 
-    def ascend(self, violation: Tensor, seen: Tensor, pace: float) -> None:
-        """One step. `violation` is 0 where not `seen`; `pace` falls from 1 as the model's steps shrink."""
+    def ascend(self, violation: Tensor, seen: Tensor, lr_factor: float) -> None:
+        """One step. `violation` is 0 where not `seen`; `lr_factor` falls from 1 with the model's rate."""
         self.position.grad = violation
         self.optimizer.step()
         self.settle()
@@ -84,7 +84,7 @@ class PIControl:
         return Ascent(start, floor, cap, self.make_optimizer)
 
     def make_optimizer(self, weights: list[Tensor]) -> Optimizer:
-        # Left to nuPI, a gain's type would follow torch's default, or be a whole number that no pace scales.
+        # Left to nuPI, a gain's type would follow torch's default, or be an int that cannot be scaled.
         gains: dict[str, Any] = {
             "Ki": torch.tensor(self.integral, dtype=torch.float32),
             "Kp": torch.tensor(self.proportional, dtype=torch.float32),
@@ -124,16 +124,16 @@ class _Augmented(Ascent):
             (formulations.AugmentedLagrangian(ConstraintType.INEQUALITY), ~layout.equality & ~self._fixed),
         ]
 
-    def prices(self, violation: Tensor) -> Tensor:
+    def weights(self, violation: Tensor) -> Tensor:
         violation = violation.detach().requires_grad_()
-        prices = self.values * self._fixed
+        weights = self.values * self._fixed
         for formulation, where in self._kinds:
             added = formulation.compute_contribution_to_primal_lagrangian(
                 ConstraintState(violation * where), self.multiplier, self._coefficient
             )
             assert added is not None
-            prices = prices + torch.autograd.grad(added.lagrangian_contribution, violation)[0]
-        return prices
+            weights = weights + torch.autograd.grad(added.lagrangian_contribution, violation)[0]
+        return weights
 
 
 @dataclass(frozen=True)
@@ -171,15 +171,15 @@ class _Adaptive(Ascent):
         # Without a least size, ever smaller violations would keep moving the multiplier at full speed.
         self._least_size = (0.01 * layout.limit.abs()).clamp(min=torch.finfo(start.dtype).tiny ** 0.5)
 
-    def ascend(self, violation: Tensor, seen: Tensor, pace: float) -> None:
+    def ascend(self, violation: Tensor, seen: Tensor, lr_factor: float) -> None:
         size = violation.abs()
         self._size.copy_(torch.where(self._size > 0, self._size, size))
         # Dividing by the size before this batch keeps the mean error at 0 when the mean violation is.
         error = (violation / (self._size + self._least_size)).clamp_(-self.LARGEST_ERROR, self.LARGEST_ERROR)
         self._size.lerp_(torch.where(seen, size, self._size), self.FORGETTING)
         # Only the integral slows down with the model. The proportional part is the damping, and must stay.
-        self.optimizer.param_groups[0]["Ki"].fill_(self._integral * pace)
-        super().ascend(error, seen, pace)
+        self.optimizer.param_groups[0]["Ki"].fill_(self._integral * lr_factor)
+        super().ascend(error, seen, lr_factor)
 
     @torch.no_grad()
     def settle(self) -> None:

@@ -1,0 +1,52 @@
+"""Keeping the best iterate, and going back to it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .players import Players
+from .ranking import Ranking
+from .validator import Evaluation, Validator
+
+
+class BestIterate:
+    def __init__(self, players: Players, validator: Validator, ranking: Ranking) -> None:
+        self._players, self._validator, self._ranking = players, validator, ranking
+        self.evaluation: Evaluation | None = None
+        self._weights: list[Tensor] = []
+        # No verdict is taken on a file's word: the terms or their audits may have changed since.
+        self._is_from_file = False
+
+    @property
+    def is_trained(self) -> bool:
+        return self.evaluation is not None and self.evaluation.step > 0
+
+    def offer(self, present: Evaluation) -> None:
+        """Keep the present iterate if it is the best judged so far. Any trained one beats the start."""
+        best = self.evaluation
+        if present.judged and not (best and self.is_trained and self._ranking.prefers(best, present)):
+            self.evaluation, self._weights, self._is_from_file = present, self._players.snapshot(), False
+
+    def restore(self, present_step: int) -> Evaluation:
+        """Put its weights back. State outside them may have moved since, so they are evaluated again."""
+        best = self.evaluation
+        assert best is not None
+        self._players.restore(self._weights)
+        if best.step == present_step and not self._is_from_file:
+            return best
+        again = self._validator.evaluate(best.step, best.multipliers)
+        if (
+            self._is_from_file
+            or best.before_audit is None
+            or not torch.equal(again.values, best.before_audit)
+        ):
+            return self._validator.audit(again)
+        return best
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.evaluation, "best_weights": self._weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.evaluation = None if state["best"] is None else Evaluation(*state["best"])
+        self._weights, self._is_from_file = state["best_weights"], True

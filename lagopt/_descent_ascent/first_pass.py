@@ -1,0 +1,68 @@
+"""One forward pass before any step, which sizes the terms and finds the mistakes in them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .._gradients import Graph, reaches
+from .._layout import Layout, checked_objective, measure_all
+from .._modes import frozen_modes, start_training
+from .._processes import Forward
+from .._solver import ProblemSpec
+from .passes import Passes
+from .players import Players, model_of
+
+
+class FirstPass(NamedTuple):
+    batches: Passes
+    players: Players
+    layout: Layout
+    graph: Graph
+    forward: Forward
+
+
+def first_pass(spec: ProblemSpec) -> FirstPass:
+    model = model_of(spec)
+    start_training(model, frozen := frozen_modes(model))
+    spec.communicator.require_same_data(spec.data, spec.validation)
+    batches = Passes([None] if spec.data is None else spec.data, spec.device)
+    output = _first_output(model, batch := next(batches))
+    players = Players(spec, model, output, frozen)
+    weights = players.trained[0]
+    like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
+    layout = Layout(spec.constraints, measure_all(spec.constraints, output), like)
+    terms = _terms_with_gradients(spec, layout, output, players.trained)
+    players.start_alike()
+    return FirstPass(
+        batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)
+    )
+
+
+def _first_output(model: nn.Module, batch: object) -> object:
+    try:
+        return model(batch)
+    except (TypeError, AttributeError) as error:
+        error.add_note(
+            f"The model is called with the whole batch, here a {type(batch).__name__}. If it takes only the "
+            "inputs, wrap it in a module whose forward unpacks the batch and returns what the terms need."
+        )
+        raise
+
+
+def _terms_with_gradients(
+    spec: ProblemSpec, layout: Layout, output: object, trained: list[Tensor]
+) -> list[Tensor]:
+    """The terms that take part in a step on this output. One that no trained parameter reaches is named."""
+    terms = {"The objective": checked_objective(spec.objective(output))}
+    for name, found in zip(spec.constraints, measure_all(spec.constraints, output), strict=True):
+        has_rows = found.rows is None or bool(torch.as_tensor(found.rows).any())
+        if has_rows and not found.value.isnan().all() and not layout.off[layout.slices[name]].all():
+            terms[f"Constraint '{name}'"] = found.value if found.surrogate is None else found.surrogate
+    for label, value in terms.items():
+        if not reaches(value, trained):
+            raise ValueError(
+                f"{label} has no gradient: it is cut off from what is trained. Remove any .detach() or "
+                "torch.tensor(...) in it; give a constraint that counts or compares a surrogate."
+            )
+    return list(terms.values())

@@ -1,0 +1,64 @@
+"""The model's half of a step: its forward and backward pass, its optimiser and its scheduler."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from .._gradients import Graph
+from .._lagrangian import Reading
+from .._layout import Layout
+from .._optimizers import adam, check_optimizer, step_at, step_scheduler
+from .._processes import Forward
+from .._solver import ProblemSpec
+from .diagnosis import culprits
+from .players import Players
+from .settings import Settings
+
+
+class Primal:
+    def __init__(
+        self,
+        settings: Settings,
+        spec: ProblemSpec,
+        layout: Layout,
+        players: Players,
+        forward: Forward,
+        graph: Graph,
+    ) -> None:
+        self._spec, self._layout, self._players, self._graph = spec, layout, players, graph
+        self.forward, self.objective, self.parameters = forward, spec.objective, players.trained
+        given, scheduler = settings.optimizer, settings.scheduler
+        if given is None:
+            self.optimizer = adam(self.parameters, settings.lr, 0.8, settings.weight_decay)
+        else:
+            self.optimizer = given if isinstance(given, Optimizer) else given(self.parameters)
+        check_optimizer(self.optimizer, self.parameters)
+        self.scheduler = scheduler if isinstance(scheduler, LRScheduler | None) else scheduler(self.optimizer)
+
+    def backward(self, loss: Tensor) -> None:
+        # An adversary's loss may run through the model's graph again.
+        self._graph.backward(loss, self.parameters, keep=bool(self._players.opposed))
+        self._spec.communicator.average_gradients(self.parameters)
+
+    def gradients(self) -> Iterator[Tensor | None]:
+        return (parameter.grad for parameter in self.parameters)
+
+    def step(self, lr_factor: float) -> None:
+        """A scheduler replaces the built-in `lr_factor`."""
+        step_at(self.optimizer, lr_factor if self.scheduler is None else 1.0)
+        self._players.keep_in_bounds()
+
+    def after_step(self) -> None:
+        step_scheduler(self.scheduler)
+
+    def after_evaluation(self, objective: float) -> None:
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(objective)
+
+    def culprits(self, batch: object, reading: Reading) -> str:
+        """The terms that made a step not finite, as the process that knows most names them."""
+        mine = culprits(self._spec, self._layout, self._players, batch, reading)
+        names = self._spec.communicator.every("a culprit", mine)
+        return max(names, key=len) or "the sum of the terms, which overflows"

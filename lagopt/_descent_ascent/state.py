@@ -1,0 +1,208 @@
+"""One run of descent-ascent: steps, an evaluation every so often, and the iterate that is returned."""
+
+import dataclasses
+import math
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from .._batches import moved
+from .._checkpoint import require_same_terms
+from .._lagrangian import Adversaries, Lagrangian, StepPlan
+from .._optimizers import adam
+from .._protocols import Estimate
+from .._solution import Status
+from .._solver import Ending, Outcome, ProblemSpec
+from . import optimizer_state
+from .best import BestIterate
+from .diagnosis import in_conflict
+from .divergence import Divergence, Snapshots
+from .first_pass import first_pass
+from .history import History
+from .primal import Primal
+from .ranking import Ranking
+from .schedule import Schedule
+from .settings import Settings
+from .step import NotFinite, extragradient_step, step
+from .stopping import Stopping
+from .tightening import Tightening
+from .validator import Evaluation, Validator
+from .window import Window
+
+_EARLY_LOOK = 10  # the evaluation at which an objective with no floor is first looked for
+_STILL_FALLING = (
+    "The objective was still falling, and may have no floor. "
+    "Check that the steps do not shrink too soon, or set tolerance=None."
+)
+
+
+class DescentAscentState:
+    def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
+        self._settings, self._spec = settings, spec
+        self._batches, players, layout, graph, self._split = first_pass(spec)
+        self._players, self._layout = players, layout
+
+        self._primal = Primal(settings, spec, layout, players, self._forward, graph)
+        make_optimizer = settings.adversary_optimizer or partial(adam, lr=settings.adversary_lr, momentum=0.5)
+        self._lagrangian = lagrangian = Lagrangian(
+            layout,
+            spec.multipliers,
+            settings.rule,
+            Adversaries(players.adversaries, players.opposed, make_optimizer, spec.communicator),
+            spec.communicator,
+            alternating=settings.order == "alternating",
+        )
+        self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
+        self._window, self._history = Window(), History(layout)
+
+        self._validator = validator = Validator(spec, layout, players)
+        ranking = Ranking(
+            layout, lagrangian.ranges.fixed, compares_objectives=not players.objective_is_opposed
+        )
+        self._tolerance = ranking.tolerance
+        self._best = BestIterate(players, validator, ranking)
+        self._divergence = Divergence(players, validator, ranking)
+        self._tightening = tightening = Tightening(layout, validator.audited)
+        self._stopping = Stopping(
+            settings,
+            schedule,
+            lagrangian,
+            ranking,
+            tightening,
+            self._history,
+            validator.audited,
+            self._conflict,
+        )
+        self._record(validator.evaluate(0, lagrangian.multipliers), audit=False)
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        return self._history.rows
+
+    @property
+    def planned_steps(self) -> int:
+        return self._schedule.end
+
+    def step(self, batch: object | None) -> Ending | None:
+        settings, schedule, lagrangian = self._settings, self._schedule, self._lagrangian
+        batch = next(self._batches) if batch is None else moved(batch, self._spec.device)
+        moves_multipliers = (schedule.step + 1) % settings.primal_steps == 0
+        plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
+        take = extragradient_step if settings.order == "extragradient" else step
+        self._players.resume_training()
+        try:
+            take(self._primal, lagrangian, batch, plan, 2 * schedule.step)
+        except NotFinite as culprit:
+            return self._divergence.ending(schedule.step, self._history.last, str(culprit))
+        self._primal.after_step()
+        self._window.add(lagrangian.reading, lagrangian.multipliers)
+        schedule.step += 1
+        return self._evaluate() if schedule.evaluation_due else None
+
+    def _evaluate(self) -> Ending | None:
+        """Evaluate, tighten, keep the best, and decide whether to stop."""
+        schedule, stopping, last = self._schedule, self._stopping, self._history.last
+        trained, ranges = self._window.close(), self._lagrangian.ranges
+        # The window's mean is steadier than the last value, but rounding may push it out of range.
+        present = self._validator.evaluate(schedule.step, trained.multipliers.clamp(ranges.floor, ranges.cap))
+        if culprit := self._validator.not_finite(present):
+            return self._divergence.ending(schedule.step, last, culprit)
+        self._divergence.note_finite()
+        self._primal.after_evaluation(present.objective)
+        self._tightening.after_evaluation(
+            trained.values, (present.values + last.values) / 2, schedule.lr_factor
+        )
+
+        ending = None
+        if stopping.is_time_to_judge(present):
+            judged = self._record(present, audit=True)
+            assert self._best.evaluation is not None
+            ending = stopping.after_round(judged, self._best.evaluation, trained.values)
+        else:
+            self._record(present, audit=False)
+            stopping.decay_if_level()
+        if ending or len(self._history.evaluations) == _EARLY_LOOK:
+            ending = self._unless_falling(present, ending)
+        if schedule.at_full_rate and schedule.step < schedule.cooling_from and not ending:
+            self._divergence.note_full_rate()
+        return ending
+
+    def _record(self, present: Evaluation, *, audit: bool) -> Evaluation:
+        judged = self._validator.audit(present) if audit else present
+        if judged.estimates:
+            self._tightening.after_audit(present, judged)
+        self._best.offer(judged)
+        self._history.add(present, judged)
+        return judged
+
+    def _unless_falling(self, present: Evaluation, ending: Ending | None) -> Ending | None:
+        fall = self._divergence.fall_ahead(present)
+        if math.isinf(fall):
+            return Ending(Status.UNBOUNDED)
+        if ending and ending.status is Status.CONVERGED and self._stopping.was_still_falling(fall):
+            return Ending(Status.OUT_OF_STEPS, _STILL_FALLING)
+        return ending
+
+    def _forward(self, batch: object, number: int) -> object:
+        # Outputs gathered from other processes have no graph for a term to differentiate.
+        return self._players.model(batch) if self._validator.needs_grad else self._split(batch, number)
+
+    def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
+        return in_conflict(self._spec, self._layout, self._players, next(self._batches), multipliers, stuck)
+
+    def outcome(self) -> Outcome:
+        last, steps = self._history.last, self._schedule.step
+        if self._best.evaluation is None or last.step < steps or (steps and not self._best.is_trained):
+            self._best.offer(self._validator.audit(self._divergence.last_finite(steps, last)))
+        best = self._best.restore(steps)
+        self._players.finish()
+        estimates = {name: Estimate(*parts) for name, parts in best.estimates.items()}
+        results = self._layout.results(
+            best.values,
+            last.multipliers,
+            self._tolerance,
+            estimates,
+            self._validator.judged_on,
+            best.each_batch,
+        )
+        return Outcome(self._players.variables(), best.objective, results, best.step)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The keys are those of format 1."""
+        return {
+            "players": self._players.state_dict(),
+            "stepper": optimizer_state.state_of(self._primal, self._lagrangian),
+            "referee": {"seed": self._validator.seed, **self._best.state_dict()},
+            "batches": self._batches.state_dict(),
+            "schedule": dataclasses.asdict(self._schedule),
+            "aim": self._tightening.state(),
+            "window": self._window.steps,
+            "checks": self._history.evaluations,
+            "history": self._history.rows,
+            "earlier_weights": list(self._divergence.snapshots),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self._spec.device)
+        self._history.evaluations = [Evaluation(*parts) for parts in on_device["checks"]]
+        self._history.rows = state["history"]
+        self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])
+        self._validator.seed = state["referee"]["seed"]
+        with self._players.put_back_on_error():
+            self._players.load_state_dict(on_device["players"])
+            self._require_same_terms()
+            self._batches.load_state_dict(state["batches"])
+            optimizer_state.load(self._primal, self._lagrangian, state["stepper"])
+        self._best.load_state_dict(on_device["referee"])
+        self._tightening.load(state["aim"])
+        vars(self._schedule).update(state["schedule"])
+        self._window.steps = on_device["window"]
+
+    def _require_same_terms(self) -> None:
+        """The weights of the last saved evaluation must give its values again."""
+        saved = self._history.last
+        with self._players.kept():
+            self._players.restore(self._divergence.snapshots.finite)
+            found = self._validator.evaluate(saved.step, saved.multipliers)
+        require_same_terms((saved.objective, saved.values), (found.objective, found.values))

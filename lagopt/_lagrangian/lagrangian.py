@@ -1,0 +1,95 @@
+"""The objective plus the multipliers times the constraints, and the multipliers' step."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._layout import Layout
+from .._multiplier import Multiplier
+from .._processes import Communicator
+from .._ranges import Ranges
+from .adversaries import Adversaries
+from .readings import Reading, read_batch
+from .rules import Rule
+
+
+class StepPlan(NamedTuple):
+    """What the schedule asks of one step.
+
+    Attributes:
+        tightening: How far inside each limit to train.
+        lr_factor: The share of the full learning rates to use.
+    """
+
+    tightening: Tensor
+    lr_factor: float
+    moves_multipliers: bool = True
+    moves_adversaries: bool = True
+
+
+class Lagrangian:
+    """Call it for the loss, take the model's step down that loss, and then call `step`.
+
+    It never runs the model, calls `backward` on the loss, or steps the model's optimiser.
+
+    Attributes:
+        reading: The terms' values at the last call.
+        violation: Of the tightened limits at that call, and 0 for an entry that had no rows.
+    """
+
+    reading: Reading
+    violation: Tensor
+
+    def __init__(
+        self,
+        layout: Layout,
+        multipliers: Mapping[str, Multiplier],
+        rule: Rule,
+        adversaries: Adversaries,
+        communicator: Communicator,
+        *,
+        alternating: bool,
+    ) -> None:
+        """If `alternating`, the multipliers move in the call, so that the loss has their new values."""
+        self.layout, self.adversaries = layout, adversaries
+        self._communicator, self._alternating = communicator, alternating
+        usual_start = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
+        self.ranges = Ranges.of(layout, multipliers, usual_start, Multiplier().cap)
+        self.ascent = rule.start(*self.ranges, layout)
+
+    @property
+    def multipliers(self) -> Tensor:
+        return self.ascent.values
+
+    def __call__(self, objective: Tensor, output: object, plan: StepPlan) -> Tensor:
+        self._output, self._plan = output, plan
+        self.reading = reading = self._read(objective, output)
+        self.violation = torch.where(
+            reading.seen, self.layout.violation(reading.values) + plan.tightening, 0.0
+        )
+        if self._alternating:
+            self._step_multipliers()
+        # The true violation sets each weight, and the surrogate gives the direction.
+        weights = torch.where(reading.seen, self.layout.sign * self.ascent.weights(self.violation), 0.0)
+        return reading.objective + reading.surrogates.dot(weights)
+
+    def step(self) -> None:
+        """The adversaries learn from a batch only after it was measured, so they cannot know it by heart."""
+        if not self._alternating:
+            self._step_multipliers()
+        if self._plan.moves_adversaries:
+            self.adversaries.step(self._output, self._plan.lr_factor)
+        self._output = None
+
+    def _step_multipliers(self) -> None:
+        if self._plan.moves_multipliers:
+            self.ascent.ascend(self.violation, self.reading.seen, self._plan.lr_factor)
+
+    def _read(self, objective: Tensor, output: object) -> Reading:
+        """All processes use rank 0's values, so that rounding cannot make their multipliers differ."""
+        reading = read_batch(self.layout, objective, output)
+        shared = (reading.objective_value, reading.values, reading.seen)
+        objective_value, values, seen = self._communicator.first("a reading", shared)
+        return Reading(reading.objective, values, reading.surrogates, seen, reading.parts, objective_value)
