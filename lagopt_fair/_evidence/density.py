@@ -79,27 +79,23 @@ def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:
 def _votes_in_blocks(powers: Tensor, person: Tensor, known: Sample, n_groups: int) -> _Votes:
     """Both sides are sorted by person, so that few blocks hold a row that must be left out."""
     scale = 1 if powers.is_cpu else 16
-    draws, size = _BLOCK_OF_DRAWS * scale, _BLOCK_OF_ROWS * scale
     # Without the 1 / n of a mixture, so that a row counts the same in a part of any size.
     coefficients = mixture_of(known)
     coefficients[:, -1] += math.log(len(known))
-    blocks = list(zip(powers.split(draws), person.split(draws), _ranges(person, draws), strict=True))
-    votes = _no_votes(powers, n_groups)
-    for index, (lowest, highest) in enumerate(_ranges(known.person, size)):
-        where = slice(index * size, (index + 1) * size)
+    blocks = _blocks(person, _BLOCK_OF_DRAWS * scale)
+    votes, new = _no_votes(powers, n_groups), _no_votes(powers, n_groups)
+    for where, lowest, highest in _blocks(known.person, _BLOCK_OF_ROWS * scale):
         voters, columns = known[where], coefficients[where].T.contiguous()
         weights = membership.weights(voters.group, voters.lean, n_groups).float()
-        peaks, sums = [], []
-        for some, persons, (first, last) in blocks:
-            log_densities = some @ columns
+        for some, first, last in blocks:
+            log_densities = powers[some] @ columns
             if first <= highest and lowest <= last:
-                log_densities.masked_fill_(persons[:, None] == voters.person, -math.inf)
+                log_densities.masked_fill_(person[some, None] == voters.person, -math.inf)
             peak = log_densities.amax(1).clamp_(min=_NO_PEAK)
             # Once the peak is taken off, float32 is enough; and exp is slow where it underflows.
             densities = log_densities.sub_(peak[:, None]).float().clamp_(min=-60.0).exp_()
-            peaks.append(peak)
-            sums.append(densities @ weights)
-        votes = votes.plus(_Votes(torch.cat(peaks), torch.cat(sums)))
+            new.peak[some], new.by_group[some] = peak, densities @ weights
+        votes = votes.plus(new)
     return votes
 
 
@@ -107,6 +103,7 @@ def _no_votes(powers: Tensor, n_groups: int) -> _Votes:
     return _Votes(powers.new_full((len(powers),), _NO_PEAK), powers.new_zeros(len(powers), n_groups))
 
 
-def _ranges(person: Tensor, size: int) -> list[tuple[int, int]]:
-    """The first and last person of each block."""
-    return [(int(block[0]), int(block[-1])) for block in person.cpu().split(size)]
+def _blocks(person: Tensor, size: int) -> list[tuple[slice, int, int]]:
+    """Each block of rows, with its first and last person."""
+    blocks = enumerate(person.cpu().split(size))
+    return [(slice(at * size, (at + 1) * size), int(block[0]), int(block[-1])) for at, block in blocks]
