@@ -69,13 +69,12 @@ def choose(
             # Tight clusters in z each add to the gap, and are too small for the adversary to see.
             least_std=0.25,
         )
-    # Few large steps reach a given L_r far sooner than many small ones, but leave an adversary behind. So a
-    # tight limit, or a label that could be learned by heart, gets more and smaller ones.
-    hurry = len(objectives) == 1 and all(limit.limit >= 0.05 for limit in active)
+    # Fewer and larger steps reach a given L_r sooner, but leave the groups in clusters too small for the
+    # adversary, which the audit then finds.
     solver = DescentAscent(
-        lr=3e-2 if hurry else 1.5e-2,
-        steps=steps(1_200 if hurry else 2_000, 384),
-        adversary_lr=calm * (8e-3 if hurry else 5e-3),
+        lr=1.2e-2,
+        steps=steps(2_000, 384),
+        adversary_lr=calm * 6e-3,
         rule=AdaptivePI(proportional=0.25),
         repairs=3,
     )

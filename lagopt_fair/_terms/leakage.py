@@ -9,8 +9,8 @@ from .._evidence.information import KeptProbe, audit_information
 from .._model.encoder import Encoded
 from .guesser import GroupLimit
 
-# About this share of a loose limit hides from the adversary and is found by the probes; of a tight one, less.
-_UNSEEN_SHARE, _LOOSE = 0.12, 0.1
+# Under a loose limit the probes find about this many nats more than the adversary; under a tight one, fewer.
+_UNSEEN, _LOOSE = 0.025, 0.1
 
 
 class Leakage(GroupLimit):
@@ -37,7 +37,7 @@ class Leakage(GroupLimit):
         # A log-likelihood ratio of mean m has a variance of about 2 m.
         self.expect_spread((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
         if math.isfinite(self.limit):
-            self.headroom += _UNSEEN_SHARE * min(1.0, self.limit / _LOOSE) * self.limit
+            self.headroom += _UNSEEN * min(1.0, self.limit / _LOOSE) ** 2
         if self._kept is not None and self._kept.network is not None:
             self.headroom = self._kept.surprise
 
