@@ -10,7 +10,9 @@ import pandas as pd
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -63,3 +65,43 @@ def outside_leakage(z, group, test_z, test_group):
         }
     guesses["both"] = sum(guesses.values()) / len(probes)
     return {name: blind - log_loss(test_group, guess, labels=groups) for name, guess in guesses.items()}
+
+
+def density_leakage(encoder, train, test, group, test_group):
+    """Nats found in the test rows' release by an outsider who also has the encoder's density of every row.
+
+    The groups' mixtures are over the rows of both tables, less those of the scored row's person. Their log
+    ratios are calibrated by cross-fitting. It shares no code with the audit.
+    """
+    table = pd.concat([test, train], ignore_index=True)
+    person = table.index if encoder.id_column is None else table[encoder.id_column]
+    person = torch.from_numpy(pd.factorize(person)[0])
+    group = pd.factorize(np.concatenate([test_group, group]))[0]
+    with torch.no_grad():
+        mean, log_std = map(
+            torch.Tensor.double, encoder.fitted_.encoder.law(encoder.fitted_.task.rows(table))
+        )
+    precision = (-2 * log_std).exp()
+    slopes = torch.cat([precision * mean, -precision / 2], dim=1)
+    constant = -(precision * mean**2 / 2 + log_std).sum(1)
+    members = torch.nn.functional.one_hot(torch.from_numpy(group)).float()
+    z = torch.tensor(np.asarray(encoder.transform(test)), dtype=torch.float64)
+    sums = torch.zeros(len(test), members.shape[1])
+    for rows in torch.arange(len(test)).split(16):
+        log_densities = torch.cat([z[rows], z[rows] ** 2], dim=1) @ slopes.T + constant
+        log_densities[person[rows, None] == person] = -torch.inf
+        log_densities -= log_densities.amax(1, keepdim=True)
+        sums[rows] = log_densities.float().clamp(min=-60).exp() @ members
+    # A bare ratio rests on too few rows, so it is shrunk towards the groups' shares, by several amounts.
+    shares, test_group = members.mean(0), group[: len(test)]
+    ratios = [(sums / shares + amount).log() for amount in (0.01, 0.1, 1.0, 10.0)]
+    features = torch.cat([ratio - ratio.mean(1, keepdim=True) for ratio in ratios], dim=1).numpy()
+    guess = cross_val_predict(
+        LogisticRegression(max_iter=1000),
+        features,
+        test_group,
+        groups=person[: len(test)].numpy(),
+        cv=GroupKFold(5),
+        method="predict_proba",
+    )
+    return -np.log(shares.numpy()[test_group]).mean() - log_loss(test_group, guess)

@@ -9,7 +9,7 @@ import time
 from lagopt_fair import FairEncoder
 from lagopt_fair.datasets import load_adult
 
-from .common import finish, outside_leakage, record, use_one_thread
+from .common import density_leakage, finish, outside_leakage, record, use_one_thread
 from .data import load_diabetes
 
 LIMIT = 0.02
@@ -33,6 +33,7 @@ def main():
         encoder = FairEncoder(limits={"leakage": LIMIT}, random_state=seed, **params).fit(train)
         seconds = time.process_time() - start
         found = outside_leakage(encoder.transform(train), groups[0], encoder.transform(test), groups[1])
+        found["densities"] = density_leakage(encoder, train, test, *groups)
         rows.append(
             {
                 "seed": seed,

@@ -10,7 +10,7 @@ import torch
 from lagopt_fair import FairEncoder, Rate
 from lagopt_fair.datasets import load_paper_adult
 
-from .common import finish, outside_leakage, peak_megabytes, record, use_one_thread
+from .common import density_leakage, finish, outside_leakage, peak_megabytes, record, use_one_thread
 from .paper_recipe import PaperRecipe
 
 RECIPE_STEPS, TIMED_STEPS = 120_000, 500
@@ -47,6 +47,7 @@ def main():
                 "test_rate": test_rate,
                 "audited_leakage": encoder.verdict_["leakage"].value,
                 "outside_test_leakage": max(found.values()),
+                "density_test_leakage": density_leakage(encoder, train, test, train.sex, test.sex),
                 "peak_MiB": peak_megabytes(),
             }
         )
@@ -55,7 +56,8 @@ def main():
         {
             "L_r <= 2.9 on the test rows, every seed": (table.test_L_r <= 2.9).all(),
             "inside both limits on the test rows": (table.test_rate <= 10).all()
-            and (table.outside_test_leakage <= 0.1).all(),
+            and (table.outside_test_leakage <= 0.1).all()
+            and (table.density_test_leakage <= 0.1).all(),
             f"50 times sooner, every seed (median {table.times_sooner.median():.0f})": (
                 table.times_sooner >= 50
             ).all(),
