@@ -7,10 +7,22 @@ from ._multiplier import Multiplier
 from ._plots import plot_curve
 from ._problem import Problem
 from ._processes import Processes
-from ._protocols import Adversary, Audited, Constraint, Estimate, Hints, Measurement, Objective, Sense
+from ._protocols import (
+    Adversary,
+    Audited,
+    Composite,
+    Constraint,
+    Estimate,
+    Hints,
+    Measurement,
+    Objective,
+    OwnsAdversaries,
+    Prepared,
+    Sense,
+)
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
-from ._registry import PluginWarning, component, components, register
+from ._registry import Component, PluginWarning, component, components, find_component, register
 from ._run import Run
 from ._solution import ConstraintResult, Solution, Status
 from ._sweep import Sweep, sweep
@@ -22,6 +34,8 @@ __all__ = [
     "Adversary",
     "Audited",
     "AugmentedLagrangian",
+    "Component",
+    "Composite",
     "Constraint",
     "ConstraintResult",
     "ConstraintTerm",
@@ -33,8 +47,10 @@ __all__ = [
     "Multiplier",
     "Objective",
     "ObjectiveTerm",
+    "OwnsAdversaries",
     "PIControl",
     "PluginWarning",
+    "Prepared",
     "Problem",
     "Processes",
     "QuasiNewton",
@@ -51,6 +67,7 @@ __all__ = [
     "component",
     "components",
     "equal_to",
+    "find_component",
     "inspect_term",
     "plot_curve",
     "register",

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_sequence, unpack_sequence
 
+# What a model or a term raises on an argument of another shape or kind than it was written for.
+SHAPE_ERRORS = (TypeError, AttributeError, ValueError, IndexError, RuntimeError, AssertionError)
+
 
 def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any], rows: Sequence[int] = ()) -> Any:
     """Merge objects of one structure (tuples, lists, mappings, dataclasses) leaf by leaf.
@@ -112,10 +115,11 @@ def concatenate(items: Sequence[Any], rows: Sequence[int], otherwise: Callable[[
 
 def as_one_batch(batches: Sequence[Any]) -> Any:
     """Whatever has no rows must be the same in all batches. Raises `NotConcatenable` if it is not."""
-    return concatenate(batches, list(map(count_rows, batches)), _shared)
+    return concatenate(batches, list(map(count_rows, batches)), shared)
 
 
-def _shared(leaves: Sequence[Any]) -> Any:
+def shared(leaves: Sequence[Any]) -> Any:
+    """The one value that these leaves all have."""
     first = leaves[0]
     for leaf in leaves:
         if all(isinstance(each, Tensor | np.ndarray) for each in (leaf, first)):

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .files import replacing
+
 FORMAT = 1
 
 
@@ -50,16 +52,8 @@ class Checkpoint:
     def write(self, state: dict[str, Any]) -> None:
         content = {"lagopt_checkpoint": FORMAT, "identity": self._identity, "state": _plain(state)}
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        # One fixed name, so that kills in mid-write leave one stray file at most, which the next write takes.
-        partial = self._path.with_name(f"{self._path.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                torch.save(content, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self._path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(self._path, sole_writer=True) as partial, partial.open("wb") as file:
+            torch.save(content, file)
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(

@@ -34,7 +34,7 @@ class Graph(NamedTuple):
         loss.backward(inputs=inputs, retain_graph=keep and not self.is_compiled)
 
 
-def reaches(value: Tensor, parameters: list[Tensor]) -> bool:
+def reaches(value: Tensor, parameters: Iterable[Tensor]) -> bool:
     """Whether `value` has a gradient in any of the parameters."""
     leaves = [value, *(getattr(node, "variable", None) for node in _nodes(value))]
     return not set(map(id, leaves)).isdisjoint(map(id, parameters)) or Graph.of(value).is_reentrant

@@ -1,19 +1,24 @@
 """The one place that looks at what a term declares. All other code reads the `TermInfo` made here."""
 
-import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from typing import Any
 
 from torch import nn
 
 from ._protocols import Adversary, Estimate, Hints, Sense
+from ._references import held_by
 
 Audit = Callable[[Iterable[Any], Iterable[Any]], Estimate]
 
 
-class Wrapper:
+class Composed:
+    """Marks our own composite terms, whose `parts` are all that they hold."""
+
+
+class Wrapper(Composed):
     """Marks a constraint that only puts a limit on its first part."""
 
 
@@ -54,10 +59,16 @@ def inspect_term(term: object) -> TermInfo:
     >>> info.hints.tolerance, info.audit
     (0.01, None)
     """
+    return _inspect(term, ())
+
+
+def _inspect(term: object, outer: tuple[int, ...]) -> TermInfo:
+    """`outer` holds the ids of the terms that this is a part of, which it may refer back to."""
+    outer = (*outer, id(term))
     declared = {field.name: getattr(term, field.name, None) for field in fields(Hints)}
     hints: dict[str, Any] = {name: value for name, value in declared.items() if not _is_foreign(value)}
     sense = getattr(term, "sense", None)
-    parts = tuple(inspect_term(part) for part in _parts(term) if callable(part) or _is_an_owner(part))
+    parts = tuple(_inspect(part, outer) for part in _parts(term) if id(part) not in outer)
     return TermInfo(
         term=term,
         sense=sense if isinstance(sense, Sense) else None,
@@ -75,13 +86,35 @@ def walk(terms: Iterable[object]) -> list[TermInfo]:
     return list({id(info.term): info for term in terms for info in inspect_term(term).walk()}.values())
 
 
+def declares_a_sense(make: object) -> bool:
+    """Whether a class is one of constraints."""
+    return isinstance(getattr(make, "sense", None), Sense)
+
+
+def is_constraint(term: object) -> bool:
+    return callable(term) and all(hasattr(term, part) for part in ("name", "sense", "limit"))
+
+
+def misspelt(term: object) -> dict[str, str]:
+    """The term's attributes that look like a hook or a hint which it lacks, each with the name meant."""
+    hooks = ("adversaries", "audit", "parts", "prepare")
+    lacking = [
+        name for name in (*hooks, *(each.name for each in fields(Hints))) if getattr(term, name, None) is None
+    ]
+    found = {}
+    for name in sorted(set(dir(term)) - set(dir(nn.Module))):
+        near = get_close_matches(name.lower().removeprefix("get_"), lacking, n=1, cutoff=0.8)
+        if near and name not in lacking and not name.startswith("_"):
+            value = getattr(term, name, None)
+            is_an_adversary = near[0] == "adversaries" and _hook(value, "loss") is not None
+            if inspect.ismethod(value) == (near[0] in hooks) or is_an_adversary:
+                found[name] = near[0]
+    return found
+
+
 def require_audit_kept(name: str, info: TermInfo) -> None:
     """Only a constraint's own audit is run, so one without must not stand on a term that needs one."""
-    if info.audit is not None:
-        return
-    inner = [each.term for each in info.walk()]
-    inner += [module for term in inner if isinstance(term, nn.Module) for module in term.modules()]
-    if any(_hook(term, "audit") for term in inner):
+    if info.audit is None and any(each.audit for each in info.walk()):
         raise ValueError(
             f"Constraint '{name}' is made of a term that has an audit, and has none itself, so it could be "
             "called met when it is not. Give it an audit(validation, training) that calls that term's, or "
@@ -108,22 +141,31 @@ def _listing(term: object, name: str) -> Callable[[], Iterable[Any]] | None:
     return found  # type: ignore[no-any-return]
 
 
-def _is_an_owner(part: object) -> bool:
-    return any(_hook(part, name) for name in ("adversaries", "prepare", "audit", "parts"))
-
-
 def _is_foreign(hint: object) -> bool:
     """Whether it is absent, or is a method or a submodule that has a hint's name by chance."""
     return hint is None or callable(hint)
 
 
-def _parts(term: object) -> Iterable[object]:
-    if isinstance(term, functools.partial):
-        return [term.func]
-    if getattr(term, "__name__", None) in ("__call__", "forward"):
-        return [getattr(term, "__self__", None)]
-    if inspect.isfunction(term) and hasattr(term, "__wrapped__"):
-        return [term.__wrapped__]
+def _parts(term: object) -> list[object]:
+    """Those that it lists, and those that it merely holds if their audit or adversaries would be lost."""
     listing = _listing(term, "parts")
-    parts = () if listing is None else listing()
-    return parts if isinstance(parts, Iterable) else ()
+    listed = None if listing is None else listing()
+    parts = [
+        part for part in (listed if isinstance(listed, Iterable) else ()) if callable(part) or _owned(part)
+    ]
+    owned = _owned(term)
+
+    def would_be_lost(each: object) -> bool:
+        return callable(each) and not isinstance(each, type) and bool(_owned(each) - owned)
+
+    if isinstance(term, Composed):
+        return parts
+    held = held_by(term, would_be_lost, lambda each: callable(each) and not isinstance(each, nn.Module))
+    if isinstance(term, nn.Module):
+        held += [module for module in term.modules() if would_be_lost(module)]
+    return list({id(part): part for part in (*parts, *held)}.values())
+
+
+def _owned(term: object) -> set[str]:
+    hooks = {"audit": _hook(term, "audit"), "adversaries": _listing(term, "adversaries")}
+    return {name for name, hook in hooks.items() if hook is not None}

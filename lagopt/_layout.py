@@ -1,6 +1,6 @@
 """All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -151,7 +151,6 @@ class Layout:
         tolerance: Tensor,
         estimates: Mapping[str, Estimate],
         judged_on: JudgedOn | None = None,
-        each_batch: Collection[str] = (),
     ) -> dict[str, ConstraintResult]:
         """The one place where "met" is decided."""
         holds = self.excess(values) <= tolerance
@@ -166,7 +165,6 @@ class Layout:
                 tolerance=self._shaped(name, tolerance),
                 estimate=estimates.get(name),
                 judged_on=judged_on,
-                each_batch=name in each_batch and name not in estimates,
             )
             for name, constraint in self.constraints.items()
         }

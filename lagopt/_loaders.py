@@ -1,6 +1,5 @@
 """The user's `data=` and `validation=`: their generators, and passes that do not disturb each other."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-_WRAPPERS_DEEP = 4
+from ._references import held_by
 
 
 def generators_of(data: object) -> list[torch.Generator]:
@@ -38,38 +37,31 @@ def reseeded(data: object) -> Iterator[None]:
         set_states(generators, states)
 
 
-def apart_from_training(data: Any, training: object) -> Any:
-    """`data`, such that a pass over it leaves a pass over `training` where it is.
+def persistent_loaders(data: object) -> list[object]:
+    """The DataLoaders with persistent workers that `data` is or wraps."""
 
-    A DataLoader with persistent workers has one iterator, which every new pass resets. So where training uses
-    such a loader, itself or inside a wrapper, it is replaced by a copy that starts workers of its own.
+    def is_one(each: object) -> bool:
+        return isinstance(each, DataLoader) and each.persistent_workers
+
+    def may_wrap_one(each: object) -> bool:
+        return isinstance(each, Iterable) and not isinstance(each, Tensor | nn.Module)
+
+    return [data] if is_one(data) else held_by(data, is_one, may_wrap_one)
+
+
+@contextmanager
+def with_new_workers(loaders: Sequence[object]) -> Iterator[None]:
+    """Inside, a pass over these loaders starts workers of its own.
+
+    A loader with persistent workers has one iterator, which every new pass would reset under training's feet.
     """
-    in_use = {id(loader) for loader in _persistent_loaders(training)}
-
-    def replaced(holder: Any) -> Any:
-        if in_use.isdisjoint(map(id, _persistent_loaders(holder))):
-            return holder
-        if type(holder) in (list, tuple):
-            return type(holder)(map(replaced, holder))
-        if isinstance(holder, dict):
-            return {key: replaced(part) for key, part in holder.items()}
-        twin = copy.copy(holder)
-        if id(holder) in in_use:
-            vars(twin).update(persistent_workers=False, _iterator=None)
-        else:
-            vars(twin).update(replaced(vars(holder)))
-        return twin
-
-    return replaced(data)
-
-
-def _persistent_loaders(holder: object, depth: int = _WRAPPERS_DEEP) -> Iterator[DataLoader[Any]]:
-    if isinstance(holder, DataLoader) and holder.persistent_workers:
-        yield holder
-    elif depth and isinstance(holder, Iterable) and not isinstance(holder, Tensor | nn.Module):
-        parts = holder if isinstance(holder, list | tuple) else getattr(holder, "__dict__", {}).values()
-        for part in holder.values() if isinstance(holder, dict) else parts:
-            yield from _persistent_loaders(part, depth - 1)
+    for loader in loaders:
+        vars(loader)["persistent_workers"] = False  # A DataLoader refuses plain assignment.
+    try:
+        yield
+    finally:
+        for loader in loaders:
+            vars(loader)["persistent_workers"] = True
 
 
 def check_reiterable(data: Iterable[Any] | None, argument: str) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from ._descent_ascent import DescentAscent
-from ._inspection import inspect_term, require_audit_kept, walk
+from ._inspection import inspect_term, is_constraint, require_audit_kept, walk
 from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
@@ -100,7 +100,7 @@ class Problem(Generic[Output]):
                 raise ValueError(
                     f"{argument}= needs batches, and a Dataset gives rows. Wrap it in a DataLoader."
                 )
-        if hasattr(constraints, "limit"):
+        if is_constraint(constraints):
             raise ValueError("constraints must be a list, even of one: [at_most(...)].")
         self.objective: Objective[Output] = objective
         self.constraints: dict[str, Constraint[Output]] = by_name(constraints)
@@ -179,7 +179,7 @@ def _default_solver(spec: ProblemSpec) -> Solver:
 def by_name(constraints: Iterable[Constraint[Any]]) -> dict[str, Constraint[Any]]:
     named: dict[str, Constraint[Any]] = {}
     for position, constraint in enumerate(constraints):
-        if not all(hasattr(constraint, part) for part in ("name", "sense", "limit", "__call__")):
+        if not is_constraint(constraint):
             raise ValueError(
                 f"Constraint {position} is a {type(constraint).__name__} with no name, sense or limit. "
                 "Wrap a function in at_most, at_least or equal_to."

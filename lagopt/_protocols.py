@@ -112,7 +112,7 @@ class Adversary(Protocol[Output_contra]):
 
 @runtime_checkable
 class OwnsAdversaries(Protocol[Output_contra]):
-    """An objective or a constraint whose value depends on inner players."""
+    """A term whose value depends on inner players. They are asked for after `prepare`."""
 
     def adversaries(self) -> Iterable[Adversary[Output_contra]]: ...
 
@@ -137,6 +137,9 @@ class Audited(Protocol[Output_contra]):
 
 @runtime_checkable
 class Composite(Protocol):
-    """A term made of others, whose parameters and adversaries count as its own."""
+    """A term made of others, whose parameters and adversaries count as its own.
+
+    If a part has an audit, a constraint needs one too.
+    """
 
     def parts(self) -> Sequence[object]: ...

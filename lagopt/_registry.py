@@ -2,41 +2,87 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, distributions
-from typing import Any
+from inspect import signature
+from typing import Any, Literal
 
+from ._inspection import declares_a_sense
 from ._names import nearest
+from ._terms import ObjectiveTerm
 
-Component = Callable[..., Any]
+Factory = Callable[..., Any]
+Kind = Literal["objective", "constraint"]
 
-_registered: dict[str, Component] = {}
+
+@dataclass(frozen=True)
+class Component:
+    """A registered objective or constraint.
+
+    Attributes:
+        name: As it was registered.
+        kind: "objective" or "constraint".
+        make: The class or function: `make()` gives an objective, and `make(limit)` a constraint.
+    """
+
+    name: str
+    kind: Kind
+    make: Factory
+
+
+_registered: dict[str, Factory] = {}
 
 
 class PluginWarning(UserWarning):
     """An installed plugin is broken, or claims a name that is taken."""
 
 
-def register(name: str, component: Component) -> None:
+def register(name: str, component: Factory) -> None:
     """Register a component in this process: `component(limit)` for a constraint, else `component()`."""
     if name in _advertised() or _registered.get(name, component) is not component:
         raise ValueError(f"The name '{name}' is taken. Register the component under another.")
     _registered[name] = component
 
 
-def component(name: str) -> Component:
-    """The component registered as `name`, in any letter case. Only its own plugin is imported."""
+def component(name: str) -> Factory:
+    """The class or function registered as `name`: the `make` of `find_component(name)`."""
+    return find_component(name).make
+
+
+def find_component(name: str) -> Component:
+    """The component registered as `name`, in any letter case. Only its own plugin is imported.
+
+    >>> find_component("Leakage").kind, find_component("label").kind
+    ('constraint', 'objective')
+    """
     known = [*_registered, *_advertised()]
     matches = [each for each in known if each == name] or [
         each for each in known if each.casefold() == name.strip().casefold()
     ]
     if not matches:
         raise ValueError(f"No objective or constraint is registered as '{name}'. {nearest(name, known)}")
-    if matches[0] in _registered:
-        return _registered[matches[0]]
-    entry = _advertised()[matches[0]]
+    name = matches[0]
+    make = _registered[name] if name in _registered else _loaded(_advertised()[name])
+    return Component(name, _kind_of(make), make)
+
+
+def _kind_of(make: Factory) -> Kind:
+    """By its class, or else by whether it needs a limit to be called with."""
+    if isinstance(make, type) and issubclass(make, ObjectiveTerm):
+        return "objective"
+    if declares_a_sense(make):
+        return "constraint"
     try:
-        loaded: Component = entry.load()
+        signature(make).bind()
+    except TypeError:
+        return "constraint"
+    return "constraint" if "limit" in signature(make).parameters else "objective"
+
+
+def _loaded(entry: EntryPoint) -> Factory:
+    try:
+        loaded: Factory = entry.load()
         if not callable(loaded):
             raise TypeError(f"{entry.value} is not a class or a function")
     except (Exception, SystemExit) as error:
@@ -44,7 +90,7 @@ def component(name: str) -> Component:
     return loaded
 
 
-def components() -> dict[str, Component]:
+def components() -> dict[str, Factory]:
     """Every component by name. One that does not load is left out, with a warning that names its plugin."""
     loaded = {}
     for name in sorted([*_registered, *_advertised()]):

@@ -81,7 +81,6 @@ class ConstraintResult:
         estimate: The audit's finding, for a constraint that has one.
         judged_on: The rows that `value` and `met` are about: "validation", or "training" if there are no
             others. It is None for a problem with no data.
-        each_batch: Whether the batches could not be made one, so that the limit was judged on each of them.
     """
 
     name: str
@@ -93,7 +92,30 @@ class ConstraintResult:
     tolerance: float | Tensor
     estimate: Estimate | None = None
     judged_on: JudgedOn | None = None
-    each_batch: bool = False
+
+    def worst(self) -> "ConstraintResult":
+        """The result of the entry that is furthest past its limit, in floats. `met` stays that of all."""
+        index, shape = int(self._overshoot().argmax()), on_cpu(self.value).shape
+
+        def entry(values: float | Tensor) -> float:
+            return float(on_cpu(values).expand(shape).flatten()[index])
+
+        found = self.estimate
+        return replace(
+            self,
+            value=entry(self.value),
+            limit=entry(self.limit),
+            multiplier=entry(self.multiplier),
+            tolerance=entry(self.tolerance),
+            estimate=found and Estimate(entry(found.value), entry(found.low), entry(found.high), found.notes),
+        )
+
+    def _overshoot(self) -> Tensor:
+        """Past the tolerance too, and flat."""
+        value, limit = on_cpu(self.value), on_cpu(self.limit)
+        violation = limit - value if self.sense is Sense.AT_LEAST else value - limit
+        over = overshoot(violation, self.sense is Sense.EQUAL) - on_cpu(self.tolerance)
+        return over.masked_fill(~value.isfinite(), torch.inf).masked_fill(limit.isinf(), -torch.inf).flatten()
 
 
 @dataclass(frozen=True)
@@ -172,23 +194,16 @@ class Solution:
 
 def _row(result: ConstraintResult) -> tuple[str, str, str, str, str]:
     """A vector constraint is shown by its worst entry."""
-    parts = (result.value, result.limit, result.multiplier, result.tolerance)
-    value, limit, multiplier, tolerance = (
-        each.flatten() for each in torch.broadcast_tensors(*map(on_cpu, parts))
-    )
-    violation = limit - value if result.sense is Sense.AT_LEAST else value - limit
-    over = overshoot(violation, result.sense is Sense.EQUAL) - tolerance
-    over = over.masked_fill(~value.isfinite(), torch.inf).masked_fill(limit.isinf(), -torch.inf)
-    worst = int(over.argmax())
+    worst, over = result.worst(), result._overshoot()
     verdict = "met" if result.met else "NOT met"
     if result.judged_on is not None:
-        verdict += (
-            f" on each {result.judged_on} batch" if result.each_batch else f" on {result.judged_on} rows"
-        )
+        verdict += f" on {result.judged_on} rows"
+        if result.sense is not Sense.EQUAL and worst.tolerance:
+            verdict += f", within {worst.tolerance:.6g}"
     if result.estimate is not None:
         verdict += ", audited"
-    if len(value) > 1:
+    if len(over) > 1:
         broken = "" if result.met else f"{int((over > 0).sum()):,} broken; "
-        verdict += f" ({broken}worst of {len(value):,} entries: {worst})"
-    bound = f"{result.sense.value} {limit[worst]:.6g}"
-    return result.name, f"{value[worst]:.6g}", bound, f"{multiplier[worst]:.4g}", verdict
+        verdict += f" ({broken}worst of {len(over):,} entries: {int(over.argmax())})"
+    bound = f"{result.sense.value} {worst.limit:.6g}"
+    return result.name, f"{worst.value:.6g}", bound, f"{worst.multiplier:.4g}", verdict

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ._evaluation import Outputs, on_all_rows
-from ._inspection import Wrapper, inspect_term
+from ._inspection import Composed, TermInfo, Wrapper, inspect_term
 from ._protocols import Constraint, Estimate, Hints, Measurement, Objective, Output_contra, Sense
 from ._solution import on_cpu
 
@@ -34,9 +34,19 @@ class ObjectiveTerm(nn.Module, ABC, Generic[Output_contra]):
 
 
 class ConstraintTerm(nn.Module, ABC, Generic[Output_contra]):
-    """A constraint whose parameters, but for its adversaries', are trained with the model."""
+    """A constraint whose parameters, but for its adversaries', are trained with the model.
+
+    Set any of the `Hints` on a subclass or an instance.
+    """
 
     sense: Sense = Sense.AT_MOST
+    # Types alone: a default would hide a parameter or a submodule of the same name.
+    tolerance: float | None
+    ideal: float | Tensor | None
+    headroom: float | Tensor | None
+    falls_with_noise: bool
+    needs_rate: bool
+    needs_label: bool
 
     def __init__(self, limit: float | Tensor, *, name: str) -> None:
         super().__init__()
@@ -50,7 +60,7 @@ class ConstraintTerm(nn.Module, ABC, Generic[Output_contra]):
         return f"{self.name} {self.sense.value} {self.limit}"
 
 
-class _Hinted:
+class _Hinted(Composed):
     """Shows the hints of a term that is made of others as its attributes. They are read when asked for."""
 
     def _hints(self) -> Hints:
@@ -62,6 +72,14 @@ class _Hinted:
     falls_with_noise = property(lambda self: self._hints().falls_with_noise)
     needs_rate = property(lambda self: self._hints().needs_rate)
     needs_label = property(lambda self: self._hints().needs_label)
+
+
+def _inherited(info: TermInfo) -> Hints:
+    """On a measure that is no constraint, an attribute named `tolerance` or `ideal` means something else."""
+    if info.sense is not None or isinstance(info.term, _Hinted):
+        return info.hints
+    hints = replace(info.hints, tolerance=None)
+    return hints if info.audit else replace(hints, ideal=None, headroom=None)
 
 
 class _WeightedSum(_Hinted, ObjectiveTerm[Output_contra]):
@@ -92,7 +110,7 @@ class _WeightedSum(_Hinted, ObjectiveTerm[Output_contra]):
         return sum(rest, first)
 
     def _hints(self) -> Hints:
-        hints = [inspect_term(term).hints for _, term in self.terms]
+        hints = [_inherited(inspect_term(term)) for _, term in self.terms]
         sizes = [abs(weight) for weight, _ in self.terms]
         rises_with_all = all(weight >= 0 for weight, _ in self.terms)
 
@@ -127,7 +145,7 @@ def _plain_estimate(term: Objective[Any], outputs: Iterable[Any]) -> Estimate:
     if not isinstance(outputs, Outputs):
         outputs = Outputs(lambda output: output, outputs, torch.device("cpu"))
     (found,) = on_all_rows({"a part of the sum": term}, outputs)[1].values()
-    return Estimate((found.low + found.high) / 2, found.low, found.high)
+    return Estimate(found, found, found)
 
 
 def weighted_sum(*terms: tuple[float, Objective[Output]]) -> ObjectiveTerm[Output]:
@@ -168,7 +186,7 @@ class _FunctionConstraint(_Hinted, Wrapper, Generic[Output_contra]):
     def _hints(self) -> Hints:
         """The measure's, but for those that are about a limit in the other direction."""
         info = inspect_term(self.measure)
-        hints = info.hints
+        hints = _inherited(info)
         if info.sense not in (None, self.sense):
             hints = replace(hints, tolerance=None, ideal=None, falls_with_noise=False)
         elif hints.ideal is not None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._batches import combine, count_rows, map_tensors
-from ._inspection import inspect_term, walk
+from ._inspection import inspect_term, misspelt, walk
 from ._layout import Layout, measure
 from ._problem import by_name
 from ._protocols import Constraint, Estimate, Measurement
@@ -21,7 +21,7 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
 
     It checks the name, sense and limit, the shapes, that the value and its gradient are finite, that the
     gradient reaches `output`, that `output` is not changed in place, that a value with `rows` is a mean
-    over them, and any adversaries and audit.
+    over them, any adversaries and audit, and that no hook or hint is misspelt.
 
     >>> from lagopt import at_most
     >>> check_constraint(at_most(torch.sum, 1.0, name="budget"), torch.ones(3))
@@ -49,6 +49,11 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
         for info in terms:
             if info.prepare:
                 info.prepare(example)
+        for info in terms:
+            for given, meant in misspelt(info.term).items():
+                raise ValueError(
+                    f"Constraint '{name}' has '{given}', which is never read. Did you mean '{meant}'?"
+                )
         found = measure(name, constraint, example)
         Layout(named, [found], leaves[0])
         unchanged = (

@@ -1,9 +1,11 @@
 """For plugins that store what they learned: files that are written whole or not at all."""
 
 import hashlib
+import os
+import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,23 +15,80 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-__all__ = ["WeightsFile", "replacing"]
+__all__ = ["WeightsFile", "replacing", "replacing_together"]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a place to write, and moves what was written there to `path` once all went well."""
-    try:
-        # A folder, so that the file keeps its name inside a gzip header and gets the usual permissions.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            partial = Path(folder, path.name)
+def replacing(path: Path, *, sole_writer: bool = False) -> Iterator[Path]:
+    """Gives a place to write. Once all went well, what was written is flushed to disk and moved to `path`.
+
+    A `sole_writer` always gets the same place, so that kills in mid-write leave one stray file at most.
+    """
+    with _naming(path), ExitStack() as cleanup:
+        if sole_writer:
+            partial = path.with_name(f"{path.name}.partial")
+            cleanup.callback(partial.unlink, missing_ok=True)
+        else:
+            # A folder, so that the file keeps its name inside a gzip header and gets the usual permissions.
+            partial = cleanup.enter_context(_staging(path.parent)) / path.name
+        yield partial
+        _flush(partial)
+        _move(partial, path)
+
+
+@contextmanager
+def replacing_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """Gives a folder to write in. What is written there then replaces all these files or folders of `folder`.
+
+    The old ones go in the order of `names`, and the new ones come in reverse. So the first of them is never
+    found beside another run's, even after a kill.
+    """
+    with _naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with _staging(folder) as partial:
             yield partial
-            partial.replace(path)
+            for written in partial.rglob("*"):
+                _flush(written)
+            for old in (folder / name for name in names):
+                if old.is_dir() and not old.is_symlink():
+                    shutil.rmtree(old)
+                old.unlink(missing_ok=True)
+            for name in reversed(names):
+                if (partial / name).exists():
+                    _move(partial / name, folder / name)
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ValueError(
             f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is "
             "writable."
         ) from error
+
+
+def _move(partial: Path, path: Path) -> None:
+    partial.replace(path)
+    _flush(path.parent)
+
+
+def _flush(path: Path) -> None:
+    """Windows and some network file systems cannot flush a folder."""
+    is_folder = path.is_dir()
+    with suppress(OSError) if is_folder else nullcontext():
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @dataclass(frozen=True)

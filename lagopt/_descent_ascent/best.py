@@ -19,13 +19,14 @@ class BestIterate:
         self._is_from_file = False
 
     @property
-    def is_trained(self) -> bool:
-        return self.evaluation is not None and self.evaluation.step > 0
+    def is_untrained(self) -> bool:
+        """Whether it is a model's initial weights. A start of plain variables is a fair candidate."""
+        return self.evaluation is not None and not self.evaluation.step and not self._players.are_variables
 
     def offer(self, present: Evaluation) -> None:
-        """Keep the present iterate if it is the best judged so far. Any trained one beats the start."""
+        """Keep the present iterate if it is the best judged so far. Any trained one beats an untrained."""
         best = self.evaluation
-        if present.judged and not (best and self.is_trained and self._ranking.prefers(best, present)):
+        if present.judged and (best is None or self.is_untrained or not self._ranking.prefers(best, present)):
             self.evaluation, self._weights, self._is_from_file = present, self._players.snapshot(), False
 
     def restore(self, present_step: int) -> Evaluation:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._batches import tensors_in
 from .._gradients import Graph, reaches
 from .._layout import Layout, checked_objective, measure_all
-from .._modes import frozen_modes, start_training
+from .._modes import set_apart, start_training
 from .._processes import Forward
 from .._solver import ProblemSpec
 from .passes import Passes
@@ -24,15 +25,20 @@ class FirstPass(NamedTuple):
 
 def first_pass(spec: ProblemSpec) -> FirstPass:
     model = model_of(spec)
-    start_training(model, frozen := frozen_modes(model))
+    set_apart(model)
+    start_training(model)
     spec.communicator.require_same_data(spec.data, spec.validation)
     batches = Passes([None] if spec.data is None else spec.data, spec.device)
     output = _first_output(model, batch := next(batches))
-    players = Players(spec, model, output, frozen)
+    players = Players(spec, model, output)
     weights = players.trained[0]
     like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
     layout = Layout(spec.constraints, measure_all(spec.constraints, output), like)
     terms = _terms_with_gradients(spec, layout, output, players.trained)
+    if players.train_those_reached([*terms, *tensors_in(output)]):
+        terms = _terms_with_gradients(
+            spec, layout, model(batch), players.trained
+        )  # Its graph may differ now.
     players.start_alike()
     return FirstPass(
         batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .._checkpoint import CheckpointMismatch
+from .._gradients import reaches
 from .._inspection import walk
-from .._modes import frozen_modes, modes_of, set_modes, start_training
+from .._modes import modes_of, release, set_apart, set_modes, start_training
 from .._protocols import Adversary
 from .._solver import ProblemSpec
 
@@ -44,10 +45,8 @@ def _adversaries_of(terms: Iterable[object]) -> list[Adversary[Any]]:
 class Players:
     """Every tensor that training moves, found once from the model and the terms."""
 
-    def __init__(
-        self, spec: ProblemSpec, model: nn.Module, first_output: object, frozen: dict[nn.Module, bool]
-    ) -> None:
-        self.model = model
+    def __init__(self, spec: ProblemSpec, model: nn.Module, first_output: object) -> None:
+        self.model, self.are_variables = model, spec.variables is not None
         self._spec = spec
         infos = walk([spec.objective, *spec.constraints.values()])
         for info in infos:
@@ -61,7 +60,7 @@ class Players:
         owners = [model, *terms, *self.adversaries]
         self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self._modules.to(spec.device)
-        self._frozen = frozen
+        self._set_apart = [module for root in self._modules for module in set_apart(root)]
         self._start_training()
 
         self.opposed = _distinct(p for each in self.adversaries for p in each.parameters() if p.requires_grad)
@@ -85,6 +84,21 @@ class Players:
         """Take rank 0's weights and buffers. BatchNorm's statistics differ with the rows that it has seen."""
         self._spec.communicator.adopt_first(self._tensors())
 
+    def train_those_reached(self, values: list[Tensor]) -> bool:
+        """Of the submodules set to evaluation mode, only those that no gradient reaches are frozen.
+
+        Returns whether any other was switched to training mode.
+        """
+        trained = [
+            module
+            for module in self._set_apart
+            if (own := [p for p in module.parameters() if p.requires_grad])
+            and any(reaches(value, own) for value in values)
+        ]
+        release(trained)
+        self._start_training()
+        return bool(trained)
+
     def resume_training(self) -> None:
         """Undo an `eval()` that the caller's own loop made between two steps."""
         torch.clear_autocast_cache()  # It may have run the model too, with no graph.
@@ -92,11 +106,9 @@ class Players:
             self._start_training()
 
     def _start_training(self) -> None:
-        now = {module: mode for each in self._modules for module, mode in frozen_modes(each).items()}
-        self._frozen = now | {
-            module: False for module, mode in self._frozen.items() if not mode and not module.training
-        }
-        start_training(self._modules, self._frozen)
+        for root in self._modules:
+            start_training(root)
+        self._modules.training = True
         self._in_training = [module for module in self._modules.modules() if module.training]
 
     @contextmanager

@@ -153,7 +153,7 @@ class DescentAscentState:
 
     def outcome(self) -> Outcome:
         last, steps = self._history.last, self._schedule.step
-        if self._best.evaluation is None or last.step < steps or (steps and not self._best.is_trained):
+        if self._best.evaluation is None or last.step < steps or (steps and self._best.is_untrained):
             self._best.offer(self._validator.audit(self._divergence.last_finite(steps, last)))
         best = self._best.restore(steps)
         self._players.finish()
@@ -164,7 +164,6 @@ class DescentAscentState:
             self._tolerance,
             estimates,
             self._validator.judged_on,
-            best.each_batch,
         )
         return Outcome(self._players.variables(), best.objective, results, best.step)
 

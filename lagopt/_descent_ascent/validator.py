@@ -1,8 +1,8 @@
 """The terms' values, and their audits, for the model as it now stands."""
 
 import math
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from .._evaluation import Outputs, on_all_rows
 from .._inspection import inspect_term
 from .._layout import Layout
-from .._loaders import apart_from_training
+from .._loaders import persistent_loaders, with_new_workers
 from .._processes import AllShards
 from .._protocols import Estimate
 from .._randomness import RandomStream
@@ -26,7 +26,6 @@ class Evaluation(NamedTuple):
 
     Attributes:
         judged: Until it is, `values` lacks the audits and proves nothing.
-        each_batch: The constraints whose value is that of their worst batch.
         before_audit: The plain values, where audits have replaced some.
     """
 
@@ -36,7 +35,6 @@ class Evaluation(NamedTuple):
     multipliers: Tensor
     judged: bool
     estimates: dict[str, tuple[Any, ...]]
-    each_batch: tuple[str, ...] = ()
     before_audit: Tensor | None = None
 
 
@@ -52,7 +50,7 @@ class Validator:
         data = [None] if spec.data is None else spec.data
         held_out = data if spec.validation is None else spec.validation
         self._training, self._validation = (
-            Outputs(players.model, _for_judging(each, data), spec.device) for each in (data, held_out)
+            Outputs(players.model, _unjoined(each), spec.device) for each in (data, held_out)
         )
         self.judged_on: JudgedOn | None = "training" if held_out is data else "validation"
         if spec.data is None:
@@ -63,6 +61,7 @@ class Validator:
         self._audits = {name: audit for name, audit in audits.items() if audit is not None}
         self.audited = layout.spread([float(name in self._audits) for name in layout.slices]).bool()
         self._needs_autocast = False
+        self._training_loaders = persistent_loaders(data)
 
     @property
     def needs_grad(self) -> bool:
@@ -72,13 +71,13 @@ class Validator:
     def evaluate(self, step: int, multipliers: Tensor) -> Evaluation:
         """Every process judges all rows, and rank 0's values count."""
         communicator = self._spec.communicator
-        with self._players.evaluating(), communicator.working():
+        with self._frozen(), communicator.working():
             self._players.agree()
             found = self._in_each_precision()
             if step == 0:
-                communicator.require_same_values(*found[:2])
-            objective, values, each_batch = communicator.first("an evaluation", found)
-        return Evaluation(step, objective, values, multipliers.clone(), not self._audits, {}, each_batch)
+                communicator.require_same_values(*found)
+            objective, values = communicator.first("an evaluation", found)
+        return Evaluation(step, objective, values, multipliers.clone(), not self._audits, {})
 
     def audit(self, present: Evaluation) -> Evaluation:
         """Judge the present iterate: each audit's worse end replaces the plain value."""
@@ -102,10 +101,15 @@ class Validator:
             return f"{names} (or it has no rows), on the validation data"
         return "" if self._players.are_finite() else "the model's parameters"
 
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        with self._players.evaluating(), with_new_workers(self._training_loaders):
+            yield
+
     def _audit(self, name: str) -> Estimate:
         found = []
         for precision in self._precisions():
-            with self._players.evaluating(), precision, RandomStream(self.seed + 1, self._spec.device):
+            with self._frozen(), precision, RandomStream(self.seed + 1, self._spec.device):
                 found.append(self._audits[name](self._validation, self._training))
         if len(found) == 1:
             return found[0]
@@ -118,8 +122,8 @@ class Validator:
         if torch.is_autocast_enabled(kind) and not self._needs_autocast:
             yield torch.autocast(kind, enabled=False)
 
-    def _in_each_precision(self) -> tuple[float, Tensor, tuple[str, ...]]:
-        objective, values, each_batch = self._with_grad_if_needed()
+    def _in_each_precision(self) -> tuple[float, Tensor]:
+        objective, values = self._with_grad_if_needed()
         for full_precision in list(self._precisions())[1:]:
             try:
                 with full_precision:
@@ -129,9 +133,9 @@ class Validator:
             else:
                 # Half precision is too coarse to hit an equality.
                 values = torch.where(self._layout.equality, exact, self._layout.worse(values, exact))
-        return objective, values, each_batch
+        return objective, values
 
-    def _with_grad_if_needed(self) -> tuple[float, Tensor, tuple[str, ...]]:
+    def _with_grad_if_needed(self) -> tuple[float, Tensor]:
         """Recording the graph costs much memory, so it is done only once torch has missed it."""
         try:
             return self._on_all_rows()
@@ -142,13 +146,12 @@ class Validator:
         self._validation = replace(self._validation, needs_grad=True)
         return self._on_all_rows()
 
-    def _on_all_rows(self) -> tuple[float, Tensor, tuple[str, ...]]:
+    def _on_all_rows(self) -> tuple[float, Tensor]:
         spec, layout = self._spec, self._layout
         with RandomStream(self.seed, spec.device):
             objective, found = on_all_rows(spec.constraints, self._validation, spec.objective)
-        low, high = (layout.flatten([each[part] for each in found.values()]) for part in range(2))  # type: ignore[misc]
-        return objective, layout.worse(low, high), tuple(name for name in found if found[name].each_batch)
+        return objective, layout.flatten(list(found.values()))
 
 
-def _for_judging(batches: Any, training: object) -> Any:
-    return apart_from_training(batches.unjoined() if isinstance(batches, AllShards) else batches, training)
+def _unjoined(batches: Iterable[Any]) -> Iterable[Any]:
+    return batches.unjoined() if isinstance(batches, AllShards) else batches

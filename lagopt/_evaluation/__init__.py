@@ -1,6 +1,6 @@
 """The frozen model on all rows of some data, which is what "met" rests on."""
 
-from .all_rows import Value, on_all_rows
+from .all_rows import on_all_rows
 from .outputs import Outputs
 
-__all__ = ["Outputs", "Value", "on_all_rows"]
+__all__ = ["Outputs", "on_all_rows"]

@@ -22,7 +22,6 @@ class Reads(TorchDispatchMode):
         # The tensors are kept beside their ids, so that no other tensor can be given the same one.
         self._own: dict[int, Tensor] = {}
         self.argument = map_tensors(output, self._alias)
-        self._sizes = {size for tensor in self._own.values() for size in (*tensor.shape, tensor.numel())}
         self._tensors: dict[tuple[int, int], Tensor] = {}
         self._numbers: set[object] = set()
 
@@ -49,9 +48,8 @@ class Reads(TorchDispatchMode):
                 self._tensors[id(tensor), version_of(tensor)] = tensor
 
     def same_as(self, other: "Reads") -> bool:
-        """The same tensors, unchanged, and the same numbers but for the sizes of the two arguments."""
-        differing = self._numbers ^ other._numbers
-        return self._tensors.keys() == other._tensors.keys() and differing <= self._sizes | other._sizes
+        """The same tensors, unchanged, and the same numbers."""
+        return self._tensors.keys() == other._tensors.keys() and self._numbers == other._numbers
 
 
 def version_of(tensor: Tensor) -> int:

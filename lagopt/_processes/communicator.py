@@ -96,7 +96,7 @@ class GroupCommunicator(Communicator):
         return AllShards(own, self._group, self._device) if own is not None and is_sharded(data) else own
 
     def forward(self, model: nn.Module, first_batch: object, first_output: object) -> Forward:
-        split, group = SplitModel(model, self._group, self._device, first_batch), self._group
+        split, group = SplitModel(model, self._group, self._device, first_batch, first_output), self._group
         # Nothing is drawn from the run's stream, so the batches are shuffled as in one process.
         seed = torch.initial_seed()
         return lambda batch, step: split(batch, RandomStream(hash((seed, step, group.rank)), self._device))

@@ -18,8 +18,8 @@ class Limit(ConstraintTerm[Encoded]):
     registered_as: ClassVar[str]
     kind: ClassVar[Kind]
     unit: ClassVar[Literal["nats", "share"]] = "nats"
-    falls_with_noise: ClassVar[bool] = True
-    needs_label: ClassVar[bool] = False
+    falls_with_noise: bool = True
+    needs_label: bool = False
     ideal: float | None = 0.0
     headroom: float = 0.0
     tolerance: float = 0.0

@@ -174,3 +174,21 @@ def test_rows_are_refused_on_a_value_that_is_no_mean():
     lagopt.check_constraint(with_rows(lambda rows: (rows + torch.rand(())).mean()), torch.arange(5.0))
     with pytest.raises(ValueError, match="not the mean of its values"):
         lagopt.check_constraint(with_rows(torch.max), torch.arange(5.0))
+
+
+@pytest.mark.parametrize(
+    ("given", "value", "meant"),
+    [
+        ("adversary", lambda self: [], "adversaries"),
+        ("get_adversaries", lambda self: [], "adversaries"),
+        ("audits", lambda self, validation, training: None, "audit"),
+        ("prepair", lambda self, output: None, "prepare"),
+        ("tolerence", 0.1, "tolerance"),
+        ("needs_labels", True, "needs_label"),
+    ],
+)
+def test_check_constraint_names_a_misspelt_hook(given, value, meant):
+    members = {"__call__": lambda self, output: output.sum(), "part": 3, given: value}
+    term = type("Term", (lagopt.ConstraintTerm,), members)(1.0, name="term")
+    with pytest.raises(ValueError, match=f"has '{given}'.*Did you mean '{meant}'"):
+        check_constraint(term, torch.zeros(3))

@@ -36,3 +36,10 @@ def test_importing_the_core_loads_no_plugin():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
         == "[]\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("L_r", "objective"), ("accuracy", "constraint"), ("cost", "constraint")]
+)
+def test_a_component_says_what_it_is(name, kind):
+    assert lagopt.find_component(name) == lagopt.Component(name, kind, lagopt.component(name))

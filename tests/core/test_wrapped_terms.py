@@ -89,12 +89,70 @@ class Holder(ConstraintTerm):
         return self.inner(output)
 
 
+class PlainHolder:
+    def __init__(self):
+        self.inner = Audited()
+
+    def __call__(self, output):
+        return self.inner(output)
+
+    def value(self, output):
+        return self.inner(output).value
+
+
+INNER = Audited()
+
+
 @pytest.mark.parametrize(
-    "hiding", [Holder(), at_most(partial(Audited()), 5.0), at_most(Audited().__call__, 5.0)]
+    "hiding",
+    [
+        Holder(),
+        PlainHolder(),
+        PlainHolder().value,
+        partial(INNER),
+        partial(lambda term, output: term(output), INNER),
+        INNER.__call__,
+        lambda output: 2 * INNER(output).value,
+        (lambda term: lambda output: term(output))(INNER),
+    ],
 )
 def test_a_wrapper_that_would_drop_an_audit_is_refused(hiding):
     with pytest.raises(ValueError, match="has an audit, and has none itself"):
-        problem(hiding)
+        problem(at_most(hiding, 5.0))
+
+
+def test_the_adversary_of_a_term_inside_a_module_is_not_trained_with_the_model():
+    class Follower(nn.Linear):
+        steps = 1
+
+        def loss(self, output):
+            return (self.bias - 1).square().sum()
+
+    class Opposed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.follower = Follower(1, 1)
+            nn.init.zeros_(self.follower.bias)
+
+        def adversaries(self):
+            return [self.follower]
+
+        def forward(self, output):
+            return output.mean() + self.follower.bias.sum()
+
+    outer = nn.Sequential(Opposed())
+    problem(at_most(outer, -50.0)).solve(BRIEF)
+    assert outer[0].follower.bias > 0
+
+
+def test_a_plain_measure_may_have_attributes_named_like_hints():
+    class Within:
+        tolerance, ideal = 5.0, torch.zeros(7)
+
+        def __call__(self, output):
+            return output.mean()
+
+    assert not problem(at_most(Within(), 1.0)).start().finish().feasible
 
 
 @pytest.mark.parametrize(

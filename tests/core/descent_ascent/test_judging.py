@@ -254,21 +254,79 @@ def test_sequences_of_differing_length_are_judged_on_all_rows_by_an_output_for_e
         lambda out: out[0].mean(), [at_most(spread, 2.0, name="spread")], model=model, data=RAGGED
     )
     result = problem.start().finish().constraints["spread"]
-    assert (result.value, result.met, result.each_batch) == (3.0, False, False)
+    assert (result.value, result.met) == (3.0, False)
 
 
-@pytest.mark.parametrize(("limit", "worst"), [(at_most, 4.0), (at_least, 1.0)])
-def test_a_limit_on_sequences_that_cannot_be_made_one_batch_must_hold_on_each(limit, worst):
-    problem = Problem(towards_two, [limit(torch.mean, 3.0, name="mean")], model=Scale(1.0), data=RAGGED)
-    solution = problem.start().finish()
-    assert solution.constraints["mean"].value == worst
-    assert "NOT met on each training batch" in str(solution)
+def on_ragged(read, extra=torch.clone):
+    limit = at_most(lambda output: read(*output), 0.5, surrogate=lambda output: output[0].mean(), name="it")
+    problem = Problem(lambda out: out[0].mean(), [limit], model=WithExtra(extra), data=RAGGED)
+    return problem.start().finish().constraints["it"].value
 
 
-def test_training_reaches_a_limit_on_each_batch():
+TOKENS = torch.cat([batch.flatten() for batch in RAGGED])
+
+
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (lambda x, _: x.mean(), TOKENS.mean()),
+        (lambda x, y: (x * y > 1).sum(), 18),
+        (lambda x, _: x.max() - x.min(), 3),
+        (lambda x, _: x.std(), TOKENS.std()),
+        (lambda x, y: x[y > 1].mean(), 56 / 18),
+        (lambda x, _: x[:, -1].sum(), 14),
+        (lambda x, _: x.sum(1).mean(), 62 / 6),
+        (lambda x, y: (x[:, 1:].reshape(-1) * y[:, :-1].flatten()).sum(), 156),
+        (lambda x, y: nn.functional.mse_loss(x, 2 * y), TOKENS.square().mean()),
+        (lambda x, _: x.sum() / (x > 1).sum().item(), 62 / 18),
+    ],
+)
+def test_a_value_for_each_token_is_judged_on_all_sequences(read, expected):
+    assert on_ragged(read) == pytest.approx(float(expected))
+
+
+def test_sequences_of_differing_length_may_come_with_a_figure_of_the_weights():
+    assert on_ragged(lambda x, size: (x > 0).sum() * size, lambda _: torch.ones(()) * 2) == 48
+
+
+@pytest.mark.parametrize("read", [lambda x, total: total, lambda x, _: x.flip(0).T.sum()])
+def test_a_limit_that_has_no_value_on_all_sequences_is_refused(read):
+    with pytest.raises(ValueError, match=r"cannot be judged on all rows.*rows=\.\.\."):
+        on_ragged(read, torch.sum)
+
+
+def test_training_reaches_a_limit_on_all_tokens():
     model = Scale()
-    assert Problem(towards_two, [at_most(torch.mean, 2.0)], model=model, data=RAGGED).solve().feasible
-    assert 1.9 < 4 * model.factor <= 2.0
+    problem = Problem(towards_two, [at_most(torch.mean, 1.0)], model=model, data=RAGGED)
+    assert problem.solve(DescentAscent(check_every=30)).feasible
+    assert 0.9 < model(TOKENS).mean() <= 1.0
+
+
+def test_batches_with_their_rows_second_are_refused():
+    class Last(Scale):
+        def forward(self, batch):
+            return self.factor * batch[-1, :, 0]
+
+    problem = Problem(
+        towards_two, [at_most(torch.max, 1.0)], model=Last(), data=torch.ones(5, 6, 1).split(2, 1)
+    )
+    with pytest.raises(ValueError, match="rows second"):
+        problem.start()
+
+
+def test_a_dict_that_the_model_fills_again_is_judged_on_all_rows():
+    model, seen = Scale(1.0), {}
+    model.register_forward_hook(lambda module, inputs, output: seen.update(rows=output) or seen)
+    peak = at_most(lambda output: output["rows"].max(), 2.0, name="peak")
+    batches = torch.tensor([1.0, 1.0, 7.0, 0.0, 1.0]).split(2)
+    solution = Problem(lambda out: out["rows"].mean(), [peak], model=model, data=batches).start().finish()
+    assert solution.constraints["peak"].value == 7.0
+
+
+def test_a_feasible_start_of_plain_variables_is_a_candidate():
+    problem = Problem(towards_two, [at_most(torch.mean, 0.0)], variables=torch.zeros(2))
+    solution = problem.solve(DescentAscent(), max_steps=3)
+    assert (solution.step, solution.feasible) == (0, True)
 
 
 def test_constants_and_sizes_in_a_constraint_need_no_pass_over_all_rows_at_once():

@@ -222,17 +222,39 @@ def test_an_eval_between_steps_is_undone_for_the_trained_parts_alone():
     assert [(modes[:2], modes[3:]) for modes in model.modes] == [((True, True), (False, False))]
 
 
+def test_a_teacher_under_no_grad_stays_in_evaluation_mode_and_a_trained_backbone_does_not():
+    class Distilled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.teacher = network().eval(), nn.BatchNorm1d(3).eval()
+            self.modes = set()
+
+        def forward(self, batch):
+            self.modes.add(self.backbone.training)
+            with torch.no_grad():
+                target = self.teacher(batch)[:, :1]
+            return self.backbone(batch) - target
+
+    model = Distilled()
+    for _ in range(2):
+        capped(model).solve(max_steps=3)
+    assert model.teacher.num_batches_tracked == 0
+    assert model.modes == {False, True}
+
+
 class Wrapped:
-    def __init__(self, loader):
-        self.loader = loader
+    def __init__(self, begin):
+        self.begin = begin
 
     def __iter__(self):
-        yield from self.loader
+        return self.begin()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("is_own_loop", [False, True])
-@pytest.mark.parametrize("wrap", [lambda loader: loader, Wrapped])
+@pytest.mark.parametrize(
+    "wrap", [lambda loader: loader, lambda loader: Wrapped(lambda: (batch for batch in loader))]
+)
 def test_checks_do_not_reset_a_loader_with_persistent_workers(wrap, is_own_loop):
     seen = torch.zeros(48)
 

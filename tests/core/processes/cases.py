@@ -53,17 +53,17 @@ def extragradient():
     return beside_one_process(brief(order="extragradient", weight_decay=0.1), data=batches(rows(64), 40))
 
 
-class Centred(Scorer):
+class Summing(Scorer):
     def forward(self, batch):
         output = super().forward(batch)
-        return output._replace(score=output.score - output.score.mean())
+        return output._replace(size=output.score.square().sum())
 
 
 @case
-def rows_that_interact():
+def a_sum_over_rows():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        return *beside_one_process(model=Centred), [str(each.message) for each in caught]
+        return *beside_one_process(model=Summing), [str(each.message) for each in caught]
 
 
 @case

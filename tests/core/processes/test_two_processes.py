@@ -36,7 +36,7 @@ def assert_same(one, other, rounding=0.0):
         "global_batches",
         "missing_groups",
         "extragradient",
-        "rows_that_interact",
+        "a_sum_over_rows",
         "uneven_shards",
         "sparse_gradients",
         "variables",
@@ -52,7 +52,7 @@ def test_both_hold_the_same_bits_and_equal_one_process_within_rounding(on_both, 
 
 
 def test_one_process_warns_of_a_model_that_cannot_be_split(on_both):
-    (*_, [warning]), (*_, none) = on_both("rows_that_interact")
+    (*_, [warning]), (*_, none) = on_both("a_sum_over_rows")
     assert "no faster" in warning
     assert none == []
 
