@@ -26,7 +26,7 @@ from ._registry import Component, PluginWarning, component, components, find_com
 from ._run import Run
 from ._solution import ConstraintResult, Solution, Status
 from ._sweep import Sweep, sweep
-from ._terms import ConstraintTerm, ObjectiveTerm, at_least, at_most, equal_to, weighted_sum
+from ._terms import ConstraintTerm, ObjectiveTerm, at_least, at_most, equal_to, weighted_sum, with_limit
 from ._testing import check_constraint
 
 __all__ = [
@@ -73,4 +73,5 @@ __all__ = [
     "register",
     "sweep",
     "weighted_sum",
+    "with_limit",
 ]

@@ -20,9 +20,9 @@ from ._names import nearest
 from ._plots import plot_curve
 from ._problem import Problem, by_name
 from ._processes import communicator_on
-from ._protocols import Constraint
 from ._solution import Solution, Status, on_cpu
 from ._solver import Solver
+from ._terms import with_limit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -184,18 +184,9 @@ def _at(problem: Problem[Any], limits: Mapping[str, float]) -> Problem[Any]:
     """The problem at other limits. It shares all weights with the one given."""
     changed = copy.copy(problem)
     changed.constraints = by_name(
-        _with_limit(name, constraint, limits[name]) if name in limits else constraint
+        with_limit(constraint, limits[name]) if name in limits else constraint
         for name, constraint in problem.constraints.items()
     )
-    return changed
-
-
-def _with_limit(name: str, constraint: Constraint[Any], limit: float) -> Constraint[Any]:
-    changed = copy.copy(constraint)
-    try:
-        object.__setattr__(changed, "limit", limit)  # A frozen dataclass takes no plain assignment.
-    except AttributeError:
-        raise ValueError(f"The limit of '{name}' cannot be set, so it cannot be swept.") from None
     return changed
 
 

@@ -1,5 +1,6 @@
 """Ready-made terms, and typed bases for terms that hold torch modules."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,7 @@ from ._protocols import Constraint, Estimate, Hints, Measurement, Objective, Out
 from ._solution import on_cpu
 
 Output = TypeVar("Output")
+AnyConstraint = TypeVar("AnyConstraint", bound=Constraint[Any])
 
 
 class ObjectiveTerm(nn.Module, ABC, Generic[Output_contra]):
@@ -249,3 +251,22 @@ def equal_to(
 ) -> Constraint[Output]:
     """The constraint `measure(output) == limit`. The arguments are those of `at_most`."""
     return _kind_for(measure)(name, Sense.EQUAL, limit, measure, surrogate, tolerance)
+
+
+def with_limit(constraint: AnyConstraint, limit: float | Tensor, *, name: str | None = None) -> AnyConstraint:
+    """A copy of a constraint at another limit, and under another name if given. The two share their weights.
+
+    >>> with_limit(at_most(torch.sum, 1.0, name="budget"), 2.0).limit
+    2.0
+    """
+    changed = copy.copy(constraint)
+    try:
+        # Only the new copy is written to, as a frozen dataclass's own __init__ does it.
+        object.__setattr__(changed, "limit", limit)
+        if name not in (None, constraint.name):
+            object.__setattr__(changed, "name", name)
+    except AttributeError:
+        raise ValueError(
+            f"The limit or the name of '{constraint.name}' is read-only, so it cannot be changed."
+        ) from None
+    return changed

@@ -85,7 +85,8 @@ class _Tally:
         if self.reads_only_its_argument:
             self.reads_only_its_argument = False
             with suppress(Exception):  # Not every term can be watched, and then nothing is known of it.
-                with (reads := Reads(first_output)):
+                # A compiled function that meets the watch would give up compiling for good.
+                with torch.compiler.set_stance("force_eager"), (reads := Reads(first_output)):
                     found = measure(self.name, self._term, reads.argument)
                 reads.note(found.value)
                 self._first_reads = self._first_reads or reads

@@ -55,7 +55,7 @@ def _ignores_rows(name: str, rest: Sequence[Any], kwargs: dict[str, Any]) -> boo
     if name == "__getitem__":
         return bool(_is_jagged(rest[0]) and rest[0].dtype is torch.bool)
     if name in ("reshape", "view"):
-        return bool(rest) and (rest[0] if isinstance(rest[0], tuple | list) else rest)[0] == -1
+        return bool(rest and (rest[0] if isinstance(rest[0], tuple | list) else rest)[0] == -1)
     if name in ("mse_loss", "l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"):
-        return kwargs.get("reduction", "mean") != "none"
+        return bool(kwargs.get("reduction", "mean") != "none")
     return name in ("std", "var", "norm", "median") and not rest and kwargs.get("dim") is None

@@ -298,3 +298,10 @@ def test_packed_sequences_in_a_user_dict_are_judged_on_all_rows():
     assert (solution.objective, solution.constraints["spread"].value) == pytest.approx(
         (last.mean().item(), spread.item())
     )
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
+def test_a_term_may_be_compiled_whole():
+    model, limit = network(), at_most(torch.compile(mean, backend="eager", fullgraph=True), 0.5)
+    solution = Problem(towards_one, [limit], model=model, data=ROWS[:48].split(16)).solve(BRIEF)
+    assert_at_the_limit(solution, model(ROWS[:48]))
