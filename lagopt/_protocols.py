@@ -3,7 +3,7 @@
 Every term is a function of one argument: the variables, or what `model(batch)` returned.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
@@ -143,3 +143,16 @@ class Composite(Protocol):
     """
 
     def parts(self) -> Sequence[object]: ...
+
+
+@runtime_checkable
+class DrawnByModel(Protocol):
+    """Data that the model itself draws, such as a policy's episodes.
+
+    If `from_model` is true, a resumed run begins a new pass, since the interrupted one cannot be drawn again.
+    """
+
+    @property
+    def from_model(self) -> bool: ...
+
+    def __iter__(self) -> Iterator[object]: ...

@@ -8,7 +8,8 @@ import torch
 
 from .._batches import moved, tensors_in
 from .._checkpoint import CheckpointMismatch, digest
-from .._loaders import generators_of, set_states
+from .._loaders import generators_of, persistent_loaders, set_states
+from .._protocols import DrawnByModel
 from .._randomness import global_generators
 
 _NOTHING = object()
@@ -53,7 +54,7 @@ class Passes:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["now"]) != len(self._generators):
             raise CheckpointMismatch("the data's generator")
-        if getattr(self._data, "from_model", False):
+        if isinstance(self._data, DrawnByModel) and self._data.from_model:
             # The weights that drew the interrupted pass are gone, so the next step begins a new one.
             self._current = iter(())
         else:
@@ -63,7 +64,7 @@ class Passes:
     def _wind_forward(self, state: dict[str, Any]) -> None:
         first = self._begin_again(state)
         if first != state["first_batch"]:
-            if self._begin_again(state) == first and not getattr(self._data, "persistent_workers", False):
+            if self._begin_again(state) == first and not persistent_loaders(self._data):
                 raise CheckpointMismatch("the training data")
             warnings.warn(
                 "data= draws on randomness or state that a checkpoint cannot hold. The run goes on, "

@@ -12,6 +12,7 @@ from torch.utils.data import DistributedSampler
 
 from .._batches import NotConcatenable, as_one_batch, map_tensors
 from .._loaders import generators_of
+from .._protocols import DrawnByModel
 from .._randomness import RandomStream
 from .group import Group
 from .joining import joined
@@ -46,6 +47,10 @@ class AllShards:
             if not batches:
                 return
             yield from _as_one(batches) if self.joins else batches
+
+    @property
+    def from_model(self) -> bool:
+        return isinstance(self.own, DrawnByModel) and self.own.from_model
 
     def unjoined(self) -> "AllShards":
         """For a verdict, which must not rest on a guess at where a batch keeps its rows."""

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ import lagopt
 import lagopt_fair
 from lagopt import Estimate, Problem, Sense, _registry, at_most, check_constraint
 from lagopt_fair import FairEncoder
-from lagopt_fair._cli import main
 
+main = entry_points(group="console_scripts")["lagopt-fair"].load()
 ROOT = Path(__file__).parents[2]
 BRIEF = lagopt.DescentAscent(steps=300)
 

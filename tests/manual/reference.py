@@ -29,7 +29,16 @@ MODULES = [
 ]
 # Users get these from the library, so their constructors may change.
 RETURNED = {
-    *("Audit", "Component", "ConstraintResult", "Finding", "Gaps", "Imitation", "Information", "LimitNotMetError"),
+    *(
+        "Audit",
+        "Component",
+        "ConstraintResult",
+        "Finding",
+        "Gaps",
+        "Imitation",
+        "Information",
+        "LimitNotMetError",
+    ),
     *("Policy", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "TermInfo", "Verdict"),
 }
 # Where a solver, a rule, a term or a model meets the machinery that runs it.
