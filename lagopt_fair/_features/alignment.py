@@ -17,7 +17,10 @@ def aligned(table_name: str, table: Any, /, **arguments: Any) -> list[Any]:
     index = _index_of(table)
     for name, value in arguments.items():
         own = _index_of(value)
-        if index is None or own is None or not _is_reordered(own, index):
+        if index is None or own is None:
+            continue
+        if not _is_reordered(own, index):
+            _refuse_nearly_reordered(name, own, table_name, index)
             continue
         if index.has_duplicates:
             raise _ambiguous(name, table_name, "some labels repeat")
@@ -30,6 +33,7 @@ def aligned(table_name: str, table: Any, /, **arguments: Any) -> list[Any]:
     for first, second in combinations(indexes, 2):
         if _is_reordered(indexes[first], indexes[second]):
             raise _ambiguous(second, first, f"{table_name} does not have them")
+        _refuse_nearly_reordered(second, indexes[second], first, indexes[first])
     return list(arguments.values())
 
 
@@ -46,6 +50,30 @@ def _is_reordered(one: pd.Index[Any], other: pd.Index[Any]) -> bool:
     if one.astype(object).equals(other.astype(object)):
         return False
     return bool(one.isin(other).all() and other.isin(one).all())
+
+
+def _refuse_nearly_reordered(name: str, own: pd.Index[Any], other_name: str, other: pd.Index[Any]) -> None:
+    """Labels that differ only in type, or in a few rows, cannot be aligned but still name the rows."""
+    if len(own) != len(other) or own.nlevels != other.nlevels or own.equals(other):
+        return
+    # Row numbers share most labels with any large random part of a table, such as its training rows.
+    is_numbered = _may_be_reset(own) or _may_be_reset(other)
+    most_unshared = max(1, len(own) // 100) if is_numbered else (len(own) - 1) // 2
+    if not (pd.api.types.is_numeric_dtype(own) and pd.api.types.is_numeric_dtype(other)):
+        own, other = _as_text(own), _as_text(other)
+    ours, theirs = own[own.isin(other)], other[other.isin(own)]
+    unshared = len(own) - min(len(ours), len(theirs))
+    if unshared <= most_unshared and ours.tolist() != theirs.tolist():
+        difference = f"{unshared:,} of them differ" if unshared else "they differ in type"
+        raise ValueError(
+            f"{name} has about the index labels of {other_name} in another order, but {difference}, so it is "
+            f"not clear which rows belong together. To pair them by position, pass {name}.to_numpy(). To "
+            "pair them by label, give both the same labels, of one type."
+        )
+
+
+def _as_text(index: pd.Index[Any]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_arrays([index.get_level_values(at).astype(str) for at in range(index.nlevels)])
 
 
 def _may_be_reset(index: pd.Index[Any]) -> bool:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 # A whole number as a column of floats or decimals prints it. 0E-10 is a zero of scale 10.
 _WHOLE_WITH_SCALE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+|(0)E-[0-9]+")
+# R writes a round number this way where that is shorter. Past 15 digits, it may have rounded the number.
+_AS_R_WRITES = re.compile(r"[1-9](?:\.[0-9]*[1-9])?e\+(?:0[5-9]|1[0-4])")
 _UUID_BYTES = 16
 _FEWEST_DIGEST_BYTES = 8
 
@@ -27,6 +29,7 @@ def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
     # A narrow float must stay one, to be spelled 2.1 and not 2.0999999.
     values = list(np.asarray(distinct)) if distinct.dtype.kind == "f" else distinct.tolist()
     texts = [value.strip() if isinstance(value, str) else _spelled(value, series.name) for value in values]
+    texts = [_without_exponent(text) if "e+" in text else text for text in texts]
     ids: NDArray[Any] = np.array([*_without_scale(texts, series.name), ""], dtype=object)[places]
     missing = np.flatnonzero(ids == "")
     if len(missing):
@@ -73,6 +76,14 @@ def _spelled_bytes(value: bytes) -> str:
         return str(UUID(bytes=value))
     # A few hexadecimal digits could be another person's id as text, so they get PostgreSQL's prefix.
     return value.hex() if len(value) >= _FEWEST_DIGEST_BYTES else "\\x" + value.hex()
+
+
+def _without_exponent(text: str) -> str:
+    """1e+05 becomes 100000. Any other spelling, such as 1e5, may be a code and is kept."""
+    if not _AS_R_WRITES.fullmatch(text):
+        return text
+    digits = str(int(Decimal(text)))
+    return digits if len(text) < len(digits) else text
 
 
 def _without_scale(texts: list[str], column: object) -> list[str]:

@@ -113,6 +113,31 @@ def test_any_kind_of_label_is_aligned(people, index):
     assert group_gaps(X.height > 170, shuffled(sex), shuffled(y, 1)) == group_gaps(X.height > 170, sex, y)
 
 
+@pytest.mark.parametrize("index", [pd.RangeIndex(200), pd.Index(range(1000, 1400, 2))])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda sex: sex.rename(index=str), "they differ in type"),
+        (lambda sex: sex.rename({sex.index[5]: -1}), "1 of them differ"),
+        (lambda sex: sex.rename({sex.index[5]: -1}).rename(index=str), "1 of them differ"),
+    ],
+)
+def test_nearly_the_same_labels_are_refused_in_another_order_only(people, index, change, message):
+    X, y, sex = (each.set_axis(index) for each in people)
+    tall = X.height > 170
+    assert group_gaps(tall, change(sex), y) == group_gaps(tall, sex, y)
+    with pytest.raises(ValueError, match=f"labels of decisions in another order, but {message}"):
+        group_gaps(tall, shuffled(change(sex)))
+    with pytest.raises(ValueError, match=f"labels of sensitive_features in another order, but {message}"):
+        group_gaps(tall.to_numpy(), shuffled(change(sex)), y)
+
+
+@pytest.mark.parametrize("part", [lambda rows: rows.drop(index=5), lambda rows: shuffled(rows)[:180]])
+def test_most_of_a_table_is_paired_by_position_with_an_argument_that_was_reset(people, part):
+    X, y, sex = (part(each.reset_index(drop=True)) for each in people)
+    assert group_gaps(X.height > 170, sex.reset_index(drop=True), y) == group_gaps(X.height > 170, sex, y)
+
+
 def test_repeated_labels_in_another_order_are_refused(people):
     X, _, sex = (each.set_axis([*range(100), *range(100)]) for each in people)
     assert group_gaps(X.height > 170, sex).parity == group_gaps(X.height > 170, sex.to_numpy()).parity

@@ -32,6 +32,10 @@ CASES = {
         [Decimal(f"{number}.{'0' * 10}") for number in NUMBERS],
         pa.array(map(Decimal, NUMBERS), pa.decimal128(12, 2)),
     ),
+    "integers, exported by R": (
+        ["99999", "1e+05", "100001", "1200000", "1.2e+07", "1e+14"],
+        pa.array([99_999, 100_000, 100_001, 1_200_000, 12_000_000, 10**14]),
+    ),
     "long decimal": (LONG, pa.array(map(Decimal, LONG), pa.decimal256(50, 4))),
     "decimal fractions": (FRACTIONS, pa.array(map(Decimal, FRACTIONS), pa.decimal128(9, 4))),
     "large_string": (WORDS, pa.array(WORDS, pa.large_string())),
@@ -119,6 +123,7 @@ def test_the_ids_of_a_later_file_may_have_another_type(encoder, tmp_path, first,
     [
         [b"\xff", b"ff", b"\\xff", b"\x10", b"10", b" a", b"a ", b"a\0", b"\0a", b"  "],
         ["7.1", "7.10", "07", "7", "7e0", "70.0"],
+        ["100000", "1e5", "1e05", "1E+05", "1e+5", "123456", "1.23456e+05", "1e+15", "1000000000000000"],
         [1, "a", b"b", Decimal("2.0"), 3.5],
         [10**30, 10**30 + 1],
         UUIDS,
@@ -149,3 +154,9 @@ def test_ids_that_may_have_merged_are_refused(encoder, ids, message):
 def test_a_decimal_id_can_be_dropped(tmp_path, spelling):
     path = as_parquet(pa.array([Decimal("7.00"), Decimal("8.00")]), tmp_path / "table.parquet")
     assert pd.concat(Table(path, ReadOptions(drop_rows=[("id", spelling)]), ["id"])).id.tolist() == [8]
+
+
+def test_a_timestamp_keeps_its_time_at_midnight_as_in_a_csv_file_of_timestamps(encoder, tmp_path):
+    table = twins(pd.to_datetime(["2020-01-01 00:00", "2020-01-01 09:30"]))
+    table.to_csv(tmp_path / "table.csv", index=False)
+    np.testing.assert_array_equal(encoder.transform(Table(tmp_path / "table.csv")), encoder.transform(table))
