@@ -6,8 +6,8 @@ import time
 import torch
 from scipy import stats
 
-from lagopt_fair._evidence.certificate import certify
 from lagopt_fair._evidence.sample import Sample
+from lagopt_fair._forms.gaussian.certificate import certify
 
 from .common import finish, peak_megabytes, record, use_one_thread
 

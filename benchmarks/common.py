@@ -79,7 +79,7 @@ def density_leakage(encoder, train, test, group, test_group):
     group = pd.factorize(np.concatenate([test_group, group]))[0]
     with torch.no_grad():
         mean, log_std = map(
-            torch.Tensor.double, encoder.fitted_.encoder.law(encoder.fitted_.task.rows(table))
+            torch.Tensor.double, encoder.fitted_.form.model.law(encoder.fitted_.task.rows(table))
         )
     precision = (-2 * log_std).exp()
     slopes = torch.cat([precision * mean, -precision / 2], dim=1)

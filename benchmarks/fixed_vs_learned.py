@@ -14,8 +14,8 @@ import warnings
 import pandas as pd
 
 from lagopt_fair import FairEncoder, LimitWarning, Reconstruction, Task, information
-from lagopt_fair._fit import defaults
-from lagopt_fair._fit.terms import constraints_of
+from lagopt_fair._forms.gaussian import defaults
+from lagopt_fair._problem.terms import constraints_of
 from lagopt_fair.datasets import load_paper_adult
 
 from .common import finish
@@ -53,7 +53,7 @@ def fit(limits, seed, **settings):
     figures = {
         "fit_seconds": seconds,
         "steps": int(encoder.history_.index[-1]),
-        "noise_share": encoder.fitted_.encoder.noise_share,
+        "noise_share": encoder.fitted_.form.model.noise_share,
         **{f"{name}_multiplier": each.multiplier for name, each in encoder.verdict_.items()},
         **{name: each.value for name, each in encoder.verdict_.items()},
         "test_L_r": -encoder.score(test),

@@ -39,7 +39,7 @@ def main():
                 "seed": seed,
                 "audited": encoder.verdict_["leakage"].value,
                 **{f"outside_{probe}": nats for probe, nats in found.items()},
-                "noise_share": encoder.fitted_.encoder.noise_share,
+                "noise_share": encoder.fitted_.form.model.noise_share,
                 "test_L_r": -encoder.score(test),
                 "seconds": seconds,
             }

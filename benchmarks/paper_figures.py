@@ -27,7 +27,7 @@ def fit(data, seed, **settings):
     return encoder, {
         "fit_seconds": seconds,
         "steps": int(encoder.history_.index[-1]),
-        "noise_share": encoder.fitted_.encoder.noise_share,
+        "noise_share": encoder.fitted_.form.model.noise_share,
         "met": all(each.met for each in verdict.values()),
         **{name: each.value for name, each in verdict.items()},
         "leakage_estimate": verdict["leakage"].estimate,

@@ -35,7 +35,7 @@ def main():
         encoder = FairEncoder(["sex"], {"rate": 10, "leakage": 0.1}, random_state=seed).fit(train)
         seconds = time.perf_counter() - start
         with torch.no_grad():
-            test_rate = Rate(10)(encoder.fitted_.encoder(encoder.fitted_.task.rows(test))).value.item()
+            test_rate = Rate(10)(encoder.fitted_.form.model(encoder.fitted_.task.rows(test))).value.item()
         found = outside_leakage(encoder.transform(train), train.sex, encoder.transform(test), test.sex)
         rows.append(
             {

@@ -10,17 +10,22 @@ import pandas as pd
 import torch
 
 from lagopt import RandomStream
+from lagopt.text import format_table
 
 from ._evidence.downstream import widest_gap
 from ._evidence.information import audit_information
 from ._evidence.sample import Sample
-from ._features import Groups, Label, aligned, as_frame, normalise_ids
-from ._fit import inputs
-from ._fit.split import FEWEST_PERSONS
-from ._fit.terms import constraints_of
-from ._model.task import no_label
+from ._features.groups import Groups
+from ._features.label import Label
+from ._features.task import no_label
+from ._problem.split import FEWEST_PERSONS
+from ._problem.terms import constraints_of
 from ._progress import bar
-from ._terms.gaps import ParityGap, refuse_continuous
+from ._table.alignment import aligned
+from ._table.frame import as_frame
+from ._table.ids import normalise_ids
+from ._table.roles import label_column, sensitive_columns
+from ._terms.gap import Gap, refuse_continuous
 from ._terms.leakage import Leakage
 
 Outcome = Literal["exceeded", "undecided", "no excess found"]
@@ -68,8 +73,7 @@ class Audit:
             limit = "-" if each.limit is None else f"{each.limit:g}"
             interval = "{:.4f} to {:.4f}".format(*each.interval)
             rows.append((name, found, interval, each.unit, limit, each.outcome or "-"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        table = format_table(rows)
         positive = "" if self.positive is None else f" The positive class is {self.positive!r}."
         undecided = any(each.outcome == "undecided" for each in self.findings.values())
         return (
@@ -116,12 +120,12 @@ def audit(
     numbers = _standardised(z)
     if ids is not None and len(ids) != len(numbers):
         raise ValueError(f"There are {len(ids):,} ids for {len(numbers):,} rows of z. Give one for each row.")
-    sensitive = inputs.sensitive_columns(numbers, None, sensitive_features)
+    sensitive = sensitive_columns(numbers, None, sensitive_features)
     groups = Groups.learn(sensitive, cuts, keep_missing, continuous)
     group, lean = groups.encode(sensitive), groups.lean(sensitive)
     label, classes = None, np.zeros_like(group)
     if y is not None:
-        labels = inputs.label_column(numbers, y)
+        labels = label_column(numbers, y)
         label = Label.learn(labels, positive)
         classes = label.encode(labels)
     person = np.arange(len(group)) if ids is None else pd.factorize(normalise_ids(pd.Series(ids)))[0]
@@ -148,25 +152,25 @@ def audit(
 
 def _terms(
     limits: Mapping[str, float], confidence: float, groups: Groups, has_label: bool
-) -> list[Leakage | ParityGap]:
+) -> list[Leakage | Gap]:
     """The stated limits, then with no limit the usual figures that they leave out."""
     terms = []
     for name, term in zip(limits, constraints_of(limits, confidence), strict=True):
-        if not isinstance(term, Leakage | ParityGap):
+        if not isinstance(term, Leakage | Gap):
             raise ValueError(f"'{name}' cannot be audited. Choose from {', '.join(_ALWAYS + _WITH_LABEL)}.")
         if term.needs_label and not has_label:
             raise no_label(name)
-        if isinstance(term, ParityGap):
+        if isinstance(term, Gap):
             refuse_continuous(term, groups)
         terms.append(term)
     stated = {term.registered_as for term in terms if not term.of}
     others = {name: math.inf for name in _ALWAYS + _WITH_LABEL * has_label if name not in stated}
-    usual = (Leakage,) if groups.continuous else (Leakage, ParityGap)
+    usual = (Leakage,) if groups.continuous else (Leakage, Gap)
     return [*terms, *(term for term in constraints_of(others, confidence) if isinstance(term, usual))]
 
 
-def _finding(term: Leakage | ParityGap, rows: Sample) -> Finding:
-    if isinstance(term, ParityGap):
+def _finding(term: Leakage | Gap, rows: Sample) -> Finding:
+    if isinstance(term, Gap):
         found = widest_gap(rows, term.confidence)
     else:
         found = audit_information(rows, None, term.confidence)

@@ -1,9 +1,7 @@
 """`FairEncoder`: the scikit-learn face of the plugin."""
 
-import os
-import secrets
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,24 +9,26 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from lagopt import DescentAscent, Multiplier, Processes
+from lagopt import DescentAscent, Multiplier
 
-from . import _release as release
-from . import _storage as storage
-from ._features import aligned, as_frame
-from ._fit import inputs
-from ._fit.fitted import Fitted
-from ._fit.fitting import Fit
-from ._fit.parts import Parts
-from ._fit.survey import Survey
-from ._fit.terms import Limits, Objectives
-from ._fit.verdict import LimitNotMetError, LimitWarning
-from ._model.encoder import Encoded
-from ._model.networks import Network
+from ._fit import fit_one
+from ._forms import form_for
+from ._networks import Network
+from ._precision import for_training
+from ._problem.coding import CodedTable
+from ._problem.config import Config
+from ._problem.spec import ProblemSpec, state_problem
+from ._problem.terms import Limits, Objectives
+from ._release import storage, writer
+from ._release.encoding import chunks_for, coded_chunks, z_of
+from ._release.fitted import Fitted
+from ._table.chunks import Chunks
+from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
+from ._verdict import LimitNotMetError, LimitWarning
 
 
 class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -131,14 +131,12 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"on_unmet must be 'raise' or 'warn', not {self.on_unmet!r}.")
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
-        fit = Fit(self, X, y, sensitive_features, self._seed())
-        fit.plan(fit.problem)
-        fitted = fit.conclude(fit.trainer())
+        fitted = fit_one(*self._problem(X, y, sensitive_features))
         if not all(each.met for each in fitted.verdict.values()):
             if self.on_unmet == "raise":
                 raise LimitNotMetError(fitted.verdict)
             warnings.warn(str(LimitNotMetError(fitted.verdict)), LimitWarning, stacklevel=2)
-        elif fitted.carries_nothing:
+        elif fitted.form.carries_nothing:
             message = "The limits are met, but z is almost pure noise and carries nothing. Loosen a limit."
             warnings.warn(message, LimitWarning, stacklevel=2)
         return self._holding(fitted)
@@ -149,40 +147,37 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         With no id, the same table gets the same z again. A few rows, or rows so alike that they could be
         other people's, get new noise at every call.
         """
-        parts = self._parts_to_release(X, sensitive_features)
-        return release.z_of(self.fitted_, parts)
+        table = self._to_release(X, sensitive_features)
+        return z_of(self.fitted_, table)
 
     def write_release(self, X: Any, path: str | PathLike[str], *, sensitive_features: Any = None) -> int:
         """Write the id, if any, and z as CSV or Parquet, in bounded memory. Returns the number of rows."""
-        parts = self._parts_to_release(X, sensitive_features)
-        return release.write(self.fitted_, parts, path)
+        table = self._to_release(X, sensitive_features)
+        return writer.write_release(self.fitted_, table, path)
 
     def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         return self.fit(X, y, sensitive_features=sensitive_features).transform(
             X, sensitive_features=sensitive_features
         )
 
-    @torch.no_grad()
     def score(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> float:
         """Minus the objective, in nats a row: by default -L_r."""
         check_is_fitted(self)
-        objective = self.fitted_.objective
-        if objective is None:
-            raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
         if self.objective == "reconstruction" or isinstance(self.objective, Reconstruction):
             y = None  # A search passes its target, which may hold values that the fit did not see.
-        outputs = self._encode(X, y, sensitive_features, with_groups=True)
-        with torch.autocast(self.fitted_.encoder.columns.scores.device.type, enabled=False):
-            losses, rows = zip(*((float(objective(each)), len(each.z)) for each in outputs), strict=True)
-        return -float(np.average(losses, weights=rows))
+        fitted = self.fitted_
+        table = chunks_for(fitted, X, y, sensitive_features, with_groups=True, progress=self.progress)
+        return -fitted.form.loss(coded_chunks(fitted.task, table.read("encoding")))
 
     def workable_limits(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> dict[str, float]:
-        """For each stated rate and leakage, a limit that leaves the encoder room enough. Less may do.
+        """For each stated rate and leakage, a limit that is loose enough to be met. Less may do.
 
         This is the estimate of Song et al. (2019), section 4: the rate of a plain conditional VAE, which is
         trained for it, and the entropy of the groups.
         """
-        return Fit(self, X, y, sensitive_features, self._seed()).workable
+        spec, _ = self._problem(X, y, sensitive_features)
+        with for_training():
+            return form_for(spec).workable_limits(spec)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         check_is_fitted(self)
@@ -191,7 +186,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 raise ValueError("input_features is not equal to feature_names_in_.")
             if len(input_features) != self.n_features_in_:
                 raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
-        return np.array(release.z_names(self.fitted_), dtype=object)
+        return np.array(self.fitted_.form.columns, dtype=object)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted encoder. The file holds the key of the noise: keep it as private as the table."""
@@ -210,60 +205,26 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _seed(self) -> int:
-        if self.random_state is None:
-            # A restart with a new seed would be a new try at the certificate, which nobody has paid for.
-            if self.checkpoint is not None or os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
-                raise ValueError(
-                    "A run can be resumed or restarted only with a seed. Give random_state, or --seed N."
-                )
-            return Processes().first(secrets.randbelow(2**31))
-        if isinstance(self.random_state, int | np.integer) and 0 <= self.random_state < 2**32:
-            return int(self.random_state)
-        return Processes().first(int(check_random_state(self.random_state).randint(2**31)))
+    def _problem(self, X: Any, y: Any, sensitive_features: Any) -> tuple[ProblemSpec, CodedTable]:
+        config = Config.of(self.get_params(deep=False))
+        return state_problem(config, config.draw_seed(), X, y, sensitive_features)
 
     def _holding(self, fitted: Fitted) -> Self:
         self.fitted_ = fitted
         self.verdict_ = fitted.verdict
         self.history_ = fitted.history
         self.columns_ = fitted.task.schema.describe()
-        self.n_components_ = fitted.encoder.n_components
+        self.n_components_ = len(fitted.form.columns)
         self.n_features_in_ = len(fitted.input_columns)
         if fitted.has_names:
             self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
         return self
 
-    def _encode(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Iterable[Encoded]:
-        parts = self._parts(X, y, sensitive_features, with_groups)
-        return release.encoded(self.fitted_, parts)
-
-    def _parts_to_release(self, X: Any, sensitive_features: Any) -> Parts | Survey:
+    def _to_release(self, X: Any, sensitive_features: Any) -> Chunks | TableSample:
         check_is_fitted(self)
         if self.on_unmet == "raise" and not all(each.met for each in self.verdict_.values()):
             raise LimitNotMetError(self.verdict_)
-        return self._parts(X, None, sensitive_features, with_groups=False)
-
-    def _parts(self, X: Any, y: Any, sensitive_features: Any, with_groups: bool) -> Parts | Survey:
-        check_is_fitted(self)
-        if isinstance(X, Survey):
-            return X
-        fitted = self.fitted_
-        sensitive = fitted.task.groups.columns if with_groups or fitted.encoder.n_groups else None
-        y, sensitive_features = aligned(
-            "X",
-            X,
-            y=None if fitted.task.label is None else y,
-            sensitive_features=sensitive_features if sensitive else None,
+        with_groups = self.fitted_.form.needs_sensitive
+        return chunks_for(
+            self.fitted_, X, None, sensitive_features, with_groups=with_groups, progress=self.progress
         )
-        if not inputs.has_names(X):
-            X = as_frame(X)
-            if X.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {X.shape[1]} features, but FairEncoder is expecting {self.n_features_in_} "
-                    "features as input. Columns with no names must be those of the fit, in its order."
-                )
-            if not fitted.has_names:
-                X = X.set_axis(fitted.input_columns, axis=1)
-        if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
-            raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
-        return Parts(X, y, sensitive_features, sensitive, fitted.id_column, self.progress)

@@ -3,28 +3,22 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median_low
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 import torch
 from sklearn.base import clone
-from torch import nn
 
 import lagopt
-from lagopt import RandomStream, Sense
+from lagopt import RandomStream
 
 from ._estimator import FairEncoder
-from ._fit.fitting import Fit
-from ._fit.terms import PAPERS_LIMITS, constraints_of, refuse_repeated_limits
-from ._model.encoder import Encoded
-from ._model.precision import for_training
-from ._progress import bar
-from ._terms.gaps import gaps_among
-from ._terms.leakage import Leakage
-from ._terms.measured import Accuracy
-from ._terms.objectives import LabelLoss
+from ._fit import fit_each
+from ._problem.config import Config
+from ._problem.spec import state_problem
+from ._problem.terms import PAPERS_LIMITS, constraints_of, refuse_repeated_limits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,7 +41,7 @@ class Sweep:
             | {"utility": -encoder.fitted_.objective_value}
             | {"met": all(each.met for each in encoder.verdict_.values())}
             | {name: each.value for name, each in encoder.verdict_.items()}
-            | {"carries_nothing": encoder.fitted_.carries_nothing}
+            | {"carries_nothing": encoder.fitted_.form.carries_nothing}
             for setting, encoder in zip(self.settings, self.encoders, strict=True)
         )
 
@@ -78,63 +72,20 @@ def sweep(
         values = _checked(limits, encoder)
     settings = [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
 
-    def at(setting: Mapping[str, float]) -> FairEncoder:
-        changed: FairEncoder = clone(encoder).set_params(limits={**(encoder.limits or {}), **setting})  # type: ignore[dict-item]
-        return changed
+    def limits_at(setting: Mapping[str, float]) -> dict[str, float]:
+        return {**cast("Mapping[str, float]", encoder.limits or {}), **setting}
 
     # One network and one step size serve all settings, so they are chosen for the middle one.
-    middle = at({name: median_low(each) for name, each in values.items()})
-    fit = Fit(middle, X, y, sensitive_features, encoder._seed())
-    named = dict(zip(middle.limits, fit.problem.constraints, strict=False))  # type: ignore[arg-type]
-    swept = {
-        named[name]: _loosest_first(each, fit.problem.constraints[named[name]].sense)
-        for name, each in values.items()
-    }
-    for gap in gaps_among(fit.limits):
-        gap.limit = min(swept.get(gap.name, [gap.limit]))
-    fit.plan(fit.problem, 1 / len(settings))
-    points = _solve(fit, swept)
-    if len(points) < len(settings):
-        raise KeyboardInterrupt
-
-    # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
-    encoders = []
-    for setting in bar(settings, "judging", "setting", encoder.progress):
-        trainer = fit.trainer(*points[tuple(values[name][stated] for name, stated in setting.items())])
-        encoders.append(at(setting)._holding(fit.conclude(trainer, 1 / len(settings))))
+    middle = limits_at({name: median_low(each) for name, each in values.items()})
+    config = Config.of(encoder.get_params(deep=False) | {"limits": middle})
+    spec, table = state_problem(config, config.draw_seed(), X, y, sensitive_features)
+    names = {stated: term.name for stated, term in zip(middle, spec.terms.limits, strict=True)}
+    in_terms = [{names[name]: values[name][each] for name, each in setting.items()} for setting in settings]
+    encoders = [
+        clone(encoder).set_params(limits=limits_at(setting))._holding(fitted)
+        for setting, fitted in zip(settings, fit_each(spec, table, in_terms), strict=True)
+    ]
     return Sweep(settings, encoders)
-
-
-@for_training()
-def _solve(
-    fit: Fit, swept: Mapping[str, Sequence[float]]
-) -> dict[tuple[float, ...], tuple[lagopt.Problem[Encoded], lagopt.Solution]]:
-    for limit in fit.limits:
-        if isinstance(limit, Leakage):
-            limit.keep_probe()
-    # A label is learned by heart if training piles up along the sweep.
-    terms = [*cast("nn.Module", fit.problem.objective).modules(), *fit.limits]
-    overfits = any(isinstance(term, LabelLoss | Accuracy) for term in terms)
-    solver = fit.solver
-    if fit.params.solver is None and not overfits:
-        # Each run inherits the training before it. A long first one keeps that from tilting the curve.
-        solver = replace(solver, steps=2 * solver.steps)
-    solved = lagopt.sweep(
-        fit.problem,
-        solver,
-        limits=swept,
-        multipliers=fit.multipliers,
-        weights_from="first" if overfits else "neighbour",
-        seed=fit.seed,
-        device=fit.device,
-        progress=fit.params.progress,
-    )
-    return {tuple(point.setting.values()): (point.problem, point.solution) for point in solved.points}
-
-
-def _loosest_first(values: Mapping[float, float], sense: Sense) -> list[float]:
-    """What z has lost is hard to win back."""
-    return sorted(values.values(), reverse=sense is not Sense.AT_LEAST)
 
 
 def _checked(limits: Mapping[str, Sequence[float]], encoder: FairEncoder) -> dict[str, dict[float, float]]:

@@ -12,7 +12,7 @@ from .console import NotMet, is_writer, plain_messages
 from .options import EXISTING_TABLE, SEED, assignments, group_options, reading_options
 
 if TYPE_CHECKING:
-    from .._table import ReadOptions
+    from .._table.options import ReadOptions
 
 
 @click.command(short_help="Find what any representation tells of the groups.")
@@ -38,11 +38,11 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
     if not is_writer():
         return
     from .. import _audit
-    from .._features import find_columns
-    from .._fit.parts import Parts
-    from .._fit.survey import Survey
-    from .._fit.terms import refuse_repeated_limits
-    from .._table import Table
+    from .._problem.terms import refuse_repeated_limits
+    from .._table.chunks import Chunks
+    from .._table.frame import find_columns
+    from .._table.read import Table
+    from .._table.sample import TableSample
     from . import checks
     from .join import matched, with_rare_groups
     from .strict_json import write_json
@@ -57,20 +57,19 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
     roles = {"--sensitive": settings.pop("sensitive"), "--label": [label], "--id": [id_column]}
     sensitive = checks.columns_by_role(people, roles)["--sensitive"]
     try:
-        z = Survey.of(Parts(Table(representation), id_column=id_column))
+        z = TableSample.of(Chunks(Table(representation), id_column=id_column))
     except ValueError as error:
         raise ValueError(f"In the representation: {error}") from error
-    parts = Parts(people, label, None, sensitive, id_column)
-    ours, rows = matched(z, with_rare_groups(z, parts, settings["cuts"], settings["continuous"]), parts)
+    chunks = Chunks(people, label, None, sensitive, id_column)
+    ours, rows = matched(z, with_rare_groups(z, chunks, settings["cuts"], settings["continuous"]), chunks)
     left_out = [*([] if id_column is None else [id_column]), *settings.pop("drop")]
     numbers = ours.frame.drop(columns=find_columns(ours.frame, left_out))
-    with z.in_the_sample():
+    with z.error_context():
         ids = None if id_column is None else rows.ids
         found = _audit.audit(numbers, rows.sensitive, rows.labels, ids=ids, **settings)
     if not z.is_whole:
-        click.echo(
-            f"{len(numbers):,} of the {z.rows:,} rows were drawn for this audit, with some of every group.\n"
-        )
+        drawn = f"{len(numbers):,} of the {z.n_rows:,} rows were drawn for this audit"
+        click.echo(f"{drawn}, with some of every group.\n")
     click.echo(found)
     if out is not None:
         write_json({"lagopt_audit": 1, **dataclasses.asdict(found)}, out)

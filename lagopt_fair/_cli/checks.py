@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .._features import find_columns
-from .._table import ReadOptions, Table
+from .._table.frame import find_columns
+from .._table.options import ReadOptions
+from .._table.read import Table
 
 
 def columns_by_role(table: Table, roles: Mapping[str, Sequence[str | None]]) -> dict[str, list[str]]:

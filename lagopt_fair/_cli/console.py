@@ -49,7 +49,6 @@ def plain_messages() -> Iterator[None]:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-    click.echo()
+    from lagopt.text import format_table
+
+    click.echo(f"{format_table(rows)}\n")

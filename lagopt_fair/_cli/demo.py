@@ -34,8 +34,9 @@ def demo(out: Path, overwrite: bool) -> None:
 
     from .._estimator import FairEncoder
     from .._evidence.downstream import compare
-    from .._fit.survey import Survey
-    from .._report.versions import both_versions
+    from .._problem.config import Config
+    from .._problem.reading import read_sample
+    from .._release.report.versions import both_versions
     from ..datasets import load_adult
     from . import release
 
@@ -43,12 +44,13 @@ def demo(out: Path, overwrite: bool) -> None:
     y_train, y_test = train.pop("income"), test.pop("income")
     click.echo(f"Fitting on {len(train):,} rows of Adult: z should predict income, and tell little of sex.\n")
     encoder = FairEncoder(["sex"], _LIMITS, objective="label", random_state=0)
-    surveys = [Survey.for_encoder(encoder, *rows, None) for rows in ((train, y_train), (test, y_test))]
-    release.fit_and_publish(encoder, surveys[0], folder, {"command": "demo"})
+    config = Config.of(encoder.get_params())
+    samples = [read_sample(config, *rows) for rows in ((train, y_train), (test, y_test))]
+    release.fit_and_publish(encoder, samples[0], folder, {"command": "demo"})
     release.print_verdict(encoder)
 
     label = encoder.fitted_.task.needed_label("demo")
-    learning, scoring = (both_versions(encoder.fitted_, survey.sample, label) for survey in surveys)
+    learning, scoring = (both_versions(encoder.fitted_, sample.kept, label) for sample in samples)
     scores = compare(learning, scoring, label.positive, seed=0)
     rows = [
         (name, f"{each.accuracy:.3f}", f"{each.parity_gap:.3f}")

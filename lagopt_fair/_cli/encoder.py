@@ -1,21 +1,24 @@
-"""From the options of `fit` and `sweep` to an unfitted encoder and its surveyed table."""
+"""From the options of `fit` and `sweep` to an unfitted encoder and its table sample."""
 
 from pathlib import Path
 from typing import Any
 
 from .._estimator import FairEncoder
-from .._features import Label
-from .._fit.survey import Survey
-from .._fit.terms import constraints_of, refuse_repeated_limits
-from .._release import refuse_id_like_z
-from .._table import ReadOptions, Table
+from .._features.label import Label
+from .._problem.config import Config
+from .._problem.reading import read_sample
+from .._problem.terms import constraints_of, refuse_repeated_limits
+from .._release.writer import refuse_id_like_z
+from .._table.options import ReadOptions
+from .._table.read import Table
+from .._table.sample import TableSample
 from . import checks
 from .console import is_writer
 
 
-def encoder_and_survey(
+def encoder_and_sample(
     path: Path, reading: ReadOptions, settings: dict[str, Any]
-) -> tuple[FairEncoder, Survey]:
+) -> tuple[FairEncoder, TableSample]:
     label, id_column = settings.pop("label"), settings.pop("id_column")
     refuse_repeated_limits(settings["limits"], settings["sensitive"])
     constraints_of(settings["limits"], settings["confidence"])  # A bad limit need not wait for a long read.
@@ -37,8 +40,8 @@ def encoder_and_survey(
     settings["objective"] = settings["objective"] or "reconstruction"
     settings["progress"] = None if is_writer() else False
     encoder = FairEncoder(columns["--sensitive"], id_column=id_column, **settings)
-    survey = Survey.for_encoder(encoder, table, label, None)
-    if label is not None:
-        with survey.in_the_sample():  # The encoder passes over a bad label that no term needs.
-            Label.learn(survey.known("labels"), settings["positive"])
-    return encoder, survey
+    sample = read_sample(Config.of(encoder.get_params()), table, label)
+    if (labels := sample.known_labels()) is not None:
+        with sample.error_context():  # The encoder passes over a bad label that no term needs.
+            Label.learn(labels, settings["positive"])
+    return encoder, sample

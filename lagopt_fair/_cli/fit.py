@@ -12,7 +12,7 @@ from .folder import Folder
 from .options import EXISTING_TABLE, assignments, encoder_options, reading_options
 
 if TYPE_CHECKING:
-    from .._table import ReadOptions
+    from .._table.options import ReadOptions
 
 
 @click.command(short_help="Train an encoder, and release a table under limits.")
@@ -51,11 +51,11 @@ def fit(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setting
     folder.check()
 
     from . import checks, release
-    from .encoder import encoder_and_survey
+    from .encoder import encoder_and_sample
 
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
-    encoder, survey = encoder_and_survey(table, reading, settings)
-    release.fit_and_publish(encoder, survey, folder, {"command": "fit", **release.reading_notes(reading)})
+    encoder, sample = encoder_and_sample(table, reading, settings)
+    release.fit_and_publish(encoder, sample, folder, {"command": "fit", **release.reading_notes(reading)})
     release.print_verdict(encoder)
     release.conclude(encoder, folder)

@@ -71,15 +71,11 @@ class Folder:
     @contextmanager
     def publishing(self) -> Iterator[Path]:
         """Gives a place to write. What was written there then takes the place of all the old files."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.path) as partial:
-            yield Path(partial)
+        from lagopt.files import replacing_together
+
+        with replacing_together(self.path, FILES) as partial:
+            yield partial
             self.check()  # Another run may have ended here while this one trained.
-            for path in self.files:
-                path.unlink(missing_ok=True)
-            for path in reversed(self.files):
-                if (new := Path(partial, path.name)).exists():
-                    new.replace(path)
 
     def _is_our_record(self, path: Path) -> bool:
         """The verdict and report of a run that missed its limits need not stop the next try."""

@@ -7,50 +7,51 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from .._features import MOST_WITNESSES, Groups, TableWarning, witnesses
-from .._fit.parts import Part, Parts, saying
-from .._fit.survey import MOST_ROWS, Survey
-from .._table import Table
+from .._features.groups import MOST_FIRST_ROWS, Groups, first_rows_of_groups
+from .._table.chunks import Chunk, Chunks, error_context
+from .._table.frame import TableWarning
+from .._table.read import Table
+from .._table.sample import MOST_ROWS, TableSample
 
 _ROWS_OF_EACH_GROUP = 100
 
 
 def with_rare_groups(
-    z: Survey, table: Parts, cuts: Mapping[str, Sequence[float]], continuous: str | None
-) -> Part:
+    z: TableSample, table: Chunks, cuts: Mapping[str, Sequence[float]], continuous: str | None
+) -> Chunk:
     """The representation's sample, and the first rows of every group, so that none escapes the audit."""
     if z.is_whole:
-        return z.sample
-    firsts: list[Part] = []
-    for part in table.read("finding the groups"):
-        both = Part.joined([*firsts, dataclasses.replace(part, frame=part.frame[[]])])
+        return z.kept
+    firsts: list[Chunk] = []
+    for chunk in table.read("finding the groups"):
+        both = Chunk.joined([*firsts, dataclasses.replace(chunk, frame=chunk.frame[[]])])
         assert both.sensitive is not None
-        with saying(part.stretch):
-            firsts = [both[witnesses(both.sensitive, cuts, continuous, _ROWS_OF_EACH_GROUP)]]
-            if len(firsts[0]) > _ROWS_OF_EACH_GROUP * MOST_WITNESSES:
+        with error_context(chunk.where):
+            firsts = [both[first_rows_of_groups(both.sensitive, cuts, continuous, _ROWS_OF_EACH_GROUP)]]
+            if len(firsts[0]) > _ROWS_OF_EACH_GROUP * MOST_FIRST_ROWS:
                 Groups.learn(both.sensitive, cuts, True, continuous)  # Too many groups: say so at once.
-    wanted = pd.Index(firsts[0].ids).difference(pd.Index(z.sample.ids))
-    more = [part[wanted.get_indexer(pd.Index(part.ids)) >= 0] for part in z.read("reading")]
-    rows = Part.joined([z.sample, *(part for part in more if len(part))])
+    wanted = pd.Index(firsts[0].ids).difference(pd.Index(z.kept.ids))
+    more = [chunk[wanted.get_indexer(pd.Index(chunk.ids)) >= 0] for chunk in z.read("reading")]
+    rows = Chunk.joined([z.kept, *(chunk for chunk in more if len(chunk))])
     return rows[rows.positions.argsort()]
 
 
-def matched(z: Survey, ours: Part, table: Parts) -> tuple[Part, Part]:
+def matched(z: TableSample, ours: Chunk, table: Chunks) -> tuple[Chunk, Chunk]:
     """Some rows of the representation, and the table's row for each. Its frame keeps shared columns only."""
     wanted = pd.Index(ours.ids)
     distinct, kept, rows = wanted.unique(), [], 0
-    for part in table.read("joining"):
-        rows += len(part)
-        shared = part.frame[ours.frame.columns.intersection(part.frame.columns)]
-        kept.append(dataclasses.replace(part, frame=shared)[distinct.get_indexer(pd.Index(part.ids)) >= 0])
+    for chunk in table.read("joining"):
+        rows += len(chunk)
+        shared = chunk.frame[ours.frame.columns.intersection(chunk.frame.columns)]
+        kept.append(dataclasses.replace(chunk, frame=shared)[distinct.get_indexer(pd.Index(chunk.ids)) >= 0])
         if sum(map(len, kept)) > 2 * MOST_ROWS:
             raise ValueError("The table has far more rows for these ids than the representation. Check --id.")
-    found = Part.joined(kept)
+    found = Chunk.joined(kept)
     if table.id_column is None:
-        if z.rows != rows:
+        if z.n_rows != rows:
             raise ValueError(
-                f"The representation has {z.rows:,} rows and the table has {rows:,}. They must match row for "
-                "row, or be joined with --id COL."
+                f"The representation has {z.n_rows:,} rows and the table has {rows:,}. They must match row "
+                "for row, or be joined with --id COL."
             )
         _check_in_step(ours.frame, found.frame, z.is_whole)
         return ours, found
@@ -61,13 +62,13 @@ def matched(z: Survey, ours: Part, table: Parts) -> tuple[Part, Part]:
             warnings.warn(f"{message} They are not audited.", TableWarning, stacklevel=2)
         ours, wanted = ours[is_held], wanted[is_held]
     theirs = _by_id(wanted, found)
-    if (lacking := rows - (len(found) if z.is_whole else z.rows)) > 0:
+    if (lacking := rows - (len(found) if z.is_whole else z.n_rows)) > 0:
         message = f"The representation lacks {lacking:,} of the table's {rows:,} rows."
         warnings.warn(f"{message} Those are not audited.", TableWarning, stacklevel=2)
     return ours, theirs
 
 
-def _by_id(wanted: "pd.Index[str]", found: Part) -> Part:
+def _by_id(wanted: "pd.Index[str]", found: Chunk) -> Chunk:
     held = pd.Index(found.ids)
     if wanted.equals(held):
         return found

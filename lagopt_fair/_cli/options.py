@@ -137,7 +137,7 @@ def reading_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_reading(**given: Any) -> None:
-        from .._table import ReadOptions
+        from .._table.options import ReadOptions
 
         stated = {field.name: given.pop(field.name) for field in dataclasses.fields(ReadOptions)}
         names = stated["names"]

@@ -12,9 +12,9 @@ import click
 from lagopt import Processes
 
 from .._estimator import FairEncoder
-from .._fit.survey import Survey
-from .._report import report_page
-from .._report.wording import (
+from .._problem.config import Config
+from .._release.report.page import report_page
+from .._release.report.wording import (
     BARE,
     KINDS,
     is_bare,
@@ -24,7 +24,8 @@ from .._report.wording import (
     reached,
     training_rows_note,
 )
-from .._table import ReadOptions
+from .._table.options import ReadOptions
+from .._table.sample import TableSample
 from .console import NotMet, is_writer, print_table
 from .folder import ENCODER, RELEASE, REPORT, VERDICT, VERDICT_FORMAT, Folder
 from .strict_json import write_json
@@ -37,13 +38,15 @@ _PURPOSES = {
 }
 
 
-def fit_and_publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes: Mapping[str, Any]) -> None:
+def fit_and_publish(
+    encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]
+) -> None:
     """Write the verdict and the report, and only if every limit is met, the release and the encoder."""
     # A fit that misses a limit is kept for its report. The stored encoder gets the safe setting back.
-    encoder.set_params(on_unmet="warn").fit(survey).set_params(on_unmet="raise")
+    encoder.set_params(on_unmet="warn").fit(sample).set_params(on_unmet="raise")
     with Processes().together():
         if is_writer():
-            _publish(encoder, survey, folder, notes)
+            _publish(encoder, sample, folder, notes)
 
 
 def reading_notes(reading: ReadOptions) -> dict[str, Any]:
@@ -51,14 +54,14 @@ def reading_notes(reading: ReadOptions) -> dict[str, Any]:
     return {"missing": reading.missing, "drop_rows": reading.drop_rows, "decimal": reading.decimal}
 
 
-def _publish(encoder: FairEncoder, survey: Survey, folder: Folder, notes: Mapping[str, Any]) -> None:
-    page = report_page(encoder, survey, None)
+def _publish(encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]) -> None:
+    page = report_page(encoder.fitted_, Config.of(encoder.get_params()), sample)
     with folder.publishing() as partial:
         (partial / REPORT).write_text(page, encoding="utf-8")
         write_json({**verdict_record(encoder), **notes}, partial / VERDICT)
         if not unmet(encoder):
             encoder.save(partial / ENCODER)
-            encoder.write_release(survey, partial / RELEASE)
+            encoder.write_release(sample, partial / RELEASE)
 
 
 def unmet(encoder: FairEncoder) -> list[str]:
@@ -86,7 +89,8 @@ def conclude(encoder: FairEncoder, folder: Folder) -> None:
     if not unmet(encoder):
         click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
-    print_table([(f"  {path}", _PURPOSES[path.name]) for path in folder.files if path.exists()])
+    purposes = _PURPOSES if encoder.fitted_.form.is_random else _PURPOSES | {ENCODER: "private"}
+    print_table([(f"  {path}", purposes[path.name]) for path in folder.files if path.exists()])
     if (missed := unmet(encoder)) and is_writer():
         raise NotMet(f"No release was written, because of {', '.join(missed)}.")
 
@@ -115,7 +119,7 @@ def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
         },
         "positive": label and label.classes[label.positive],
         "components": encoder.n_components_,
-        "noise_share": fitted.encoder.noise_share,
+        **fitted.form.summary().record,
         "seed": encoder.random_state,
         "version": version("lagopt"),
     }

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +15,7 @@ from .options import EXISTING_TABLE, encoder_options, reading_options
 
 if TYPE_CHECKING:
     from .._sweep import Sweep
-    from .._table import ReadOptions
+    from .._table.options import ReadOptions
 
 TABLE, PLOT, ENCODERS = "sweep.csv", "sweep.png", "encoders"
 
@@ -67,35 +65,30 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
     """
     _check(out, overwrite)
 
+    from lagopt.files import replacing_together
+
     from .. import _sweep
-    from .._table import write_table
+    from .._table.write import write_table
     from . import checks, release
-    from .encoder import encoder_and_survey
+    from .encoder import encoder_and_sample
 
     checks.refuse_to_replace(out / TABLE, [table])
     if table.resolve().is_relative_to((out / ENCODERS).resolve()):
         raise ValueError(f"Writing {out / ENCODERS} would replace {table}. Choose another --out.")
     swept = {name: values for name, values in settings["limits"].items() if len(values) > 1}
     settings["limits"] = {name: values[0] for name, values in settings["limits"].items()}
-    encoder, survey = encoder_and_survey(table, reading, settings)
-    found = _sweep.sweep(encoder, swept, survey)
+    encoder, sample = encoder_and_sample(table, reading, settings)
+    found = _sweep.sweep(encoder, swept, sample)
     if not is_writer():
         return
 
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as name:
-        partial = Path(name)
+    # The table is the first out and the last in, so it never lists another run's encoders.
+    with replacing_together(out, (TABLE, PLOT, ENCODERS)) as partial:
         folders = _write_encoders(found, partial, {"command": "sweep", **release.reading_notes(reading)})
         rows = found.table.assign(encoder=folders)
         write_table(rows, partial / TABLE)
         found.plot().savefig(partial / PLOT, dpi=140)
         _check(out, overwrite)
-        # The table is the first out and the last in, so it never lists another run's encoders.
-        (out / TABLE).unlink(missing_ok=True)
-        if (out / ENCODERS).exists():
-            shutil.rmtree(out / ENCODERS)
-        for part in (ENCODERS, PLOT, TABLE):
-            (partial / part).replace(out / part)
     cells = rows.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else str(cell))
     print_table([list(rows.columns), *cells.to_numpy().tolist()])
     click.echo(

@@ -14,7 +14,7 @@ from .folder import ENCODER, VERDICT, Folder
 from .options import EXISTING_TABLE, device_option, reading_options
 
 if TYPE_CHECKING:
-    from .._table import ReadOptions
+    from .._table.options import ReadOptions
 
 
 @click.command(short_help="Release more rows with a fitted encoder.")
@@ -46,7 +46,7 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
         raise ValueError(f"{directory} holds no {ENCODER}. Give the folder that fit wrote.")
 
     from .._estimator import FairEncoder
-    from .._table import Table
+    from .._table.read import Table
     from . import checks, release
 
     checks.refuse_to_replace(out, [table, *folder.files])
@@ -64,7 +64,7 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
     reading = _as_the_fit_read(reading, recorded)
     checks.refuse_to_drop_rows(reading, encoder.id_column)
     click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
-    if encoder.id_column is None:
+    if encoder.id_column is None and encoder.fitted_.form.is_random:
         click.echo(
             "The fit had no --id, so a row's noise follows its position and the rows around it. Do not hand "
             "out a row again from another table: the limits cover one release of each row."

@@ -1,1 +1,1 @@
-"""What z tells of the groups: probes that find it, and a certificate that bounds it."""
+"""What z tells of the groups, as found by probes that know nothing of training."""

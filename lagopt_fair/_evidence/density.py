@@ -15,9 +15,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._model import membership
-from .._model.precision import in_float64, without_autocast
-from .certificate import mixture_of
+from .._features import membership
+from .._precision import in_float64, without_autocast
+from .mixtures import mixture_of
 from .probes import MOST_ROWS
 from .sample import Sample
 

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from lagopt import Estimate, RandomStream
 
-from .._model import membership
+from .._features import membership
+from .._rowwise import RowWise
 from .lookup import Lookup
 from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping
 from .sample import Sample, log_shares
@@ -24,7 +25,7 @@ _CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Versions:
+class Versions(RowWise):
     """The same rows as the raw table and as z. `target` is the class that a classifier is to predict."""
 
     raw: Tensor
@@ -32,9 +33,6 @@ class Versions:
     target: Tensor
     group: Tensor
     person: Tensor
-
-    def __getitem__(self, which: Tensor) -> Versions:
-        return Versions(*(tensor[which] for tensor in vars(self).values()))
 
 
 class Scores(NamedTuple):

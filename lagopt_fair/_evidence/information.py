@@ -9,12 +9,12 @@ from torch import Tensor
 
 from lagopt import Estimate
 
-from .._model import membership
-from .._model.encoder import kl_from_prior
-from .._model.precision import in_float64
+from .._features import membership
+from .._precision import in_float64
 from .density import density_guesses
 from .intervals import mean_with_interval
 from .lookup import Lookup
+from .mixtures import kl_from_prior
 from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
 from .sample import Sample
 from .stacking import stacked
@@ -33,11 +33,11 @@ class KeptProbe:
     """The network of the last audit. For an encoder that has moved little since, it need not start again.
 
     Attributes:
-        surprise: How far the verdicts lately lay above the training adversary's figure.
+        excess: How far the verdicts lately lay above the training adversary's figure.
     """
 
     network: Net | None = None
-    surprise: float = 0.0
+    excess: float = 0.0
 
 
 @torch.no_grad()
@@ -86,8 +86,8 @@ def audit_information(
         # The training rows are released too: what they leak beyond doubt counts against the limit.
         notes, high = {**(notes or {}), TRAINING_ROWS: float(on_training.value)}, max(high, on_training.low)
     if notes and _ADVERSARY in notes:
-        surprise = float(high) - notes[_ADVERSARY]
-        kept.surprise = max(surprise, (surprise + kept.surprise) / 2)
+        excess = float(high) - notes[_ADVERSARY]
+        kept.excess = max(excess, (excess + kept.excess) / 2)
     return Estimate(value, low, high, notes)
 
 

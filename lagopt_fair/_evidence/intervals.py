@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lagopt import Estimate
 
-from .._model.precision import in_float64
+from .._precision import in_float64
 
 
 def mean_with_interval(scores: Tensor, person: Tensor, confidence: float) -> Estimate:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lagopt import RandomStream
 
-from .._model import membership
+from .._features import membership
 from .probes import Probe, draws_of
 from .sample import Sample
 

@@ -10,9 +10,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 from torch.nn import functional
 
-from .._model import membership
-from .._model.networks import Smoothing, one_hot, perceptron
-from .._model.precision import for_training, without_autocast
+from .._features import membership
+from .._networks import Smoothing, one_hot, perceptron
+from .._precision import for_training, without_autocast
 from .sample import Sample
 
 MOST_ROWS = 100_000

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from .._model import membership
+from .._features import membership
+from .._rowwise import RowWise
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sample(RowWise):
     """Each row's law of z, its group, the stratum within which groups are compared, and whose row it is.
 
     A representation whose law is not known is its own `mean`, with `std` 0. `lean` is that of `Rows`.
@@ -24,16 +24,6 @@ class Sample:
     stratum: Tensor
     person: Tensor
     lean: Tensor | None = None
-
-    @classmethod
-    def joined(cls, parts: Sequence[Sample]) -> Sample:
-        return cls(*map(torch.cat, zip(*(part._tensors() for part in parts), strict=True)))
-
-    def __len__(self) -> int:
-        return len(self.group)
-
-    def __getitem__(self, which: Tensor | slice) -> Sample:
-        return Sample(*(tensor[which] for tensor in self._tensors()))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -47,7 +37,7 @@ class Sample:
         return log_shares(counts).to(self.group.device)
 
     def to(self, device: torch.device) -> Sample:
-        return Sample(*(tensor.to(device) for tensor in self._tensors()))
+        return self._mapped(lambda _, tensor: tensor.to(device))
 
     def draw(self) -> Tensor:
         return torch.addcmul(self.mean, self.std, torch.randn_like(self.mean))
@@ -67,9 +57,6 @@ class Sample:
         first = torch.ones_like(persons, dtype=torch.bool)
         first[1:] = persons[1:] != persons[:-1]
         return shuffled[order[first]]
-
-    def _tensors(self) -> list[Tensor]:
-        return [tensor for tensor in vars(self).values() if tensor is not None]
 
 
 def log_shares(counts: Tensor) -> Tensor:

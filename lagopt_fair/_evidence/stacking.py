@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from torch import Tensor
 
-from .._model import membership
-from .._model.precision import for_training
+from .._features import membership
+from .._precision import for_training
 from .sample import Sample
 
 _FOLDS = 5

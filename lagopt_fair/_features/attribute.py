@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from .cells import Cells
+from .._table.cells import Cells
+from .._table.spelling import MISSING_AMONG_NUMBERS, number_key, positions
 from .inference import is_named_as_code
 from .numbers import numbers_of
-from .spelling import MISSING_AMONG_NUMBERS, number_key, positions
 
 MAX_NUMERIC_LEVELS = 20
 MISSING = "(missing)"

@@ -8,18 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from .._table.cells import Cells
+from .._table.frame import TableWarning
+from .._table.spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
 from .bins import learn_bins
-from .cells import Cells
 from .dates import dates_of
 from .numbers import numbers_of
-from .spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
 
 MAX_CATEGORIES = 100
 MIN_CATEGORY_ROWS = 5
-
-
-class TableWarning(UserWarning):
-    """The table was read, but part of it was not used as its owner may expect."""
 
 
 @dataclass(frozen=True)

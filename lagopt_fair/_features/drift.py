@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import Binned, TableWarning
+from .._table.frame import TableWarning
+from .columns import Binned
 from .schema import Schema
 
 _FEWEST_ROWS = 20  # Chance alone shifts half of so many rows once in 10,000 times.
@@ -13,7 +14,7 @@ _FEWEST_BLANK_ROWS = 200
 
 
 class Drift:
-    """Counts the bins of each number and date over a whole table, since one part may be a sorted stretch."""
+    """Counts the bins of each number and date over a whole table, since one chunk may be a sorted stretch."""
 
     def __init__(self, schema: Schema) -> None:
         self._columns = [column for column in schema.columns if isinstance(column, Binned)]

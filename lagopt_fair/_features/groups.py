@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._table.cells import Cells
+from .._table.frame import find_columns
+from .._table.spelling import listed
 from .attribute import MISSING, Attribute
-from .cells import Cells
-from .frame import find_columns
-from .spelling import listed
 
 MAX_GROUPS = 200
 MIN_GROUP_ROWS = 10
-MOST_WITNESSES = MAX_GROUPS * MIN_GROUP_ROWS
+MOST_FIRST_ROWS = MAX_GROUPS * MIN_GROUP_ROWS
 _FEWEST_KNOTS, _MOST_KNOTS = 4, 32
 _PARTS = ("levels", "keys", "cuts", "knots")
 
@@ -178,7 +178,7 @@ class Groups:
             )
 
 
-def witnesses(
+def first_rows_of_groups(
     frame: pd.DataFrame,
     cuts: Mapping[str, Sequence[float]] | None,
     continuous: str | None,

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from .cells import Cells
+from .._table.cells import Cells
+from .._table.spelling import listed, type_flag
 from .columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
 from .dates import looks_like_dates
 from .numbers import refuse_spoilt_numbers
-from .spelling import listed, type_flag
 
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import Cells
-from .spelling import is_boolean, key_of, listed, positions
+from .._table.cells import Cells
+from .._table.spelling import is_boolean, key_of, listed, positions
 
 MAX_CLASSES = 100
 

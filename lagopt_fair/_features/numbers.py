@@ -5,8 +5,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from .cells import Cells
-from .spelling import type_flag
+from .._table.cells import Cells
+from .._table.spelling import type_flag
 
 _FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
 _WITH_MARKS = re.compile(r"[-+($€£¥₹ ]*[0-9]*([.,' ][0-9]{3})*(,[0-9]+|[.,][0-9]{3}(\.[0-9]+)?)[-)%$€£¥₹ ]*")

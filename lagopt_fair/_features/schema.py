@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import Cells, Scalar
-from .columns import Binned, Category, Column, Flag, LeftOut, TableWarning
-from .frame import find_columns
+from .._table.cells import Cells, Scalar
+from .._table.frame import TableWarning, find_columns
+from .._table.size import MAX_COLUMNS
+from .._table.spelling import listed
+from .columns import Binned, Category, Column, Flag, LeftOut
 from .inference import TYPES, column_of_type, infer_column
-from .spelling import listed
-
-MAX_COLUMNS = 2_000
 
 _STORED_AS: dict[str, type[Column]] = {
     "flag": Flag,

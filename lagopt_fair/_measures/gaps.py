@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .._evidence.downstream import Gaps, gaps_of
-from .._features import Label, aligned
-from .._fit import inputs
+from .._features.label import Label
+from .._table.alignment import aligned
+from .._table.roles import label_column, sensitive_columns
 
 
 def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, *, positive: object = None) -> Gaps:
@@ -37,12 +38,12 @@ def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, *, positi
         raise ValueError("decisions holds scores, and a gap counts classes. Pass scores > threshold.")
     if sensitive_features is None:
         raise ValueError("sensitive_features must give each row's group.")
-    group = _numbered(inputs.sensitive_columns(table, None, sensitive_features), "sensitive_features")
+    group = _numbered(sensitive_columns(table, None, sensitive_features), "sensitive_features")
     if not group.any():
         raise ValueError("sensitive_features holds only one group, and a gap compares two or more.")
     if y is None:
         return gaps_of(decision, group)
-    labels = inputs.label_column(table, y)
+    labels = label_column(table, y)
     label = Label.learn(labels, positive)
     return gaps_of(decision, group, torch.as_tensor(label.encode(labels)), label.positive)
 

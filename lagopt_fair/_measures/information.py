@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -13,12 +13,11 @@ from torch import Tensor
 
 from lagopt import RandomStream
 
-from .._evidence.certificate import log_density, mixture_of
+from .._estimator import FairEncoder
+from .._evidence.mixtures import kl_from_prior, log_density, mixture_of
 from .._evidence.sample import Sample
-from .._model.encoder import kl_from_prior
-
-if TYPE_CHECKING:
-    from .._estimator import FairEncoder
+from .._forms.gaussian.form import GaussianForm
+from .._release.encoding import chunks_for, coded_chunks
 
 _MOST_ROWS, _MOST_REFERENCE_ROWS = 16_000, 32_000
 
@@ -116,9 +115,15 @@ def estimate(rows: Sample, reference: Sample | None, names: Sequence[str]) -> In
 
 
 def _laws(encoder: FairEncoder, X: Any, sensitive_features: Any) -> Sample:
+    fitted = encoder.fitted_
+    if not isinstance(fitted.form, GaussianForm):
+        raise ValueError(
+            f"information needs the densities of a Gaussian z, and this is {fitted.form.name!r}."
+        )
+    table = chunks_for(fitted, X, None, sensitive_features, with_groups=True, progress=encoder.progress)
     blocks = [
         (output.mean.cpu().double(), output.log_std.cpu().double().exp(), output.rows.group.cpu())
-        for output in encoder._encode(X, None, sensitive_features, with_groups=True)
+        for output in fitted.form.outputs(coded_chunks(fitted.task, table.read("encoding")))
     ]
     mean, std, group = (torch.cat(part) for part in zip(*blocks, strict=True))
     return Sample(mean, std, group, torch.zeros_like(group), torch.arange(len(group)))

@@ -1,8 +1,1 @@
-"""Table files in and out."""
-
-from .options import ReadOptions
-from .parquet import is_parquet
-from .read import Table, read_table
-from .write import write_table
-
-__all__ = ["ReadOptions", "Table", "is_parquet", "read_table", "write_table"]
+"""Tables on disk and in memory: reading, sampling and writing them, and what a cell or an id means."""

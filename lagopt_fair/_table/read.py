@@ -13,19 +13,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._features import TableWarning, find_columns, holds, normalise_ids
 from .delimited import delimited_rows
 from .folder import files_in
 from .formulas import unescape_formulas
+from .frame import TableWarning, find_columns, holds
+from .ids import normalise_ids
 from .layout import TEXT, text_chunks
 from .options import ReadOptions
 from .parquet import is_parquet, parquet_chunks
-from .values import (
-    as_numbers_if_plain,
-    mark_missing,
-    refuse_ambiguous_points,
-    with_decimal_point,
-)
+from .values import as_numbers_if_plain, mark_missing, refuse_ambiguous_points, with_decimal_point
 from .workbook import workbook_rows
 
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".pkl", ".sav")
@@ -120,13 +116,6 @@ class Table:
 
     def _is_verbatim(self, name: object) -> bool:
         return str(name).strip().casefold() in {each.strip().casefold() for each in self.text_columns}
-
-
-def read_table(
-    path: str | os.PathLike[str], options: ReadOptions = _DEFAULTS, text_columns: Sequence[str] = ()
-) -> pd.DataFrame:
-    """All of a `Table` at once."""
-    return pd.concat(Table(path, options, text_columns), ignore_index=True)
 
 
 def _in_order(chunk: pd.DataFrame, columns: list[str], file: Path) -> pd.DataFrame:

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from .._features import MAX_COLUMNS
-
+MAX_COLUMNS = 2_000
 CHUNK_ROWS = 65_536
 _CHUNK_CELLS = 6_000_000
 

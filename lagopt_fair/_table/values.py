@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._features import text_of
+from .cells import text_of
 
 # No leading zeros, and no more digits than a float holds: anything else may be a code, and stays text.
 _WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,14})"

@@ -14,8 +14,8 @@ import pyarrow.parquet
 
 from lagopt.files import replacing
 
-from .._features import normalise_ids
 from .formulas import escape_formulas
+from .ids import normalise_ids
 from .layout import TEXT
 from .parquet import is_parquet
 

@@ -1,12 +1,13 @@
 """What the fairness limits have in common."""
 
+import copy
 import math
 from statistics import NormalDist
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from lagopt import ConstraintTerm
 
-from .._model.encoder import Encoded
+from .encoded import Encoded
 
 Kind = Literal["measured", "audited", "certified"]
 
@@ -26,12 +27,19 @@ class Limit(ConstraintTerm[Encoded]):
 
     def __init__(self, limit: float, *, confidence: float = 0.95, name: str | None = None) -> None:
         super().__init__(limit, name=name or self.registered_as)
-        self.checked(limit)
+        self._checked(limit)
         if not 0.5 <= confidence < 1:
             raise ValueError(f"The confidence must be at least 0.5 and below 1, not {confidence}.")
         self.confidence = confidence
 
-    def checked(self, limit: float) -> float:
+    def restated(self, limit: float, name: str, tolerance: float) -> Self:
+        """An independent copy, for a limit that was stated again by wrapping it in `at_most`."""
+        changed = copy.deepcopy(self)
+        changed.name, changed.tolerance = name, tolerance
+        changed.limit = changed._checked(limit)
+        return changed
+
+    def _checked(self, limit: float) -> float:
         if not limit >= 0 and not (limit == -math.inf and not self.falls_with_noise):
             raise ValueError(f"The limit '{self.name}' must be 0 or more, not {limit}.")
         if self.unit == "share" and 1 < limit < math.inf:
@@ -41,8 +49,11 @@ class Limit(ConstraintTerm[Encoded]):
             )
         return limit
 
-    def expect_spread(self, per_row: float, training_rows: float) -> None:
-        """Train inside the limit by the interval that rows of this spread will give, to spare a repair."""
-        held_out = max(training_rows / 4, 1.0)
-        if math.isfinite(per_row):
-            self.headroom = NormalDist().inv_cdf(self.confidence) * per_row / math.sqrt(held_out)
+    def _interval_width(self, std: float, training_rows: float) -> float:
+        """How far the audit's interval is expected to reach past its estimate: z_confidence std / sqrt(n).
+
+        `std` is that of one row's figure, and n, the held-out rows, is about a quarter of the training rows.
+        Training with this much headroom spares a repair.
+        """
+        n = max(training_rows / 4, 1.0)
+        return NormalDist().inv_cdf(self.confidence) * std / math.sqrt(n) if math.isfinite(std) else 0.0

@@ -1,16 +1,18 @@
 """Limits on the mutual information between z and the groups."""
 
+import copy
 import math
 from collections.abc import Iterable
+from typing import Self
 
 from lagopt import Estimate, Measurement
 
 from .._evidence.information import KeptProbe, audit_information
-from .._model.encoder import Encoded
-from .guesser import GroupLimit
+from .adversary import GroupLimit
+from .encoded import Encoded
 
-# Under a loose limit the probes find about this many nats more than the adversary; under a tight one, fewer.
-_UNSEEN, _LOOSE = 0.025, 0.1
+# The probes find about _EXCESS * min(1, limit / _LOOSE_LIMIT) ** 2 nats more than the training adversary.
+_EXCESS, _LOOSE_LIMIT = 0.025, 0.1
 
 
 class Leakage(GroupLimit):
@@ -28,28 +30,30 @@ class Leakage(GroupLimit):
     kind = "audited"
     _kept: KeptProbe | None = None
 
-    def keep_probe(self) -> None:
-        """From now on each audit's network goes on from the last one's, also in copies at other limits."""
-        self._kept = KeptProbe()
+    def with_warm_start(self) -> Self:
+        """A copy in which each audit's network goes on from the last one's, also at other limits."""
+        changed = copy.copy(self)
+        changed._kept = KeptProbe()
+        return changed
 
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
         # A log-likelihood ratio of mean m has a variance of about 2 m.
-        self.expect_spread((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
+        self.headroom = self._interval_width((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
         if math.isfinite(self.limit):
-            self.headroom += _UNSEEN * min(1.0, self.limit / _LOOSE) ** 2
+            self.headroom += _EXCESS * min(1.0, self.limit / _LOOSE_LIMIT) ** 2
         if self._kept is not None and self._kept.network is not None:
-            self.headroom = self._kept.surprise
+            self.headroom = self._kept.excess
 
     def __call__(self, output: Encoded, /) -> Measurement:
-        return self.guesser.information(output)
+        return self.group_adversary.information(output)
 
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:
         return audit_information(
             self.strata.sample(validation),
             self.strata.sample(training),
             self.confidence,
-            self.guesser,
+            self.group_adversary,
             self._kept,
         )
 

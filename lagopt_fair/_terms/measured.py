@@ -9,9 +9,10 @@ from torch.nn import functional
 from lagopt import Adversary, Estimate, Measurement, Sense
 
 from .._evidence.intervals import mean_with_interval
-from .._model.encoder import Encoded, kl_from_prior, mean_rate
-from .._model.networks import Network
+from .._evidence.mixtures import kl_from_prior
+from .._networks import Network
 from .base import Limit
+from .encoded import Encoded, mean_rate
 from .objectives import LabelLoss
 
 
@@ -22,7 +23,7 @@ class Rate(Limit):
     kind = "measured"
 
     def prepare(self, output: Encoded) -> None:
-        self.expect_spread(0.3 * self.limit, float(output.task.counts.sum()))
+        self.headroom = self._interval_width(0.3 * self.limit, float(output.task.counts.sum()))
 
     def __call__(self, output: Encoded, /) -> Measurement:
         return Measurement(mean_rate(output), rows=len(output.z))
@@ -70,7 +71,7 @@ class Accuracy(Limit):
     def prepare(self, output: Encoded) -> None:
         output.task.needed_label(self.name)
         self.predictor.prepare(output)
-        self.expect_spread(0.4, float(output.task.counts.sum()))
+        self.headroom = self._interval_width(0.4, float(output.task.counts.sum()))
 
     def adversaries(self) -> list[Adversary[Encoded]]:
         return [self.predictor]

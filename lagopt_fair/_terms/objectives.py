@@ -6,9 +6,9 @@ from torch.nn import functional
 
 from lagopt import ObjectiveTerm
 
-from .._model.columns import Columns, entropies
-from .._model.encoder import Encoded
-from .._model.networks import Network, build
+from .._features.likelihood import Columns, entropies
+from .._networks import Network, build
+from .encoded import Encoded
 
 _LEAST_ENTROPY = 0.5
 
@@ -35,7 +35,7 @@ class Reconstruction(ObjectiveTerm[Encoded]):
         self._given = [decoder]
 
     def prepare(self, output: Encoded) -> None:
-        if not hasattr(self, "decoder"):
+        if self._given:
             self.columns = Columns(output.task.schema)
             n_inputs = output.z.shape[1] + len(output.task.groups)
             self.decoder = build(self._given.pop(), n_inputs, (128,), self.columns.n_parameters, "decoder")
@@ -64,7 +64,7 @@ class LabelLoss(ObjectiveTerm[Encoded]):
         self._given = [classifier]
 
     def prepare(self, output: Encoded) -> None:
-        if not hasattr(self, "classifier"):
+        if self._given:
             n_classes = len(output.task.needed_label("label").classes)
             self.classifier = build(self._given.pop(), output.z.shape[1], (), n_classes, "classifier")
 

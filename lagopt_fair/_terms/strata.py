@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .._evidence.sample import Sample
-from .._model.encoder import Encoded
-from .._model.task import Task
+from .._features.task import Task
+from .encoded import Encoded
 
 Given = Literal["nothing", "label", "positive"]
 

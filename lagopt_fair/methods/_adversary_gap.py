@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from lagopt import Adversary, Estimate, Measurement
 
 from .._evidence.downstream import widest_gap
-from .._model.encoder import Encoded
-from .._model.networks import Network, build, one_hot
+from .._networks import Network, build, one_hot
 from .._terms.base import Limit
+from .._terms.encoded import Encoded
 from .._terms.strata import Given, Strata
 
 Notion = Literal["parity", "odds", "opportunity"]
@@ -86,7 +86,7 @@ class AdversaryGap(Limit):
                 f"LAFTR's adversary tells two groups apart, and there are {len(groups)}. Merge them into "
                 "two, or use edwards_storkey or FairEncoder, which take any number."
             )
-        if not hasattr(self, "splitter"):
+        if self._given:
             strata = Strata(output.task, (), _GIVEN[self.notion], self.name)
             self.splitter = _Splitter(strata, output.z.shape[1], self._given.pop())
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from .._model.encoder import Encoded, Encoder
-from .._model.networks import Network, one_hot
-from .._model.task import Rows, Task
+from .._features.task import Rows, Task
+from .._forms.gaussian.encoder import Encoder
+from .._networks import Network, one_hot
+from .._terms.encoded import Encoded
 
 _TEMPERATURE = 0.5
 

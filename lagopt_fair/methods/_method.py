@@ -13,15 +13,18 @@ from numpy.typing import NDArray
 
 from lagopt import Constraint, DescentAscent, Problem, Processes, RandomStream, Solution, Status, weighted_sum
 
-from .._features import aligned, as_frame
-from .._fit import inputs
-from .._fit.split import FEWEST_PERSONS, split_rows
-from .._fit.terms import Objectives, weighted_objectives
-from .._model.context import Contexts
-from .._model.encoder import Encoded, Encoder
-from .._model.precision import for_training
-from .._model.sampling import content_of, derive_key, sample
-from .._model.task import Rows, Task
+from .._features.task import Rows, Task, content_of
+from .._forms.gaussian.encoder import Encoder, NoisyEncoder
+from .._forms.gaussian.noise import sample_z
+from .._forms.keys import new_key
+from .._precision import for_training
+from .._problem.split import FEWEST_PERSONS, split_rows
+from .._problem.terms import Objectives, weighted_objectives
+from .._release.row_ids import Contexts
+from .._table.alignment import aligned
+from .._table.frame import as_frame
+from .._table.roles import feature_columns, label_column, sensitive_columns
+from .._terms.encoded import Encoded
 from ._encoders import PrototypeEncoder
 
 
@@ -42,8 +45,8 @@ class Representation:
     def transform(self, X: Any) -> NDArray[np.float32]:
         """z for a table with the columns of the fit. It is drawn as by a `FairEncoder` with no id."""
         rows = self.task.rows(as_frame(X))
-        content = content_of(self.encoder, rows)
-        outputs = sample(self.encoder, self.key, rows, Contexts([content]).ids(content))
+        content = content_of(rows, self.encoder.needs_sensitive)
+        outputs = sample_z(NoisyEncoder(self.encoder), self.key, rows, Contexts([content]).ids(content))
         if isinstance(self.encoder, PrototypeEncoder):
             outputs = map(self.encoder.choose, outputs)
         return np.concatenate([output.z.float().cpu().numpy() for output in outputs])
@@ -101,8 +104,8 @@ class Method:
             raise KeyboardInterrupt
         if solution.status is Status.NOT_FINITE:
             raise RuntimeError(solution.message)
-        key = secrets.token_bytes(32) if random_state is None else derive_key(seed, encoder, training)
-        return Representation(training.task, encoder, solution, Processes().first(key))
+        key = new_key(random_state, training, encoder.state_dict().values())
+        return Representation(training.task, encoder, solution, key)
 
 
 def _split(X: Any, y: Any, sensitive: str | Sequence[str], seed: int) -> tuple[Rows, Rows]:
@@ -110,9 +113,9 @@ def _split(X: Any, y: Any, sensitive: str | Sequence[str], seed: int) -> tuple[R
     frame = as_frame(X).reset_index(drop=True)
     if len(frame) < FEWEST_PERSONS:
         raise ValueError(f"A fit needs {FEWEST_PERSONS} or more rows, and got {len(frame)}.")
-    groups = inputs.sensitive_columns(frame, sensitive, None)
-    labels = None if y is None else inputs.label_column(frame, y)
-    table = frame[[*inputs.feature_columns(frame, groups, None, labels).columns, *groups.columns]]
+    groups = sensitive_columns(frame, sensitive, None)
+    labels = None if y is None else label_column(frame, y)
+    table = frame[[*feature_columns(frame, groups, None, labels).columns, *groups.columns]]
     rows = Task.learn(table, list(groups.columns), labels).rows(table, labels)
     split = split_rows(rows.group.numpy(), rows.person.numpy(), False, seed)
     training, held_out = rows[torch.from_numpy(split.training)], rows[torch.from_numpy(split.held_out)]

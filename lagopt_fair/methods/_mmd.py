@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lagopt import Estimate, Measurement
 
-from .._model.encoder import Encoded
-from .._model.networks import one_hot
-from .._model.precision import in_float64
+from .._networks import one_hot
+from .._precision import in_float64
+from .._terms.encoded import Encoded
 from ._pairs import PairLimit, independent_rows
 
 _BLOCK = 512

@@ -9,8 +9,8 @@ from torch import Tensor
 from lagopt import Measurement
 
 from .._evidence.sample import Sample
-from .._model.encoder import Encoded
 from .._terms.base import Limit
+from .._terms.encoded import Encoded
 
 
 class PairLimit(Limit):

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lagopt import Estimate, Measurement
 
-from .._model.encoder import Encoded
-from .._model.networks import one_hot
-from .._model.precision import without_autocast
+from .._networks import one_hot
+from .._precision import without_autocast
+from .._terms.encoded import Encoded
 from ._pairs import PairLimit, independent_rows
 
 

@@ -3,8 +3,8 @@
 `objective` is as for `FairEncoder`: a name, or names with weights.
 """
 
-from .._fit.terms import Objectives
-from .._model.encoder import Encoder
+from .._forms.gaussian.encoder import Encoder
+from .._problem.terms import Objectives
 from .._terms.leakage import Leakage
 from .._terms.measured import Rate
 from ._adversary_gap import AdversaryGap, Notion

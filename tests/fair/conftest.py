@@ -1,6 +1,9 @@
+from importlib.metadata import entry_points
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 
 def _people(rows, seed=0):
@@ -24,3 +27,16 @@ def _people(rows, seed=0):
 def make_people():
     """A made-up table in which height and job give sex away, and a label that favours men."""
     return _people
+
+
+@pytest.fixture(scope="session")
+def command():
+    """The installed command, run in this process."""
+    main = entry_points(group="console_scripts")["lagopt-fair"].load()
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What a test registers is forgotten after it."""
+    monkeypatch.setattr("lagopt._registry._registered", {})

@@ -73,7 +73,7 @@ def test_the_means_are_caught_where_the_sample_passes(generator):
     with pytest.warns(LimitWarning, match="carries nothing"):
         encoder = FairEncoder("sex", {"rate": 0.1}, n_components=2, solver=solver, random_state=0).fit(X)
     with torch.no_grad():
-        means, _ = encoder.fitted_.encoder.law(encoder.fitted_.task.rows(X))
+        means, _ = encoder.fitted_.form.model.law(encoder.fitted_.task.rows(X))
     sampled, exposed = (audit(z, male, limits={"leakage": 0.1}) for z in (encoder.transform(X), means))
     assert sampled.findings["leakage"].outcome == "no excess found"
     assert exposed.findings["leakage"].outcome == "exceeded"

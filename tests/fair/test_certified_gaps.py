@@ -8,8 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, ParityGap, write_report
-from lagopt_fair._evidence.certificate import Certificate
-from lagopt_fair._fit.split import split_rows
+from lagopt_fair._problem.split import split_rows
 
 QUICK = DescentAscent(lr=5e-3, steps=500, repairs=1)
 
@@ -88,11 +87,11 @@ def test_the_sealed_rows_have_no_say_in_the_encoder(make_people):
 
 
 def test_all_looks_at_the_sealed_rows_together_spend_only_the_stated_risk(make_people, monkeypatch):
-    risks = []
+    risks, real = [], ParityGap.certificate
 
     def failing(gap, outputs, most_rows=None):
         risks.extend([gap.risk] if most_rows is None else [])
-        return Certificate(0.99, 0.9)
+        return real(gap, outputs, 2)._replace(bound=0.99, distance=0.9)
 
     monkeypatch.setattr(ParityGap, "certificate", failing)
     encoder = quick(
@@ -106,7 +105,7 @@ def test_all_looks_at_the_sealed_rows_together_spend_only_the_stated_risk(make_p
 
 def test_a_limit_on_one_column_is_certified_on_a_plain_sample_of_its_groups(monkeypatch):
     """Capping each intersection apart would overweigh the small ones in the group that they merge into."""
-    monkeypatch.setattr("lagopt_fair._fit.split.MOST_SEALED_A_GROUP", 600)
+    monkeypatch.setattr("lagopt_fair._problem.split.MOST_SEALED_A_GROUP", 600)
     group = np.repeat([0, 1, 2, 3], [18_000, 2_000, 2_000, 2_000])
     sizes = np.bincount(group[split_rows(group, np.arange(len(group)), True, 0, merges_groups=True).sealed])
     assert sizes[0] / sizes[1] == pytest.approx(9, rel=0.2)

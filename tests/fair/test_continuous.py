@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, Task, audit, write_report
-from lagopt_fair._model import membership
+from lagopt_fair._features import membership
 
 
 def workers(rows, seed=0):

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import pytest
 
-from lagopt_fair._features import Schema
+from lagopt_fair import Task
 from lagopt_fair.datasets import load_adult, load_german, load_paper_adult
 
 
@@ -44,6 +44,7 @@ def test_the_papers_task_is_102_flags():
     assert not features["native-country=Holand-Netherlands"].any()
     assert (features.filter(like="=").sum(axis="columns") == 7).all()
     assert features["age>37"].head(3).tolist() == [False, True, False]
-    schema = Schema.learn(features)
+    task = Task.learn(test.drop(columns="income"), ["sex"])
+    schema = task.schema
     assert (schema.n_flags, schema.category_sizes, schema.bin_shares) == (102, (), ())
-    assert (schema.encode(features).flags == features.to_numpy()).all()
+    assert (task.rows(test).flags.numpy() == features.to_numpy()).all()

@@ -20,7 +20,6 @@ from lagopt_fair import (
     Reconstruction,
     Task,
 )
-from lagopt_fair._fit import defaults
 
 QUICK = DescentAscent(lr=2e-2, steps=300, repairs=1)
 
@@ -132,7 +131,7 @@ def test_noise_repairs_what_a_blind_adversary_missed(people):
     limits = [Rate(5), Leakage(0.03, adversary=blind)]
     encoder = quick(limits, objective="label", solver=DescentAscent(steps=200, repairs=0)).fit(*people)
     assert encoder.history_["leakage_audit"].max() > 0.03
-    assert encoder.fitted_.encoder.noise_share > 0
+    assert encoder.fitted_.form.model.noise_share > 0
     assert 0.015 < encoder.verdict_["leakage"].value <= 0.03
 
 
@@ -152,7 +151,7 @@ def test_networks_of_ones_own_are_used_and_not_changed(people):
     decoder = nn.Linear(3 + 2, 1 + 1 + 4 + 2 * 2)
     before = decoder.weight.clone()
     encoder = quick({"rate": 2}, network=nn.Linear, objective=Reconstruction(decoder)).fit(people[0])
-    assert isinstance(encoder.fitted_.encoder.network, nn.Linear)
+    assert isinstance(encoder.fitted_.form.model.encoder.network, nn.Linear)
     assert encoder.history_["objective"].iloc[-1] < encoder.history_["objective"].iloc[0] - 1
     assert torch.equal(decoder.weight, before)
 
@@ -220,7 +219,16 @@ def test_a_group_with_no_positive_row_does_not_stop_an_opportunity_audit(people)
     assert encoder.verdict_["opportunity_leakage"].value < np.log(2)
 
 
-def test_more_steps_of_the_adversary_on_a_batch_go_no_further_than_one(people):
-    task = Task.learn(people[0], ["sex"])
-    one, ten = (defaults.choose([Reconstruction()], [Leakage(0.1, steps=D)], task).solver for D in (1, 10))
+def test_more_steps_of_the_adversary_on_a_batch_go_no_further_than_one(people, monkeypatch):
+    solvers = []
+
+    def stop(problem, solver, **options):
+        solvers.append(solver)
+        raise InterruptedError
+
+    monkeypatch.setattr(Problem, "solve", stop)
+    for steps in (1, 10):
+        with pytest.raises(InterruptedError):
+            FairEncoder("sex", [Leakage(0.1, steps=steps)]).fit(people[0])
+    one, ten = solvers
     assert 10 * ten.adversary_lr == pytest.approx(one.adversary_lr)

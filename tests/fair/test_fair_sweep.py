@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from lagopt import DescentAscent, _registry
-from lagopt_fair import FairEncoder, LimitNotMetError, Rate, sweep
-from lagopt_fair._terms import gaps
+from lagopt import DescentAscent, register
+from lagopt_fair import FairEncoder, LimitNotMetError, ParityGap, Rate, sweep
 
 
 def quick(limits=None, **params):
@@ -26,19 +25,18 @@ def test_a_looser_limit_buys_utility_and_each_encoder_keeps_its_own(people):
     assert (table.rate <= table.rate_limit).all()
     assert [each.score(X) for each in found.encoders] == pytest.approx(found.table.utility.tolist(), abs=0.2)
     assert [each.limits for each in found.encoders] == [{"leakage": 0.2, "rate": r} for r in (3, 0.5, 1.5)]
-    assert len({each.fitted_.key for each in found.encoders}) == 3
+    assert len({each.fitted_.form.key for each in found.encoders}) == 3
     assert not hasattr(template, "verdict_")
 
 
-def test_a_limit_in_other_units_is_swept_in_them_and_one_that_is_missed_releases_nothing(people, monkeypatch):
+def test_a_limit_in_other_units_is_swept_in_them_and_one_that_is_missed_releases_nothing(
+    people, own_registry
+):
     class RateInBits(Rate):
         def __init__(self, limit, **settings):
             super().__init__(limit * np.log(2), **settings)
 
-    monkeypatch.setattr(
-        "lagopt.component",
-        lambda name, real=_registry.component: {"bits": RateInBits}.get(name) or real(name),
-    )
+    register("bits", RateInBits)
     held_down = quick(multipliers={"bits": 0.5}, solver=DescentAscent(steps=60, repairs=0))
     found = sweep(held_down, {"bits": [0.01, 20]}, people[0])
     assert [each.verdict_["bits"].limit for each in found.encoders] == pytest.approx(
@@ -49,24 +47,24 @@ def test_a_limit_in_other_units_is_swept_in_them_and_one_that_is_missed_releases
         found.encoders[0].transform(people[0])
 
 
-def test_two_values_that_a_constraint_rounds_to_one_limit_are_refused(people, monkeypatch):
+def test_two_values_that_a_constraint_rounds_to_one_limit_are_refused(people, own_registry):
     class WholeNats(Rate):
         def __init__(self, limit, **settings):
             super().__init__(int(limit), **settings)
 
-    monkeypatch.setattr("lagopt.component", lambda name: WholeNats)
+    register("whole", WholeNats)
     with pytest.raises(ValueError, match="makes the same limit of two values"):
         sweep(quick(), {"whole": [2.2, 2.7]}, people[0])
 
 
 def test_the_certificates_of_all_settings_share_the_risk(people, monkeypatch):
-    risks, real = [], gaps.ParityGap.certificate
+    risks, real = [], ParityGap.certificate
 
     def watched(gap, outputs, most_rows=None):
         risks.extend([gap.risk] * (most_rows is None))
         return real(gap, outputs, most_rows)
 
-    monkeypatch.setattr(gaps.ParityGap, "certificate", watched)
+    monkeypatch.setattr(ParityGap, "certificate", watched)
     found = sweep(quick(objective="label", n_components=1), {"parity_gap": [0.3, 0.5]}, *people)
     assert found.table.met.all()
     assert {each.verdict_["parity_gap"].kind for each in found.encoders} == {"certified"}

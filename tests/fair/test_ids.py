@@ -75,6 +75,17 @@ def released_ids(encoder, table, folder):
     return pyarrow.parquet.read_table(folder / "z.parquet")["id"].to_pylist()
 
 
+@pytest.mark.parametrize(
+    ("ids", "texts"),
+    [
+        *((each, ["7", "80"]) for each in ([7, 80], [7.0, 80.0], ["7", " 80"], ["7.0", "80.0"])),
+        ([1e15, 2.5], ["1000000000000000", "2.5"]),
+    ],
+)
+def test_an_id_is_the_same_in_every_type(encoder, ids, texts):
+    np.testing.assert_array_equal(encoder.transform(twins(ids)), encoder.transform(twins(texts)))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_every_type_gets_the_z_of_the_csv(encoder, tmp_path, monkeypatch, case):
     written, stored = CASES[case]
@@ -127,6 +138,7 @@ def test_the_ids_of_a_later_file_may_have_another_type(encoder, tmp_path, first,
         [1, "a", b"b", Decimal("2.0"), 3.5],
         [10**30, 10**30 + 1],
         UUIDS,
+        ["007", "7", "1e3", "NA", "a", "A", "12345678901234567891"],
     ],
 )
 def test_different_people_stay_different(encoder, tmp_path, ids):
@@ -141,6 +153,9 @@ def test_different_people_stay_different(encoder, tmp_path, ids):
         (pd.Series([1.0, 1e18], dtype="category"), "too long to be exact"),
         (pd.Series(["a", 1e18]), "too long to be exact"),
         (pd.Series(["1", "1.000"]), "one person or two"),
+        (pd.Series([1e18]), "too long"),
+        (pd.Series([2**24, 2**24 + 1], dtype="float32"), "may have merged"),
+        (pd.Series(["a", None, " "]), "empty in 2 of its rows, first in row 2"),
         (pd.Series([b"a", b""]), "is empty"),
         (pd.Series([1, None], dtype="category"), "is empty"),
     ],

@@ -6,20 +6,18 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 import pytest
-from click.testing import CliRunner
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, LimitWarning, ReadOptions, Table, TableWarning, write_report
-from lagopt_fair._cli import main
-from lagopt_fair._fit.fitting import Fit
-from lagopt_fair._fit.survey import Survey
+from lagopt_fair import FairEncoder, LimitWarning, ParityGap, ReadOptions, Table, TableWarning, write_report
+from lagopt_fair._problem.config import Config
+from lagopt_fair._problem.reading import read_sample
 
 ROWS, SAMPLE = 6000, 1500
 
 
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
-    monkeypatch.setattr("lagopt_fair._fit.survey.MOST_ROWS", SAMPLE)
+    monkeypatch.setattr("lagopt_fair._table.sample.MOST_ROWS", SAMPLE)
     monkeypatch.setattr("lagopt_fair._table.size.CHUNK_ROWS", 700)
 
 
@@ -60,7 +58,7 @@ def as_csv_files(people, folder):
 @pytest.fixture(scope="module")
 def z_in_memory(people):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lagopt_fair._fit.survey.MOST_ROWS", SAMPLE)
+        patch.setattr("lagopt_fair._table.sample.MOST_ROWS", SAMPLE)
         return brief().fit_transform(people.drop(columns="hired"), people.hired)
 
 
@@ -80,12 +78,12 @@ def test_any_layout_on_disk_gives_the_release_of_the_frame_in_memory(people, z_i
 
 def test_the_sample_is_even_over_sorted_files_keeps_persons_whole_and_misses_no_group(people, tmp_path):
     twice = pd.concat([people, people[:2000]], ignore_index=True)
-    survey = Survey.for_encoder(brief(), Table(as_parquet(twice, tmp_path)), "hired", None)
-    sample = survey.sample.frame
+    read = read_sample(Config(sensitive="sex", id_column="id"), Table(as_parquet(twice, tmp_path)), "hired")
+    sample = read.kept.frame
     assert SAMPLE - 1 <= len(sample) <= SAMPLE
     assert (sample.sex == "F").mean() == pytest.approx((twice.sex == "F").mean(), abs=0.05)
     assert len(sample) == twice.id.isin(sample.id).sum()
-    assert (sample.sex == "X").sum() < 10 <= (survey.known("sensitive").sex == "X").sum()
+    assert (sample.sex == "X").sum() < 10 <= (read.known_sensitive().sex == "X").sum()
 
 
 def test_with_no_id_a_row_keeps_its_position_across_chunks(people, tmp_path):
@@ -94,13 +92,30 @@ def test_with_no_id_a_row_keeps_its_position_across_chunks(people, tmp_path):
     np.testing.assert_array_equal(encoder.transform(Table(as_parquet(X, tmp_path))), encoder.transform(X))
 
 
+@pytest.mark.filterwarnings("ignore:Some persons have several rows")
 @pytest.mark.parametrize(("repeats", "sealed"), [(0, ROWS - 12 - 0.7 * SAMPLE), (3000, 0.3 * SAMPLE)])
-def test_rows_outside_the_sample_are_sealed_unless_persons_repeat(people, tmp_path, repeats, sealed):
+def test_rows_outside_the_sample_are_sealed_unless_persons_repeat(
+    people, tmp_path, monkeypatch, repeats, sealed
+):
     table = pd.concat([people[:-12], people[:repeats]], ignore_index=True)
-    fit = Fit(brief({"parity_gap": 0.5}), Table(as_parquet(table, tmp_path)), "hired", None, 0)
-    assert len(fit.sealed) == pytest.approx(sealed, abs=40)
-    seen = np.concatenate([fit.training.person, fit.held_out.person])
-    assert not np.isin(fit.sealed.person, seen).any()
+    seen, certified, audit, certificate = [], [], ParityGap.audit, ParityGap.certificate
+
+    def persons(*parts):
+        return np.concatenate([output.rows.person for part in parts for output in part])
+
+    def watched_audit(gap, held_out, training):
+        seen.append(persons(held_out, training))
+        return audit(gap, held_out, training)
+
+    def watched_certificate(gap, outputs, most_rows=None):
+        certified.append(persons(outputs))
+        return certificate(gap, outputs, most_rows)
+
+    monkeypatch.setattr(ParityGap, "audit", watched_audit)
+    monkeypatch.setattr(ParityGap, "certificate", watched_certificate)
+    brief({"parity_gap": 0.9}).fit(Table(as_parquet(table, tmp_path)), "hired")
+    assert len(certified[0]) == pytest.approx(sealed, abs=40)
+    assert not np.isin(certified[0], np.concatenate(seen)).any()
 
 
 @pytest.mark.parametrize(
@@ -145,24 +160,24 @@ def test_the_report_says_that_a_sample_was_used_and_long_stages_show_a_bar(peopl
 
 
 @pytest.mark.parametrize("joined", [True, False])
-def test_an_audit_matches_the_sampled_rows_of_both_files(people, tmp_path, joined):
+def test_an_audit_matches_the_sampled_rows_of_both_files(command, people, tmp_path, joined):
     people = people[:-12]
     z = people[["id", "height"]].rename(columns={"height": "z0"})
     (z.sample(frac=1, random_state=0) if joined else z[["z0"]]).to_csv(tmp_path / "z.csv", index=False)
     options = ["--sensitive", "sex", "--limit", "parity_gap=0.5", *(["--id", "id"] * joined)]
     arguments = ["audit", str(tmp_path / "z.csv"), str(as_partitions(people, tmp_path)), *options]
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    result = command(*arguments)
     assert "of the 5,988 rows were drawn" in result.stdout
     assert "parity_gap (exceeded)" in result.stderr
 
 
-def test_a_group_outside_the_audits_sample_is_audited_too(people, tmp_path):
+def test_a_group_outside_the_audits_sample_is_audited_too(command, people, tmp_path):
     z = np.random.default_rng(0).normal(size=ROWS) + 50 * (people.sex == "X")
     people[["id"]].assign(z0=z).to_csv(tmp_path / "z.csv", index=False)
     options = ["--sensitive", "sex", "--id", "id", "--limit", "parity_gap=0.3"]
     arguments = ["audit", str(tmp_path / "z.csv"), str(as_parquet(people, tmp_path)), *options]
-    assert "parity_gap (exceeded)" in CliRunner().invoke(main, arguments).stderr
-    assert CliRunner().invoke(main, [*arguments, "--drop-rows", "sex=X"]).exit_code == 0
+    assert "parity_gap (exceeded)" in command(*arguments).stderr
+    assert command(*arguments, "--drop-rows", "sex=X").exit_code == 0
 
 
 def test_files_are_read_in_the_order_of_their_numbers_and_no_id_is_made_up(tmp_path):

@@ -32,10 +32,10 @@ def people(make_people):
 
 
 @pytest.fixture
-def fit(people, monkeypatch):
+def fit(people, own_registry):
     def fitted(theirs, **params):
-        built_in = lagopt.component
-        monkeypatch.setattr(lagopt, "component", lambda name: theirs if name == "theirs" else built_in(name))
+        if theirs is not None:
+            lagopt.register("theirs", theirs)
         solver = DescentAscent(steps=20, repairs=0, check_every=10)
         params = {"limits": {"theirs": 40}, "solver": solver, "random_state": 0} | params
         return FairEncoder("sex", **params).fit(people)
@@ -56,6 +56,10 @@ def test_something_that_makes_no_constraint_is_named(fit, wrong):
 
 def test_the_verdict_has_the_name_that_was_asked_for(fit):
     assert list(fit(lambda limit: at_most(energy, limit, name="parity_gap")).verdict_) == ["theirs"]
+
+
+def test_a_function_whose_limit_has_a_default_is_still_a_limit(fit):
+    assert fit(lambda most=1.0: at_most(energy, most)).verdict_["theirs"].limit == 40
 
 
 def test_a_bare_figure_is_not_passed_off_as_more(fit, people, tmp_path):

@@ -22,7 +22,7 @@ def fit(table, **params):
 def noise_of(encoder, table):
     fitted = encoder.fitted_
     with torch.no_grad():
-        mean, log_std = fitted.encoder.law(fitted.task.rows(table))
+        mean, log_std = fitted.form.model.law(fitted.task.rows(table))
     return (encoder.transform(table) - mean.numpy()) / log_std.exp().numpy()
 
 
@@ -67,7 +67,7 @@ def test_the_seed_alone_does_not_give_the_noise(by_id, table):
 @pytest.mark.parametrize("gain", [1.0, 1e5])
 def test_z_lies_on_the_grid_in_memory_and_in_every_file(by_id, table, tmp_path, gain):
     encoder = copy.deepcopy(by_id)
-    encoder.fitted_.encoder.gain *= gain
+    encoder.fitted_.form.model.encoder.gain *= gain
     z = encoder.transform(table)
     assert z.dtype == np.float32
     np.testing.assert_array_equal(z.astype(float) * 2**14 % 1, 0)
@@ -83,7 +83,7 @@ def test_z_lies_on_the_grid_in_memory_and_in_every_file(by_id, table, tmp_path, 
 
 def test_a_zero_has_no_sign(by_id, table):
     encoder = copy.deepcopy(by_id)
-    last = encoder.fitted_.encoder.network[-1]
+    last = encoder.fitted_.form.model.encoder.network[-1]
     with torch.no_grad():
         last.weight.zero_()
         last.bias.copy_(torch.tensor([0.0, -100.0]).repeat_interleave(4))

@@ -8,11 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from click.testing import CliRunner
 
 from lagopt import DescentAscent
 from lagopt_fair import Encoder, FairEncoder, Table, methods
-from lagopt_fair._cli import main
 
 COLUMNS = ["sex", "job", "graduate"]  # Eight different rows in all.
 BRIEFLY = DescentAscent(steps=20, repairs=0)
@@ -66,13 +64,13 @@ def test_forked_workers_share_no_noise(encoder, people):
 
 
 @pytest.mark.parametrize(("rows", "repeated"), [(3, 0), (500, 500)])
-def test_the_command_repeats_only_a_large_table(encoder, people, tmp_path, rows, repeated):
+def test_the_command_repeats_only_a_large_table(command, encoder, people, tmp_path, rows, repeated):
     (tmp_path / "fit").mkdir()
     encoder.save(tmp_path / "fit/encoder.safetensors")
     people[:rows].to_csv(tmp_path / "rows.csv", index=False)
     for name in "ab":
         paths = [tmp_path / "fit", tmp_path / "rows.csv", "--out", tmp_path / f"{name}.csv"]
-        assert CliRunner().invoke(main, ["transform", *map(str, paths)]).exit_code == 0
+        assert command("transform", *paths).exit_code == 0
     assert repeats(*(pd.read_csv(tmp_path / f"{name}.csv").to_numpy() for name in "ab")) == repeated
 
 
@@ -111,7 +109,7 @@ def test_a_large_table_gets_the_same_z_in_any_chunks(encoder, people, tmp_path, 
     assert repeats(z) == 0
     monkeypatch.setattr("lagopt_fair._table.size.CHUNK_ROWS", 47)
     np.testing.assert_array_equal(encoder.transform(Table(tmp_path / "table.parquet")), z)
-    monkeypatch.setattr("lagopt_fair._fit.parts._ROWS_IN_MEMORY_A_PART", 700)
+    monkeypatch.setattr("lagopt_fair._table.chunks._ROWS_IN_MEMORY_A_CHUNK", 700)
     np.testing.assert_array_equal(encoder.transform(table), z)
 
 

@@ -1,31 +1,30 @@
+import functools
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from click.testing import CliRunner
 
 from lagopt import DescentAscent
-from lagopt_fair._cli import main
-from lagopt_fair._fit import defaults
-
-
-def _run(*arguments):
-    real_choose = defaults.choose
-
-    def brief(*terms):
-        return real_choose(*terms)._replace(solver=DescentAscent(steps=100, lr=2e-2, repairs=0))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(defaults, "choose", brief)
-        return CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
+from lagopt_fair import FairEncoder
 
 
 @pytest.fixture(scope="session")
-def run():
-    """The command in this process, with a short training."""
-    return _run
+def run(command):
+    """The command with a short training."""
+    usual = FairEncoder.__init__
+
+    @functools.wraps(usual)
+    def brief(self, *arguments, solver=None, **params):
+        usual(self, *arguments, solver=solver or DescentAscent(steps=100, lr=2e-2, repairs=0), **params)
+
+    def run(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(FairEncoder, "__init__", brief)
+            return command(*arguments)
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -53,13 +52,13 @@ def table(people, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def first_fit(table, tmp_path_factory):
+def first_fit(run, table, tmp_path_factory):
     out = tmp_path_factory.mktemp("fit") / "new" / "out"
     options = (
         "--sensitive SEX --label hired --id person --drop town --missing -999 --components 3 --seed 0 "
         "--objective reconstruction --objective label=2 --limit leakage:sex=0.3 --limit rate=inf"
     )
-    result = _run("fit", table, *options.split(), "--out", out)
+    result = run("fit", table, *options.split(), "--out", out)
     assert result.exit_code == 0, result.output
     return out, result
 

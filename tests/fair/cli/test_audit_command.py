@@ -3,16 +3,6 @@ import json
 import pandas as pd
 import pytest
 
-from lagopt_fair import TableWarning
-from lagopt_fair._cli.join import matched
-from lagopt_fair._fit.parts import Parts
-from lagopt_fair._fit.survey import Survey
-
-
-def joined(ours, theirs, id_column):
-    z = Survey.of(Parts(pd.DataFrame({"id": list(ours)}), id_column=id_column))
-    return matched(z, z.sample, Parts(theirs, sensitive="sex", id_column=id_column))[1]
-
 
 def test_a_shuffled_file_is_joined_by_id_and_caught(run, people, table, tmp_path):
     people[["person", "height", "town"]].sample(frac=1, random_state=0).to_csv(
@@ -51,13 +41,23 @@ def test_a_column_of_text_is_named(run, table):
         ("abc", "abc", "key", "has no column 'key'"),
     ],
 )
-def test_a_mismatch_is_named(ours, theirs, id_column, message):
-    with pytest.raises(ValueError, match=message):
-        joined(ours, pd.DataFrame({"id": list(theirs), "sex": "f"}), id_column)
+def test_a_mismatch_is_named(run, tmp_path, ours, theirs, id_column, message):
+    pd.DataFrame({"id": list(ours)}).to_parquet(tmp_path / "z.parquet")
+    pd.DataFrame({"id": list(theirs), "sex": "f"}).to_parquet(tmp_path / "table.parquet")
+    options = ["--sensitive", "sex", *(["--id", id_column] if id_column else [])]
+    result = run("audit", tmp_path / "z.parquet", tmp_path / "table.parquet", *options)
+    assert result.exit_code == 2
+    assert message in result.stderr
 
 
-def test_rows_that_the_representation_lacks_are_reported():
-    table = pd.DataFrame({"id": ["007", "7", "8"], "sex": ["f", "m", "m"]})
-    with pytest.warns(TableWarning, match="lacks 1 of the table's 3 rows"):
-        rows = joined(["7", "007", "7"], table, "id")
-    assert rows.sensitive["sex"].tolist() == ["m", "f", "m"]
+def test_rows_that_the_representation_lacks_are_reported(run, tmp_path):
+    """The id 007 is a woman's, and 7, which z has twice, is a man's."""
+    ids = [each for number in range(20) for each in (f"00{number}", str(number))]
+    pd.DataFrame({"id": [*ids, "x"], "sex": [*"fm" * 20, "m"]}).to_parquet(tmp_path / "table.parquet")
+    pd.DataFrame({"id": ["7", *ids[::-1]], "z0": [1, *[1, 0] * 20]}).to_parquet(tmp_path / "z.parquet")
+    options = ["--sensitive", "sex", "--id", "id", "--out", tmp_path / "audit.json"]
+    result = run("audit", tmp_path / "z.parquet", tmp_path / "table.parquet", *options)
+    assert "lacks 1 of the table's 41 rows" in result.stderr
+    found = json.loads((tmp_path / "audit.json").read_text())
+    assert found["groups"] == {"sex=f": 20, "sex=m": 21}
+    assert found["findings"]["parity_gap"]["value"] == 1

@@ -1,8 +1,9 @@
 import json
 
+import pandas as pd
 import pytest
 
-from lagopt_fair._table import read_table
+from lagopt_fair import Table
 
 
 def with_sex(*values):
@@ -53,7 +54,8 @@ def test_odd_groups_three_classes_and_an_id_named_like_a_formula(run, people, tm
     assert verdict["positive"] == "1"
     lines = (tmp_path / "release.csv").read_text().splitlines()
     assert [line.split(",")[0] for line in lines[:3]] == ["'=id", "'=1+1", "007"]
-    assert read_table(tmp_path / "release.csv", text_columns=["=id"])["=id"].tolist() == odd["=id"].tolist()
+    release = pd.concat(Table(tmp_path / "release.csv", text_columns=["=id"]))
+    assert release["=id"].tolist() == odd["=id"].tolist()
 
 
 def test_a_release_of_noise_is_met_with_a_warning(run, table, tmp_path):

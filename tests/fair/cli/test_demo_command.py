@@ -1,17 +1,13 @@
 import json
 import re
 
-from click.testing import CliRunner
 
-from lagopt_fair._cli import main
-
-
-def test_the_demo_certifies_a_gap_and_keeps_most_of_the_accuracy(tmp_path, monkeypatch):
+def test_the_demo_certifies_a_gap_and_keeps_most_of_the_accuracy(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     out = tmp_path / "lagopt-demo"
     out.mkdir()
     (out / "release.csv").write_text("from the last demo")
-    result = CliRunner().invoke(main, ["demo"], catch_exceptions=False)
+    result = command("demo")
     assert (result.exit_code, result.stderr) == (0, "")
     assert re.search(r"parity_gap +at most 0.1 +0\.\d+ +certified +met", result.stdout)
     assert "Becker" in result.stdout

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair import FairEncoder
-from lagopt_fair._table import read_table
+from lagopt_fair import FairEncoder, Table
 
 FILES = {"release.csv", "verdict.json", "report.html", "encoder.safetensors"}
 EASY = ["--sensitive", "sex", "--limit", "rate=50"]
@@ -21,7 +20,8 @@ def strict_json(path):
 def test_help_imports_nothing_heavy():
     program = """
 import sys
-from lagopt_fair._cli import main
+from importlib.metadata import entry_points
+main = entry_points(group="console_scripts")["lagopt-fair"].load()
 for command in [[], *([name] for name in main.commands)]:
     main([*command, "--help"], standalone_mode=False)
 sys.exit(" ".join({"torch", "pandas", "sklearn", "numpy", "matplotlib"} & set(sys.modules)) or None)
@@ -38,7 +38,7 @@ def test_the_release_is_the_id_and_exactly_the_encoders_z(first_fit, people):
     assert "private" in result.stdout
     assert "Column types: 3 number, 1 drop." in result.stdout
     assert "The positive class is 'yes'" in result.stdout
-    release = read_table(out / "release.csv", text_columns=["person"])
+    release = pd.concat(Table(out / "release.csv", text_columns=["person"]))
     assert list(release) == ["person", "z0", "z1", "z2"]
     assert release.pop("person").tolist() == people["person"].tolist()
     assert (out / "release.csv").read_text().splitlines()[1].startswith("'=1+1,")

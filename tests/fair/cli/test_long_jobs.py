@@ -13,13 +13,13 @@ import lagopt
 
 OPTIONS = ["--sensitive", "sex", "--id", "person", "--label", "hired", "--components", "2"]
 BRIEF = """
+import runpy
 from lagopt import DescentAscent
-from lagopt_fair._cli import main
-from lagopt_fair._fit import defaults
+from lagopt_fair import FairEncoder
 
-usual = defaults.choose
-defaults.choose = lambda *terms: usual(*terms)._replace(solver=DescentAscent(steps=60, repairs=0))
-main()
+usual = FairEncoder.fit
+FairEncoder.fit = lambda self, X: usual(self.set_params(solver=DescentAscent(steps=60, repairs=0)), X)
+runpy.run_module("lagopt_fair", run_name="__main__")
 """
 
 

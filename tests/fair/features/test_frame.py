@@ -4,21 +4,43 @@ import pyarrow
 import pytest
 import scipy.sparse
 
-from lagopt_fair._features import as_frame, find_columns, normalise_ids
+from lagopt import DescentAscent
+from lagopt_fair import FairEncoder
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*z is almost pure noise")
+
+SEX = ["F", "M"] * 20
 
 
-def test_arrays_and_lists_get_names_and_keep_their_types():
-    assert as_frame(np.eye(2)).to_dict("list") == {"x0": [1, 0], "x1": [0, 1]}
-    assert as_frame([[1, "a"], [2, "b"]]).to_dict("list") == {"x0": [1, 2], "x1": ["a", "b"]}
+def fit(X, **params):
+    encoder = FairEncoder(limits={"rate": np.inf}, solver=DescentAscent(steps=2), random_state=0, **params)
+    return encoder.fit(X, sensitive_features=None if "sensitive" in params else SEX)
 
 
-def test_tables_of_other_libraries():
-    assert as_frame(pyarrow.table({"a": [1, 2]})).to_dict("list") == {"a": [1, 2]}
+def types_of(encoder):
+    return dict(zip(encoder.columns_["column"], encoder.columns_["type"], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("X", "columns"),
+    [
+        (np.tile(np.eye(2), (20, 1)), {"x0": [1, 0], "x1": [0, 1]}),
+        ([[1, "a"], [2, "b"]] * 20, {"x0": [1, 2], "x1": ["a", "b"]}),
+        (pyarrow.table({"a": [1, 2] * 20}), {"a": [1, 2]}),
+    ],
+)
+def test_arrays_lists_and_tables_of_other_libraries_get_names_and_keep_their_values(X, columns):
+    frame = pd.DataFrame({name: values * 20 for name, values in columns.items()})
+    ours, usual = fit(X), fit(frame)
+    assert list(types_of(ours)) == list(columns)
+    np.testing.assert_array_equal(
+        ours.transform(X, sensitive_features=SEX), usual.transform(frame, sensitive_features=SEX)
+    )
 
 
 def test_the_callers_frame_is_left_alone():
-    frame = pd.DataFrame({7: [1]})
-    assert as_frame(frame).columns.tolist() == ["7"]
+    frame = pd.DataFrame({7: [1, 2] * 20})
+    assert list(types_of(fit(frame))) == ["7"]
     assert frame.columns.tolist() == [7]
 
 
@@ -37,32 +59,14 @@ def test_the_callers_frame_is_left_alone():
 )
 def test_what_is_not_a_table(X, message):
     with pytest.raises(ValueError, match=message):
-        as_frame(X)
+        fit(X)
 
 
 def test_finding_columns():
-    frame = pd.DataFrame(columns=["Sex ", "age", "Age", "income"])
-    assert find_columns(frame, ["sex", "Age"]) == ["Sex ", "Age"]
+    frame = pd.DataFrame({"Sex ": SEX, "age": [1, 2, 3, 4] * 10, "Age": 1, "income": [5, 6] * 20})
+    encoder = fit(frame, sensitive="sex", types={"Age": "drop"})
+    assert types_of(encoder) == {"age": "number", "Age": "drop", "income": "boolean"}
     with pytest.raises(ValueError, match="any of the columns 'age', 'Age'"):
-        find_columns(frame, ["AGE"])
+        fit(frame, sensitive="AGE")
     with pytest.raises(ValueError, match=r"no column 'incom'.*nearest names are 'income'"):
-        find_columns(frame, ["incom"])
-
-
-@pytest.mark.parametrize("ids", [[7, 80], [7.0, 80.0], ["7", " 80"], ["7.0", "80.0"]])
-def test_an_id_is_the_same_in_every_type(ids):
-    assert normalise_ids(pd.Series(ids)).tolist() == ["7", "80"]
-
-
-def test_different_ids_stay_different():
-    ids = ["007", "7", "1e3", "NA", "a", "A", "12345678901234567891"]
-    assert normalise_ids(pd.Series(ids)).tolist() == ids
-    assert normalise_ids(pd.Series([1e15, 2.5])).tolist() == ["1000000000000000", "2.5"]
-
-
-@pytest.mark.parametrize(
-    ("ids", "message"), [(["a", None, " "], "empty in 2 of its rows, first in row 2"), ([1e18], "too long")]
-)
-def test_unusable_ids(ids, message):
-    with pytest.raises(ValueError, match=message):
-        normalise_ids(pd.Series(ids, name="id"))
+        fit(frame, sensitive="incom")

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair._features import Groups, Label
+from lagopt_fair._features.groups import Groups
+from lagopt_fair._features.label import Label
 
 
 def tenfold(**columns):

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair._features import Schema
+from lagopt_fair._features.schema import Schema
 
 
 def table(values):

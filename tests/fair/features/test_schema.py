@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair._features import Schema, TableWarning, as_frame
+from lagopt import DescentAscent
+from lagopt_fair import FairEncoder, TableWarning
+from lagopt_fair._features.schema import Schema
 
 
 def table(values):
@@ -66,9 +68,17 @@ def test_row_order_and_dtypes_do_not_change_the_schema(people):
     assert Schema.learn(people.astype("string")) == schema
 
 
+@pytest.mark.filterwarnings("ignore:.*z is almost pure noise")
 def test_a_polars_table_is_typed_like_a_pandas_one(people):
     polars = pytest.importorskip("polars")
-    assert Schema.learn(as_frame(polars.from_pandas(people))) == Schema.learn(people)
+    frame = pd.concat([people] * 10, ignore_index=True).assign(sex=["F"] * 20 + ["M"] * 20)
+    ours, usual = (
+        FairEncoder("sex", {"rate": np.inf}, solver=DescentAscent(steps=2), random_state=0)
+        .fit(X)
+        .fitted_.task
+        for X in (polars.from_pandas(frame), frame)
+    )
+    assert ours.schema == usual.schema
 
 
 def test_columns_are_found_by_name(people):

@@ -14,7 +14,6 @@ import pytest
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, Leakage, ParityGap, write_report
-from lagopt_fair._report import wording
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULA = r"pay $\nonsense{$ 性別"
@@ -100,7 +99,7 @@ def test_the_classifier_is_scored_on_rows_that_were_not_trained_on(fit, report):
 def test_it_holds_nothing_that_removes_the_noise(fit, report):
     encoder, X, _ = fit
     page = re.sub(r'src="data:[^"]*"', "", report.read_text(encoding="utf-8"))
-    key = encoder.fitted_.key
+    key = encoder.fitted_.form.key
     for secret in [
         key.hex()[:12],
         base64.b64encode(key).decode()[:12],
@@ -143,10 +142,20 @@ def test_an_excess_on_the_training_rows_is_said_at_the_top(fit, tmp_path):
     assert "over the limit" in words(tmp_path / "report.html").partition("What this covers")[0]
 
 
-def test_figures_are_rounded_against_us():
-    assert wording.rounded(0.100004, "<=") == "0.101"
-    assert wording.rounded(0.84999, ">=") == "0.849"
-    assert wording.rounded(0.1, "<=", scale=100) == "10.0"
+@pytest.mark.parametrize(
+    ("value", "sense", "expected"),
+    [
+        (0.100004, "<=", "reached 0.101,"),
+        (0.84999, ">=", "reached 0.849,"),
+        (0.1, "<=", "than 10.0 percentage"),
+    ],
+)
+def test_figures_are_rounded_against_us(fit, tmp_path, value, sense, expected):
+    encoder = copy.copy(fit[0])
+    changed = dataclasses.replace(encoder.verdict_["parity_gap"], value=value, sense=sense)
+    encoder.verdict_ = {"parity_gap": changed}
+    write_report(encoder, *fit[1:], tmp_path / "report.html")
+    assert expected in words(tmp_path / "report.html")
 
 
 def test_another_table_is_refused(fit, tmp_path):

@@ -12,13 +12,17 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from lagopt_fair._features import Schema, normalise_ids
-from lagopt_fair._table import ReadOptions, read_table
+from lagopt_fair import ReadOptions, Table
+from lagopt_fair._features.schema import Schema
 from lagopt_fair.datasets import load_adult, load_german
 
 CLEAN = "id,city,pay\n007,Zürich,1200.5\n008,None,30\n009,NA,-4\n"
 EXPECTED = {"id": ["007", "008", "009"], "city": ["Zürich", "None", "NA"], "pay": [1200.5, 30, -4]}
 BODY = CLEAN.partition("\n")[2]
+
+
+def read_table(*arguments, **settings):
+    return pd.concat(Table(*arguments, **settings), ignore_index=True)
 
 
 @pytest.fixture
@@ -198,11 +202,6 @@ def test_a_formula_needs_its_value(tmp_path):
 
 def test_a_quoted_cell_of_a_tsv_may_have_several_lines(read):
     assert read('a\tb\n1\t"x\ny"\n2\tz\n', "t.tsv")["b"].tolist() == ["x\ny", "z"]
-
-
-def test_ids_too_long_for_float32_are_refused():
-    with pytest.raises(ValueError, match="may have merged"):
-        normalise_ids(pd.Series([2**24, 2**24 + 1], dtype="float32"))
 
 
 def test_long_codes_stay_exact(read):

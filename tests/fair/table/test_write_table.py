@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair._table import read_table, write_table
+from lagopt import DescentAscent
+from lagopt_fair import FairEncoder, Table
 
 IDS = [
     "007",
@@ -21,21 +22,41 @@ IDS = [
 ]
 
 
+def people(ids):
+    rows = np.arange(len(ids))
+    return pd.DataFrame({"=id": ids, "sex": rows % 2, "height": rows % 7})
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    solver = DescentAscent(steps=30, repairs=0)
+    encoder = FairEncoder(
+        "sex", {"rate": np.inf}, id_column="=id", n_components=1, solver=solver, random_state=0
+    )
+    return encoder.fit(people(range(100)))
+
+
 @pytest.mark.parametrize("name", ["z.csv", "z.tsv", "z.csv.gz", "z.parquet"])
-def test_ids_and_numbers_come_back_exactly(tmp_path, name):
-    z = np.random.default_rng(0).normal(size=len(IDS))
-    write_table(pd.DataFrame({"=id": IDS, "z0": z}), tmp_path / name)
-    assert read_table(tmp_path / name, text_columns=["=id"]).to_dict("list") == {"=id": IDS, "z0": z.tolist()}
+def test_ids_and_numbers_come_back_exactly(encoder, tmp_path, name):
+    z = encoder.transform(people(IDS))[:, 0]
+    encoder.write_release(people(IDS), tmp_path / name)
+    release = pd.concat(Table(tmp_path / name, text_columns=["=id"]))
+    assert release.to_dict("list") == {"=id": IDS, "z0": z.tolist()}
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-def test_only_formulas_are_changed(tmp_path):
-    frame = pd.DataFrame({"=id": ["=A1", "-A1", "-5", "007"], "z0": np.float32(-0.1)}, index=[3, 3, 1, 0])
-    write_table(frame, tmp_path / "z.csv")
-    assert (tmp_path / "z.csv").read_text() == "'=id,z0\n'=A1,-0.1\n'-A1,-0.1\n-5,-0.1\n007,-0.1\n"
+def test_only_formulas_are_changed(encoder, tmp_path):
+    table = people(["=A1", "-A1", "-5", "007", *"abcdefgh"]).set_axis([3, 3, 1, 0] * 3)
+    z = encoder.transform(table)[:, 0].tolist()
+    assert min(z) < 0
+    encoder.write_release(table, tmp_path / "z.csv")
+    lines = [
+        f"{name},{value}\n" for name, value in zip(["'=A1", "'-A1", "-5", "007", *"abcdefgh"], z, strict=True)
+    ]
+    assert (tmp_path / "z.csv").read_text() == "'=id,z0\n" + "".join(lines)
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+def test_a_failed_write_leaves_the_old_file(encoder, tmp_path, monkeypatch):
     def fill_the_disk(frame, path, **options):
         path.write("half")
         raise OSError(28, "No space left on device")
@@ -43,11 +64,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     (tmp_path / "z.csv").write_text("old")
     monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
     with pytest.raises(ValueError, match="cannot be written: No space"):
-        write_table(pd.DataFrame({"a": [1]}), tmp_path / "z.csv")
+        encoder.write_release(people(IDS), tmp_path / "z.csv")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"z.csv": "old"}
 
 
 @pytest.mark.parametrize(("name", "message"), [("z.xlsx", r"\.csv or \.parquet"), ("no/z.csv", "its folder")])
-def test_unusable_paths(tmp_path, name, message):
+def test_unusable_paths(encoder, tmp_path, name, message):
     with pytest.raises(ValueError, match=message):
-        write_table(pd.DataFrame({"a": [1]}), tmp_path / name)
+        encoder.write_release(people(IDS), tmp_path / name)

@@ -8,8 +8,8 @@ import torch
 from scipy import stats
 
 from lagopt import RandomStream
-from lagopt_fair._evidence.certificate import certify, least_bounds
 from lagopt_fair._evidence.sample import Sample
+from lagopt_fair._forms.gaussian.certificate import certify, least_bounds
 
 
 @pytest.fixture(autouse=True)

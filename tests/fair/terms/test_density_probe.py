@@ -12,7 +12,7 @@ from lagopt_fair._evidence.density import density_guesses
 from lagopt_fair._evidence.information import TRAINING_ROWS, audit_information
 from lagopt_fair._evidence.sample import Sample
 from lagopt_fair._evidence.stacking import stacked
-from lagopt_fair._model import membership
+from lagopt_fair._features import membership
 
 
 @pytest.fixture(autouse=True)

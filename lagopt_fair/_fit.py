@@ -1,0 +1,73 @@
+"""From a stated problem to fitted encoders, in whichever form of z suits it."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ._forms import form_for
+from ._forms.form import Judged
+from ._precision import for_training
+from ._problem.coding import CodedTable
+from ._problem.resuming import claim_folder
+from ._problem.spec import ProblemSpec
+from ._progress import bar
+from ._release.fitted import Fitted
+from ._terms.gap import gaps_among
+from ._verdict import LimitWarning
+
+_REPEATED_IDS = (
+    "Some persons have several rows. A certified gap is for one random row of each person: it can be wider "
+    "when every row is counted, or when a person's rows are used together. "
+    "Release one row a person to avoid that."
+)
+
+
+@for_training()
+def fit_one(spec: ProblemSpec, table: CodedTable) -> Fitted:
+    form = form_for(spec)
+    if spec.config.checkpoint is not None:
+        claim_folder(spec.config.checkpoint, table.training, table.held_out, table.sealed)
+    candidate = form.fit(spec)
+    _warn_of_repeated_ids(spec, table)
+    return _fitted(form.judge(candidate, table), spec, table)
+
+
+@for_training()
+def fit_each(spec: ProblemSpec, table: CodedTable, settings: Sequence[Mapping[str, float]]) -> list[Fitted]:
+    """One fit for each setting of the limits. They share the risk, so all certificates hold together."""
+    spec = replace(spec, risk_share=spec.risk_share / len(settings))
+    form = form_for(spec)
+    candidates = form.fit_each(spec, settings)
+    _warn_of_repeated_ids(spec, table)
+    # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
+    judging = bar(candidates, "judging", "setting", spec.config.progress)
+    return [_fitted(form.judge(candidate, table), spec, table) for candidate in judging]
+
+
+def _warn_of_repeated_ids(spec: ProblemSpec, table: CodedTable) -> None:
+    if gaps_among(spec.terms.limits) and table.n_persons < len(table.rows):
+        warnings.warn(_REPEATED_IDS, LimitWarning, stacklevel=5)
+
+
+def _fitted(judged: Judged, spec: ProblemSpec, table: CodedTable) -> Fitted:
+    group = table.rows.group.numpy()
+    return Fitted(
+        task=spec.task,
+        form=judged.form,
+        input_columns=table.columns,
+        has_names=table.has_names,
+        id_column=spec.config.id_column,
+        verdict=judged.verdict,
+        history=judged.history,
+        objective_value=judged.objective_value,
+        group_rows={
+            name: np.bincount(group[rows], minlength=len(spec.task.groups)).tolist()
+            for name, rows in zip(("training", "held out", "sealed"), table.split, strict=True)
+        },
+        rows=table.n_rows,
+        persons=table.n_persons,
+        seed=spec.seed,
+        training_rows=table.split.training,
+    )

@@ -1,1 +1,0 @@
-"""From coded rows and stated limits to a trained encoder and its verdict."""

@@ -1,0 +1,14 @@
+"""The forms of z. This is the only module that has to know them all."""
+
+from typing import Any
+
+from .._problem.spec import ProblemSpec
+from .form import Form
+from .gaussian.form import GaussianForm
+
+FORMS: dict[str, type[Form[Any]]] = {form.name: form for form in [GaussianForm]}
+
+
+def form_for(spec: ProblemSpec) -> type[Form[Any]]:
+    """The form in which to solve this problem."""
+    return FORMS["gaussian"]

@@ -1,0 +1,121 @@
+"""What every form of z provides: fit, judge, apply and store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import pandas as pd
+from torch import Tensor
+
+from .._features.task import Rows, Task
+from .._problem.coding import CodedTable
+from .._problem.spec import ProblemSpec
+from .._table.chunks import Chunk
+from .._verdict import Verdict
+
+Candidate = TypeVar("Candidate")
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A frozen encoder, with what it reached.
+
+    Attributes:
+        verdict: For each of the spec's limits, in their order.
+        history: Indexed by "step". The report plots each limit that has columns NAME and NAME_multiplier.
+        objective_value: On the held-out rows.
+    """
+
+    form: "Form[Any]"
+    verdict: dict[str, Verdict]
+    history: pd.DataFrame
+    objective_value: float
+
+
+class Stored(NamedTuple):
+    """A form's own entries in an encoder's file: values for JSON, and tensors."""
+
+    description: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+
+
+class Summary(NamedTuple):
+    """What the report and verdict.json say of a form. Nothing in it may be secret.
+
+    Attributes:
+        z: Completes the sentence "Each row is replaced by z: ...".
+        facts: Further lines of the report, by their titles.
+        record: Further keys of verdict.json.
+    """
+
+    z: str
+    facts: Mapping[str, str]
+    record: Mapping[str, Any]
+
+
+class Form(ABC, Generic[Candidate]):
+    """A form of z. The class fits and judges it, and an instance is the frozen encoder that results.
+
+    `Candidate` is whatever the form's `fit` hands to its `judge`. Nothing else looks inside it.
+
+    Attributes:
+        name: Its key in `FORMS`, and in a stored file.
+        is_random: Whether z has noise, which must follow the id that `apply` is given for each row.
+    """
+
+    name: ClassVar[str]
+    is_random: ClassVar[bool]
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, spec: ProblemSpec) -> Candidate:
+        """Train. Raise `ValueError` first, for a limit that these rows cannot support."""
+
+    @classmethod
+    def fit_each(cls, spec: ProblemSpec, settings: Sequence[Mapping[str, float]]) -> list[Candidate]:
+        """Train at every combination of some limits. Override it to share work between them."""
+        return [cls.fit(spec.at(setting)) for setting in settings]
+
+    @classmethod
+    @abstractmethod
+    def judge(cls, candidate: Candidate, table: CodedTable) -> Judged:
+        """Give each limit its verdict. Only here are the sealed rows seen, within the spec's `risk_share`."""
+
+    @classmethod
+    def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
+        """For the limits that have an estimate, a value that is loose enough to be met."""
+        return {}
+
+    @abstractmethod
+    def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
+        """z under `columns`, for a chunk and its coded `rows`. No row's z may depend on the others."""
+
+    @abstractmethod
+    def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
+        """The objective's mean over these rows."""
+
+    @abstractmethod
+    def store(self) -> Stored: ...
+
+    @classmethod
+    @abstractmethod
+    def load(cls, stored: Stored, task: Task, params: Mapping[str, Any]) -> Self:
+        """`params` are the estimator's. Those that held code are absent, unless they were given again."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The names of z's columns."""
+
+    @property
+    @abstractmethod
+    def needs_sensitive(self) -> bool:
+        """Whether `apply` reads the groups."""
+
+    @property
+    @abstractmethod
+    def carries_nothing(self) -> bool: ...
+
+    @abstractmethod
+    def summary(self) -> Summary: ...

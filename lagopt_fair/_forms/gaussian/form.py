@@ -1,0 +1,178 @@
+"""The Gaussian form, as the rest of the package sees it."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from lagopt import ObjectiveTerm, RandomStream, inspect_term, weighted_sum
+
+from ..._features.task import Rows, Task
+from ..._problem.coding import CodedTable
+from ..._problem.spec import ProblemSpec
+from ..._problem.terms import weighted_objectives
+from ..._table.chunks import Chunk
+from ..._terms.encoded import Encoded, mean_rate
+from ..form import Form, Judged, Stored, Summary
+from ..keys import new_key
+from .certification import certify_gaps, gaps_in, planned
+from .encoder import Encoder, NoisyEncoder, mean_over
+from .noise import sample_z
+from .problem import Setup
+from .sweep import train_each
+from .training import Trainer
+
+_LEAST_USEFUL_RATE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianForm(Form[Trainer]):
+    """A trained network, with the key of its noise.
+
+    Attributes:
+        objective: None after loading, if it was the user's own and was not given again.
+        rate: C1 on the held-out rows, whether or not it was limited.
+    """
+
+    name: ClassVar[str] = "gaussian"
+    is_random: ClassVar[bool] = True
+
+    model: NoisyEncoder
+    objective: ObjectiveTerm[Encoded] | None
+    key: bytes = field(repr=False)
+    rate: float
+
+    @classmethod
+    def fit(cls, spec: ProblemSpec) -> Trainer:
+        setup = Setup(spec)
+        trainer = Trainer(setup, planned(setup.problem, spec))
+        trainer.train(spared=[gap.name for gap in gaps_in(trainer.problem)])
+        return trainer
+
+    @classmethod
+    def fit_each(cls, spec: ProblemSpec, settings: Sequence[Mapping[str, float]]) -> list[Trainer]:
+        return train_each(Setup(spec), settings)
+
+    @classmethod
+    def judge(cls, candidate: Trainer, table: CodedTable) -> Judged:
+        trainer, spec = candidate, candidate.setup.spec
+        certified = certify_gaps(trainer, table.sealed.to(spec.device)) if gaps_in(trainer.problem) else {}
+        stated = list(trainer.problem.constraints)[: len(spec.terms.limits)]
+        verdict = {name: certified.get(name) or trainer.verdict(name) for name in stated}
+        if any(not each.met and trainer.learns(name) for name, each in verdict.items()):
+            for name, limit in trainer.setup.workable.items():
+                verdict[name] = replace(verdict[name], workable=limit)
+        model, objective = trainer.model, cast("ObjectiveTerm[Encoded]", trainer.problem.objective)
+        stated_seed = None if spec.config.random_state is None else spec.seed
+        key = new_key(stated_seed, table.rows, model.state_dict().values())
+        objective_value = mean_over(objective, model, spec.held_out, spec.seed)
+        form = cls(model, objective, key, rate=mean_over(mean_rate, model, spec.held_out, spec.seed))
+        return Judged(form, verdict, trainer.history, objective_value)
+
+    @classmethod
+    def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
+        return Setup(spec).workable
+
+    def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
+        blocks = [output.z.cpu().numpy() for output in sample_z(self.model, self.key, rows, chunk.ids)]
+        return pd.DataFrame(np.concatenate(blocks), columns=self.columns, copy=False)
+
+    def outputs(self, table: Iterable[tuple[Chunk, Rows]]) -> Iterator[Encoded]:
+        """Samples to measure on, the same at every call. With no id, they must not be released."""
+        for chunk, rows in table:
+            yield from sample_z(self.model, self.key, rows, chunk.ids)
+
+    @torch.no_grad()
+    def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
+        if self.objective is None:
+            raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
+        with torch.autocast(self.model.device.type, enabled=False):
+            blocks = [(float(self.objective(each)), len(each.z)) for each in self.outputs(table)]
+        losses, sizes = zip(*blocks, strict=True)
+        return float(np.average(losses, weights=sizes))
+
+    def store(self) -> Stored:
+        encoder = self.model.encoder
+        description = {
+            "n_components": encoder.n_components,
+            "sees_group": encoder.needs_sensitive,
+            "least_std": encoder.least_std,
+            "gain": encoder.gain,
+            "noise_share": self.model.noise_share,
+            "rate": self.rate,
+        }
+        key = torch.tensor(list(self.key), dtype=torch.uint8)
+        return Stored(description, {"key": key, **_modules(encoder, self.objective).state_dict()})
+
+    @classmethod
+    def load(cls, stored: Stored, task: Task, params: Mapping[str, Any]) -> Self:
+        description, tensors = stored
+        with RandomStream(0, torch.device("cpu")):
+            encoder = Encoder(
+                task,
+                description["n_components"],
+                copy.deepcopy(params.get("network")),
+                needs_sensitive=description["sees_group"],
+                least_std=description["least_std"],
+                gain=description["gain"],
+            )
+            scores = "objective" in params and any(name.startswith("objective.") for name in tensors)
+            objective = _objective(params["objective"], encoder, task) if scores else None
+        modules = _modules(encoder, objective)
+        try:
+            modules.load_state_dict({name: t for name, t in tensors.items() if name.split(".")[0] in modules})
+        except RuntimeError as error:
+            raise ValueError(f"The stored weights do not fit the networks given: {error}") from error
+        modules.eval().to(params.get("device", "cpu"))
+        model = NoisyEncoder(encoder, description["noise_share"])
+        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"])
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"z{index}" for index in range(self.model.encoder.n_components)]
+
+    @property
+    def needs_sensitive(self) -> bool:
+        return self.model.encoder.needs_sensitive
+
+    @property
+    def carries_nothing(self) -> bool:
+        return self.rate < _LEAST_USEFUL_RATE
+
+    def summary(self) -> Summary:
+        count, share = len(self.columns), self.model.noise_share
+        added = f"{round(share, 3) * 100:.6g}% of z's variance was replaced by noise after training"
+        return Summary(
+            z=f"{count} {'number' if count == 1 else 'numbers'}, drawn with random noise",
+            facts={
+                "Rate": f"{self.rate:.3f} nats a row, on the held-out rows",
+                "Noise added": f"{added}, to meet a limit" if share else "none beyond the encoder's own",
+            },
+            record={"noise_share": share},
+        )
+
+
+def _modules(encoder: Encoder, objective: nn.Module | None) -> nn.ModuleDict:
+    return nn.ModuleDict({"encoder": encoder} | ({} if objective is None else {"objective": objective}))
+
+
+def _objective(stated: Any, encoder: Encoder, task: Task) -> ObjectiveTerm[Encoded] | None:
+    """A new objective with networks of the stored sizes."""
+    try:
+        terms = weighted_objectives(stated)
+    except ValueError:
+        return None  # Its plugin is not installed here, which must not stop a release.
+    schema, zeros = task.schema, torch.zeros(2, dtype=torch.long)
+    widths = (schema.n_flags, len(schema.category_sizes), len(schema.bin_shares))
+    flags, categories, bins = (zeros[:, None].expand(2, width) for width in widths)
+    output = encoder.eval()(Rows(zeros, zeros, zeros, flags, categories, bins, task))
+    objective = weighted_sum(*terms)
+    for info in inspect_term(objective).walk():
+        if info.prepare:
+            info.prepare(output)
+    return objective

@@ -1,0 +1,48 @@
+"""The one z that each row is released as.
+
+Two draws of a row average towards its mean, which gives the groups away. So a row's noise is a keyed hash of
+its id and content: the same at every call, independent between people, and new when the row changes.
+
+A float32 sum of mean and noise can reach only some floats, and which ones tells the row. So z is drawn in
+float64 and rounded to a grid: what is released is then a function of a Gaussian sample alone.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from scipy.special import ndtri
+from torch import Tensor
+
+from ..._features.task import Rows, content_of
+from ..._terms.encoded import Encoded
+from ..keys import keyed_uniforms
+from .encoder import NoisyEncoder
+
+GRID = 2.0**-14
+
+
+@torch.no_grad()
+def sample_z(model: NoisyEncoder, key: bytes, rows: Rows, ids: NDArray[Any]) -> Iterator[Encoded]:
+    """The released z, a block of rows at a time."""
+    encoder, device = model.encoder, model.device
+    size = 2048 if encoder.columns.n_inputs < 4096 else 256
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size]
+        content = content_of(block, encoder.needs_sensitive)
+        noise = torch.from_numpy(
+            ndtri(keyed_uniforms(key, content, ids[start : start + size], encoder.n_components))
+        )
+        # A matrix product rounds by its size, so every block is padded to the same one.
+        padded = (block if len(block) == size else block[torch.arange(size) % len(block)]).to(device)
+        with torch.autocast(device.type, enabled=False):
+            mean, log_std = (part[: len(block)] for part in model.law(padded))
+        yield Encoded(_on_grid(mean, log_std, noise).to(device), mean, log_std, block.to(device))
+
+
+def _on_grid(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
+    """On the CPU, since not every device has float64."""
+    z = mean.cpu().double() + log_std.cpu().double().exp() * noise
+    # Adding 0 turns -0 into 0. Past 1,024, every float32 is on the grid, so the cast stays on it.
+    return ((z / GRID).round() * GRID + 0.0).float()

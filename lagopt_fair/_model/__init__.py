@@ -1,1 +1,0 @@
-"""The rows as tensors, and the stochastic encoder that turns them into z."""

@@ -1,0 +1,105 @@
+"""From a split table sample to coded rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from .._features.schema import Schema
+from .._features.task import Rows, Task, coded_chunk
+from .._table.chunks import error_context
+from .._table.roles import feature_columns, has_names
+from .._table.sample import TableSample
+from .._terms.gap import Gap, gaps_among
+from .config import Config
+from .split import MOST_SEALED_A_GROUP, Split, SplitSample
+from .terms import Terms
+
+_MOST_SEALED_AFTER_FILLING = 200_000
+
+
+@dataclass(frozen=True)
+class CodedTable:
+    """The rows of a fit, on the CPU, and what is known of the table that they came from.
+
+    Attributes:
+        has_names: Whether `columns` came with the table, and were not made up for an array.
+        n_rows: In the whole table.
+        is_whole: Whether all of them were split, and not only a sample.
+    """
+
+    rows: Rows
+    split: Split
+    columns: list[str]
+    has_names: bool
+    n_rows: int
+    is_whole: bool
+
+    @property
+    def training(self) -> Rows:
+        return self.rows[torch.from_numpy(self.split.training)]
+
+    @property
+    def held_out(self) -> Rows:
+        return self.rows[torch.from_numpy(self.split.held_out)]
+
+    @property
+    def sealed(self) -> Rows:
+        return self.rows[torch.from_numpy(self.split.sealed)]
+
+    @property
+    def n_persons(self) -> int:
+        return int(self.rows.person.max()) + 1
+
+
+def code_table(table: SplitSample, config: Config, terms: Terms) -> CodedTable:
+    """Code the sample by what is learned from its training rows alone, and check that all other rows fit."""
+    sample, kept, split = table.sample, table.sample.kept, table.split
+    assert kept.sensitive is not None
+    with sample.error_context():
+        features = feature_columns(kept.frame, kept.sensitive, config.id_column, kept.labels)
+        task = Task(Schema.learn(features.iloc[split.training], config.types), table.groups, table.label)
+        rows = coded_chunk(task, kept, table.person)
+    task.count(rows[torch.from_numpy(split.training)])
+    if not sample.is_whole:
+        more = _check_and_fill(sample, rows[:0], _sealed_quota(rows, split, gaps_among(terms.limits)))
+        more = replace(more, person=int(rows.person.max()) + 1 + more.person.unique(return_inverse=True)[1])
+        split = split._replace(sealed=np.concatenate([split.sealed, len(rows) + np.arange(len(more))]))
+        rows = Rows.joined([rows, more])
+    return CodedTable(
+        rows, split, list(kept.frame.columns), has_names(sample.table.X), sample.n_rows, sample.is_whole
+    )
+
+
+def _sealed_quota(rows: Rows, split: Split, gaps: Sequence[Gap]) -> NDArray[np.int64]:
+    """How many more rows of each group to seal."""
+    n_groups = len(rows.task.groups)
+    # Rows chosen by their group are a plain sample only of a gap's own groups, and of one-row persons.
+    if not gaps or any(gap.of for gap in gaps) or int(rows.person.max()) + 1 < len(rows):
+        return np.zeros(n_groups, dtype=np.int64)
+    most = min(MOST_SEALED_A_GROUP, _MOST_SEALED_AFTER_FILLING // n_groups)
+    return most - np.bincount(rows.group.numpy()[split.sealed], minlength=n_groups)
+
+
+def _check_and_fill(sample: TableSample, chosen: Rows, quota: NDArray[Any]) -> Rows:
+    """Code every row, so that a bad one stops the fit before training.
+
+    Returns up to `quota` rows of each group from outside the sample, with their priority as `person`. So the
+    certificate of a small group rests on all of its rows, and not on the sample's share of them.
+    """
+    last_of_sample = sample.kept.priorities().max()
+    for chunk in sample.read("checking"):
+        priority = chunk.priorities()
+        with error_context(chunk.where):
+            rows = coded_chunk(chosen.task, chunk, priority.view(np.int64))
+        wanted = (priority > last_of_sample) & (quota[rows.group.numpy()] > 0)
+        if wanted.any():
+            chosen = Rows.joined([chosen, rows[torch.from_numpy(wanted)]])
+            group = chosen.group.numpy()
+            rank = pd.Series(chosen.person.numpy()).groupby(group).rank(method="first").to_numpy()
+            chosen = chosen[torch.from_numpy(rank <= quota[group])]
+    return chosen

@@ -1,0 +1,38 @@
+"""Tying a folder of checkpoints to one table and one split.
+
+The solver compares only the rows that it judges on. On a changed table, rows that trained the saved encoder
+could end up sealed, and the certificate would be worthless.
+"""
+
+import hashlib
+from os import PathLike
+from pathlib import Path
+
+from lagopt import Processes
+from lagopt.files import replacing
+
+from .._features.task import Rows
+
+_FINGERPRINT = "rows.sha256"
+
+
+def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:
+    """Refuse checkpoints of other rows, or else mark the folder as belonging to these."""
+    digest = hashlib.sha256()
+    for part in parts:
+        for name, tensor in part.tensors():
+            digest.update(f"{name} {list(tensor.shape)}".encode() + tensor.cpu().numpy().tobytes())
+    processes, mark = Processes(), Path(folder, _FINGERPRINT)
+    with processes.together():
+        if not processes.writes:
+            return
+        if any(Path(folder).glob("run-*.pt")):
+            if not mark.is_file() or mark.read_text() != digest.hexdigest():
+                raise ValueError(
+                    f"The checkpoints in {folder} are of another table, or of other settings or another "
+                    "seed. They are left as they are: to start afresh, delete them or give another folder."
+                )
+            return
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(mark) as partial:
+            partial.write_text(digest.hexdigest())

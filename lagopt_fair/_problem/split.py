@@ -1,0 +1,104 @@
+"""Which rows train the encoder, which tune and audit it, and which are sealed for the certificate."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from lagopt import inspect_term
+
+from .._features.groups import Groups
+from .._features.label import Label
+from .._table.sample import TableSample
+from .._terms.gap import gaps_among, refuse_continuous
+from .config import Config
+from .terms import Terms
+
+SEALED_SHARE = 0.3
+MOST_SEALED_A_GROUP = 50_000
+_MOST_HELD_OUT = 50_000
+FEWEST_PERSONS = 20
+
+
+class Split(NamedTuple):
+    training: NDArray[Any]
+    held_out: NDArray[Any]
+    sealed: NDArray[Any]
+
+
+def split_rows(
+    group: NDArray[Any], person: NDArray[Any], seals: bool, seed: int, *, merges_groups: bool = False
+) -> Split:
+    """Row numbers, with each person on one side and each group shared out alike.
+
+    The sealed rows of whatever a certificate compares must be a plain random sample of it. So the label plays
+    no part, and nor do the groups where a limit `merges_groups` or a person is in several.
+    """
+    _, first_row = np.unique(person, return_index=True)
+    if len(first_row) < FEWEST_PERSONS:
+        raise ValueError(
+            f"The id column has only {len(first_row)} different values, and a fit needs {FEWEST_PERSONS} "
+            "or more persons. Name the column that tells persons apart, or none."
+        )
+    held_out_share = min(0.12 if seals else 0.2, _MOST_HELD_OUT / len(group))
+    generator = np.random.default_rng(seed)
+    side = np.zeros(len(first_row), dtype=np.int8)
+    of_person = group[first_row]
+    if seals:
+        strata = 0 * of_person if merges_groups or (of_person[person] != group).any() else of_person
+        most = MOST_SEALED_A_GROUP * len(np.unique(group)) // len(np.unique(strata))
+        for each in np.unique(strata):
+            members = generator.permutation(np.flatnonzero(strata == each))
+            side[members[: min(round(SEALED_SHARE * len(members)), most)]] = 2
+    for each in np.unique(of_person):
+        persons = int((of_person == each).sum())
+        members = generator.permutation(np.flatnonzero((of_person == each) & (side == 0)))
+        side[members[: max(round(held_out_share * persons), min(2, len(members) // 3))]] = 1
+    if not (side == 1).any():
+        raise ValueError("No group has persons enough to hold some out. Merge groups, or give more rows.")
+    return Split(*(np.flatnonzero(side[person] == each) for each in range(3)))
+
+
+@dataclass(frozen=True)
+class SplitSample:
+    """A table sample with its groups, its label, each kept row's person as a number, and their split."""
+
+    sample: TableSample
+    groups: Groups
+    label: Label | None
+    person: NDArray[Any]
+    split: Split
+
+
+def split_sample(sample: TableSample, config: Config, terms: Terms, seed: int) -> SplitSample:
+    """Find the groups and classes, and split the rows. Some are sealed only if a gap is limited."""
+    kept, gaps = sample.kept, gaps_among(terms.limits)
+    if len(kept) < FEWEST_PERSONS:
+        raise ValueError(
+            f"The table is too small (n_samples={len(kept)}, n_features={kept.frame.shape[1]}). A fit "
+            f"needs {FEWEST_PERSONS} or more rows, so that some can be held out to judge the limits."
+        )
+    assert kept.sensitive is not None
+    with sample.error_context():
+        groups = Groups.learn(sample.known_sensitive(), config.cuts, config.keep_missing, config.continuous)
+        label = _label(sample.known_labels(), config.positive, terms)
+        for gap in gaps:
+            refuse_continuous(gap, groups)
+        person = pd.factorize(kept.ids)[0]
+        merges_groups = any(gap.of for gap in gaps)
+        split = split_rows(
+            groups.encode(kept.sensitive), person, bool(gaps), seed, merges_groups=merges_groups
+        )
+    return SplitSample(sample, groups, label, person, split)
+
+
+def _label(labels: "pd.Series[Any] | None", positive: object, terms: Terms) -> Label | None:
+    try:
+        return None if labels is None else Label.learn(labels, positive)
+    except ValueError:
+        # A Pipeline passes its target to every step, a continuous one too.
+        if positive is not None or any(inspect_term(term).hints.needs_label for term in terms.all):
+            raise
+        return None

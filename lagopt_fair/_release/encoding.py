@@ -1,0 +1,79 @@
+"""A fitted encoder applied to a table, a chunk at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .._features.drift import Drift
+from .._features.task import Rows, Task, coded_chunk, content_of
+from .._table.alignment import aligned
+from .._table.chunks import Chunk, Chunks, error_context
+from .._table.frame import as_frame
+from .._table.roles import has_names
+from .._table.sample import TableSample
+from .fitted import Fitted
+from .row_ids import Contexts
+
+
+def chunks_for(
+    fitted: Fitted, X: Any, y: Any, sensitive_features: Any, *, with_groups: bool, progress: bool | None
+) -> Chunks | TableSample:
+    """A later table, with its columns in the roles that they had in the fit."""
+    if isinstance(X, TableSample):
+        return X
+    sensitive = fitted.task.groups.columns if with_groups else None
+    y, sensitive_features = aligned(
+        "X",
+        X,
+        y=None if fitted.task.label is None else y,
+        sensitive_features=sensitive_features if sensitive else None,
+    )
+    if not has_names(X):
+        X = as_frame(X)
+        if X.shape[1] != len(fitted.input_columns):
+            raise ValueError(
+                f"X has {X.shape[1]} features, but FairEncoder is expecting {len(fitted.input_columns)} "
+                "features as input. Columns with no names must be those of the fit, in its order."
+            )
+        if not fitted.has_names:
+            X = X.set_axis(fitted.input_columns, axis=1)
+    if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
+        raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
+    return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress)
+
+
+def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Rows]]:
+    for chunk in chunks:
+        with error_context(chunk.where):
+            rows = coded_chunk(task, chunk)
+        yield chunk, rows
+
+
+def released(fitted: Fitted, table: Chunks | TableSample) -> Iterator[tuple[Chunk, Rows, pd.DataFrame]]:
+    """Each chunk with its coded rows and its z."""
+    form, drift, contexts = fitted.form, Drift(fitted.task.schema), None
+    for chunk, rows in coded_chunks(fitted.task, table.read("encoding")):
+        ids = chunk.ids
+        if form.is_random and fitted.id_column is None:
+            content = content_of(rows, form.needs_sensitive)
+            contexts = contexts or Contexts(chain([content], _after_first(fitted, table, chunk)))
+            ids = contexts.ids(content)
+        drift.add(rows.bins.numpy())
+        yield chunk, rows, form.apply(replace(chunk, ids=ids), rows)
+    drift.warn()
+
+
+def z_of(fitted: Fitted, table: Chunks | TableSample) -> NDArray[np.float32]:
+    return np.ascontiguousarray(np.concatenate([z.to_numpy() for _, _, z in released(fitted, table)]))
+
+
+def _after_first(fitted: Fitted, table: Chunks | TableSample, first: Chunk) -> Iterator[NDArray[np.int16]]:
+    """The content of the later chunks. The head of a sorted table can be too long to hold in memory."""
+    if first.where:
+        for _, rows in coded_chunks(fitted.task, islice(table.read("reading"), 1, None)):
+            yield content_of(rows, fitted.form.needs_sensitive)

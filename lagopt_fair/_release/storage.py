@@ -1,0 +1,98 @@
+"""The stored encoder: one safetensors file with JSON metadata, and no pickle. See docs/formats.md."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lagopt.files import WeightsFile
+
+from .._features.groups import Groups
+from .._features.label import Label
+from .._features.schema import Schema
+from .._features.task import Task
+from .._forms import FORMS
+from .._forms.form import Stored
+from .._table.chunks import error_context
+from .._verdict import Verdict
+from .fitted import Fitted
+
+_FILE = WeightsFile("encoder", format=1, mode=0o600)  # It holds the key to the noise.
+_UNNAMED_FORM = "gaussian"  # That of a file with no entry "form".
+_PLAIN_FIELDS = (
+    "input_columns",
+    "has_names",
+    "id_column",
+    "objective_value",
+    "group_rows",
+    "rows",
+    "persons",
+    "seed",
+)
+
+
+def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -> None:
+    task, own = fitted.task, fitted.form.store()
+    plain = {name: value for name, value in params.items() if _is_plain(value)}
+    described = json.dumps(
+        {
+            "params": {name: value for name, value in plain.items() if name not in ("device", "checkpoint")},
+            "own_params": sorted(params.keys() - plain.keys()),
+            "schema": task.schema.to_json(),
+            "groups": task.groups.to_json(),
+            "label": task.label and task.label.to_json(),
+            **({} if fitted.form.name == _UNNAMED_FORM else {"form": fitted.form.name}),
+            **own.description,
+            "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
+            "history": fitted.history.reset_index().to_dict("list"),
+            **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
+        },
+        default=_listed,
+    )
+    _FILE.write(path, described, {"counts": task.counts, **own.tensors})
+
+
+def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, dict[str, Any]]:
+    """The fit and its parameters, with those `given` in place of the stored ones."""
+    described, tensors = _FILE.read(path)
+    stored = json.loads(described)
+    params = stored["params"] | dict(given)
+    if "network" in stored["own_params"] and "network" not in given:
+        raise ValueError(f"{path} was fitted with a network of your own. Pass it: load(path, network=...).")
+    if (name := stored.get("form", _UNNAMED_FORM)) not in FORMS:
+        raise ValueError(f"{path} holds z in the form {name!r}, which this lagopt lacks. Upgrade lagopt.")
+    label = stored["label"] and Label.from_json(stored["label"])
+    task = Task(
+        Schema.from_json(stored["schema"]), Groups.from_json(stored["groups"]), label, tensors["counts"]
+    )
+    with error_context(str(path)):
+        form = FORMS[name].load(Stored(stored, tensors), task, params)
+    fitted = Fitted(
+        task=task,
+        form=form,
+        verdict={
+            name: Verdict(**{**each, "interval": tuple(each["interval"])})
+            for name, each in stored["verdict"].items()
+        },
+        history=pd.DataFrame(stored["history"]).set_index("step"),
+        **{name: stored[name] for name in _PLAIN_FIELDS},
+    )
+    return fitted, params
+
+
+def _is_plain(value: object) -> bool:
+    try:
+        json.dumps(value, default=_listed)
+    except TypeError:
+        return False
+    return True
+
+
+def _listed(value: object) -> Any:
+    if isinstance(value, np.generic | np.ndarray | pd.Index):
+        return value.tolist()
+    raise TypeError(f"A {type(value).__name__} is not JSON.")

@@ -1,0 +1,140 @@
+"""A column as its distinct values and each row's place among them, so that no work is done per row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .spelling import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, key_of, key_order, number_key, number_of
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    name: str
+    places: NDArray[np.int64]  # Per row; -1 where the cell is missing.
+    values: NDArray[Any]  # Distinct and in order: numbers, times in UTC, or the keys of text.
+    spellings: NDArray[Any] | None = None  # The commonest spelling of each key.
+
+    @classmethod
+    def read(cls, column: pd.Series[Any], name: str) -> Cells:
+        if column.dtype.kind == "m":
+            column = pd.to_timedelta(column).dt.total_seconds()
+        try:
+            places, distinct = pd.factorize(column)
+        except (TypeError, NotImplementedError) as error:
+            raise ValueError(
+                f"Column {name!r} holds lists or other nested values, and a cell must be one string, "
+                f"number or date. Split it into plain columns, or leave it out with --drop {name}."
+            ) from error
+        if isinstance(distinct, pd.DatetimeIndex):
+            distinct = distinct.tz_convert(None) if distinct.tz else distinct
+            return cls._from_numbers(name, places, distinct.to_numpy().astype("datetime64[us]"))
+        values = np.asarray(distinct)
+        if values.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported: split column {name!r} into two real ones.")
+        if values.dtype.kind in "iuf":
+            return cls._from_numbers(name, places, values)
+        return cls._from_text(name, places, [text_of(value) for value in distinct.tolist()])
+
+    @classmethod
+    def _from_numbers(cls, name: str, places: NDArray[np.int64], values: NDArray[Any]) -> Cells:
+        if values.dtype.kind == "f" and values.itemsize < 8:
+            values = values.astype(str).astype(np.float64)  # The 0.1 of a CSV, not 0.10000000149.
+        ordered, rank = np.unique(values, return_inverse=True)
+        return cls(name, np.append(rank, -1)[places], ordered)._only(ordered == ordered)
+
+    @classmethod
+    def _from_text(cls, name: str, places: NDArray[np.int64], texts: list[str]) -> Cells:
+        merged, distinct = pd.factorize(np.array(texts, dtype=object))  # " Male" and "Male" are equal by now.
+        places, texts = np.append(merged, -1)[places], distinct.tolist()
+        keys = [key_of(text) for text in texts]
+        ordered = sorted(set(keys) - MISSING_ANYWHERE, key=key_order)
+        rank = {key: index for index, key in enumerate(ordered)}
+        counts = np.bincount(places[places >= 0], minlength=len(texts)).tolist()
+        spelling = {key: text for _, text, key in sorted(zip(counts, texts, keys, strict=True))}
+        return cls(
+            name,
+            np.array([rank.get(key, -1) for key in keys] + [-1], dtype=np.int64)[places],
+            np.array(ordered, dtype=object),
+            np.array([spelling[key] for key in ordered], dtype=object),
+        )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_text(self) -> bool:
+        return self.spellings is not None
+
+    @property
+    def is_datetime(self) -> bool:
+        return self.values.dtype.kind == "M"
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        return np.bincount(self.places[self.places >= 0], minlength=len(self))
+
+    @property
+    def n_present(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def n_missing(self) -> int:
+        return len(self.places) - self.n_present
+
+    @cached_property
+    def keys(self) -> list[str]:
+        if self.is_datetime:
+            return [text_of(moment) for moment in self.values.tolist()]
+        return list(self.values) if self.is_text else [number_key(value) for value in self.values.tolist()]
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        """Each distinct value as a number; NaN for one that is none."""
+        if self.is_text or self.is_datetime:
+            return np.array([number_of(key) for key in self.keys], dtype=np.float64)
+        return self.values.astype(np.float64)
+
+    @property
+    def is_numeric(self) -> bool:
+        return len(self) > 0 and not np.isnan(self.numbers).any()
+
+    def shown(self, index: int | np.integer[Any]) -> str:
+        """A distinct value as people should see it."""
+        key = self.keys[index]
+        return key if self.spellings is None or np.isfinite(key_order(key)[0]) else str(self.spellings[index])
+
+    def per_row(self, per_value: NDArray[Scalar], missing: float) -> NDArray[Scalar]:
+        return np.append(per_value, np.array(missing, dtype=per_value.dtype))[self.places]
+
+    def without_markers(self) -> Cells:
+        """The column with "NA", "None", "-" and the like counted as missing."""
+        if not self.is_text:
+            return self
+        return self._only(np.array([key not in MISSING_AMONG_NUMBERS for key in self.keys], dtype=bool))
+
+    def without_markers_if_numeric(self) -> Cells:
+        bare = self.without_markers()
+        return bare if bare.is_numeric else self
+
+    def _only(self, kept: NDArray[np.bool_]) -> Cells:
+        if kept.all():
+            return self
+        places = self.per_row(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+        return Cells(
+            self.name, places, self.values[kept], None if self.spellings is None else self.spellings[kept]
+        )
+
+
+def text_of(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace").strip()
+    # A date is the same value whether or not a format gives it a time of midnight.
+    return str(value).strip().removesuffix(" 00:00:00")

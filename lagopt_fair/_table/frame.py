@@ -1,0 +1,85 @@
+"""Whatever the caller holds as a DataFrame, and its columns by the names that people type."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.typing import NDArray
+
+from .cells import Cells
+from .spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
+
+
+class TableWarning(UserWarning):
+    """The table was read, but part of it was not used as its owner may expect."""
+
+
+def as_frame(X: object) -> pd.DataFrame:
+    """A pandas or polars table, an array or a list of rows as a DataFrame with string column names."""
+    if scipy.sparse.issparse(X):
+        raise ValueError("X is sparse, and sparse input is not supported. Pass X.toarray() or a DataFrame.")
+    frame = _to_pandas(X)
+    if not frame.shape[0]:
+        raise ValueError(f"The table has no rows (shape={frame.shape}). Pass at least one.")
+    if not frame.shape[1]:
+        raise ValueError(
+            f"The table has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+        )
+    names = pd.Index([str(name) for name in frame.columns])
+    if names.has_duplicates:
+        raise ValueError(
+            "The table has more than one column named "
+            f"{listed(names[names.duplicated()].unique().tolist())}. Give each column a name of its own."
+        )
+    frame = frame.copy(deep=False)
+    frame.columns = names
+    return frame
+
+
+def _to_pandas(X: Any) -> pd.DataFrame:
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "to_pandas"):
+        return _to_pandas(X.to_pandas())
+    if isinstance(X, dict) or (isinstance(X, list) and X and isinstance(X[0], dict)):
+        return pd.DataFrame(X)
+    # Rows of mixed cells must not all become strings.
+    array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+    if array.ndim == 1 and array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D table with rows of equal length, but got a {array.ndim}D {type(X).__name__}. "
+            "Reshape your data into rows and columns, or pass a DataFrame."
+        )
+    return pd.DataFrame(array, columns=[f"x{index}" for index in range(array.shape[1])]).infer_objects()
+
+
+def find_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """The frame's own names for the given ones: exact, or else but for case and spacing."""
+    actual = {str(name): fold(str(name)) for name in frame.columns}
+    return [name if name in actual else _find_loosely(str(name), actual) for name in names]
+
+
+def _find_loosely(name: str, actual: dict[str, str]) -> str:
+    wanted = fold(name)
+    matches = [column for column, folded in actual.items() if folded == wanted]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{name!r} could be any of the columns {listed(matches)}. Spell it exactly.")
+    unfolded = {folded: column for column, folded in actual.items()}
+    nearest = [unfolded[match] for match in difflib.get_close_matches(wanted, unfolded, cutoff=0.5)]
+    hint = f"The nearest names are {listed(nearest)}" if nearest else f"It has {listed(list(actual), 20)}"
+    raise ValueError(f"The table has no column {name!r}. {hint}.")
+
+
+def holds(column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
+    """Which rows have this value, in any of its spellings. An empty value is a missing one."""
+    cells, key = Cells.read(column, str(column.name)), key_of(value)
+    return cells.per_row(positions(cells.keys, [key]) == 0, key in MISSING_ANYWHERE)

@@ -1,0 +1,97 @@
+"""What was reached, limit by limit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from lagopt import ConstraintResult
+
+from ._evidence.information import TRAINING_ROWS
+from ._precision import on_cpu
+from ._terms.base import Kind, Limit
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One limit's standing.
+
+    Attributes:
+        value: What is compared with the limit: the worse end of `interval`, or the certified bound.
+        kind: "measured" on held-out rows; "audited" by fresh probes, which a better one might beat; or
+            "certified" for every classifier.
+        estimate: The finding before any allowance for chance.
+        on_training_rows: The same kind of figure on rows that the encoder learned from, where there is one.
+        probes: What each probe found, for an audited limit.
+        workable: After a miss, the paper's estimate of a limit that is loose enough to be met.
+    """
+
+    value: float
+    limit: float
+    met: bool
+    kind: Kind
+    sense: str
+    estimate: float
+    interval: tuple[float, float]
+    confidence: float | None
+    multiplier: float
+    on_training_rows: float | None = None
+    probes: Mapping[str, float] = field(default_factory=dict)
+    workable: float | None = None
+
+    @classmethod
+    def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
+        """A vector constraint is shown by its worst entry."""
+        worst = result.worst()
+        value, found = float(worst.value), worst.estimate
+        estimate, low, high = map(float, found[:3] if found else (value,) * 3)
+        notes = dict(found.notes or {}) if found else {}
+        ours = constraint if isinstance(constraint, Limit) else None
+        return cls(
+            value=value,
+            limit=float(worst.limit),
+            met=result.met,
+            kind=ours.kind if ours else "measured" if found is None else "audited",
+            sense=result.sense.value,
+            estimate=estimate,
+            interval=(low, high),
+            confidence=ours.confidence if ours else None,
+            multiplier=float(on_cpu(multiplier).abs().max()),
+            on_training_rows=notes.pop(TRAINING_ROWS, None),
+            probes=notes,
+        )
+
+
+class LimitWarning(UserWarning):
+    """A limit is not met, is met only by a z that carries nothing, or training ended early."""
+
+
+class LimitNotMetError(RuntimeError):
+    """The fit ended outside a limit.
+
+    Attributes:
+        verdict: What was reached, by the limits' names.
+    """
+
+    def __init__(self, verdict: Mapping[str, Verdict]) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+    def __str__(self) -> str:
+        missed = "; ".join(
+            f"{name} reached {each.value:.4g} ({each.kind}), and must be {each.sense} {each.limit:g}"
+            for name, each in self.verdict.items()
+            if not each.met
+        )
+        message = (
+            f"Not every limit is met: {missed}. Loosen a limit, drop one that conflicts, or give more rows."
+        )
+        roomy = ", ".join(
+            f"{name} {each.workable:.3g}"
+            for name, each in self.verdict.items()
+            if each.workable is not None and each.workable > each.limit
+        )
+        if roomy:
+            message += f" By the estimate of Song et al., these limits are workable: {roomy}."
+            message += " Far less may do, and a leakage that high lets z give the groups away."
+        return message
