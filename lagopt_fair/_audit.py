@@ -18,6 +18,7 @@ from ._evidence.sample import Sample
 from ._features.groups import Groups
 from ._features.label import Label
 from ._features.task import no_label
+from ._options import Option, OptionError
 from ._problem.split import FEWEST_PERSONS
 from ._problem.terms import constraints_of
 from ._progress import bar
@@ -201,9 +202,11 @@ def _finite_numbers(column: "pd.Series[Any]") -> "np.ndarray[Any, Any]":
     if column.dtype.kind not in "cmM":
         numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=np.float64, na_value=np.nan)
     if len(bad := np.flatnonzero(~np.isfinite(numbers))):
-        raise ValueError(
+        raise OptionError(
             f"z must hold finite numbers, but its column {column.name!r} does not in {len(bad):,} rows, "
-            f"first '{column.iloc[bad[0]]}' in row {bad[0] + 1:,}. Correct it, or leave out a column that is "
-            "not part of z (--id COL or --drop COL)."
+            f"first '{column.iloc[bad[0]]}' in row {bad[0] + 1:,}. Correct it, or leave out a column that "
+            "is not part of z with ",
+            Option("drop_from_z"),
+            ".",
         )
     return numbers

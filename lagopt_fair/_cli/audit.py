@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._options import prefixed
 from .console import NotMet, is_writer, plain_messages
 from .options import EXISTING_TABLE, SEED, assignments, group_options, reading_options
 
@@ -59,7 +60,7 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
     try:
         z = TableSample.of(Chunks(Table(representation), id_column=id_column))
     except ValueError as error:
-        raise ValueError(f"In the representation: {error}") from error
+        raise prefixed("In the representation: ", error) from error
     chunks = Chunks(people, label, None, sensitive, id_column)
     ours, rows = matched(z, with_rare_groups(z, chunks, settings["cuts"], settings["continuous"]), chunks)
     left_out = [*([] if id_column is None else [id_column]), *settings.pop("drop")]

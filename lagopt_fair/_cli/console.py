@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 
 import click
 
+from .flags import with_flags
+
 
 class BadInput(click.ClickException):
     exit_code = 2
@@ -32,7 +34,7 @@ def plain_messages() -> Iterator[None]:
     shown: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        line = " ".join(str(message).splitlines())
+        line = " ".join(with_flags(message).splitlines())
         if line not in shown and is_writer():
             shown.add(line)
             click.echo(f"Warning: {line}", err=True)
@@ -45,7 +47,7 @@ def plain_messages() -> Iterator[None]:
         except BrokenPipeError:
             raise  # The reader of our output has left, which click handles.
         except (ValueError, OSError) as error:
-            raise BadInput(str(error)) from error
+            raise BadInput(with_flags(error)) from error
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from .console import BadInput
+from .flags import with_flags
 
 Command = Callable[..., None]
 
@@ -146,7 +147,7 @@ def reading_options(command: Command) -> Command:
         try:
             reading = ReadOptions(**stated)
         except ValueError as error:
-            raise BadInput(str(error)) from error
+            raise BadInput(with_flags(error)) from error
         command(reading=reading, **given)
 
     return _reading_options(with_reading)

@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .._table.cells import Cells
 from .._table.spelling import MISSING_AMONG_NUMBERS, number_key, positions
 from .inference import is_named_as_code
@@ -37,11 +38,13 @@ class Attribute:
             median = number_key(
                 float(cells.numbers[np.searchsorted(cells.counts.cumsum(), cells.n_present / 2)])
             )
-            raise ValueError(
+            raise OptionError(
                 f"The sensitive column {name!r} is continuous: it holds {len(cells):,} different numbers. "
-                f'Say where to cut it into groups, such as cuts={{"{name}": [{median}]}} or --cut '
-                f'{name}={median}, or keep it whole with continuous="{name}" or --continuous {name}. '
-                f"If the numbers are codes, name the column {name + '_code'!r}."
+                "Say where to cut it into groups, such as ",
+                Option("cuts", median, name),
+                ", or keep it whole with ",
+                Option("continuous", column=name),
+                f". If the numbers are codes, name the column {name + '_code'!r}.",
             )
         return cls(
             name, (*(cells.shown(index) for index in range(len(cells))), MISSING), keys=tuple(cells.keys)

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .._table.cells import Cells
-from .._table.spelling import type_flag
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
@@ -53,11 +53,13 @@ def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64],
     if len(strays):
         example = cells.shown(strays[0])
         order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
-        raise ValueError(
+        raise OptionError(
             f"Column {cells.name!r} should hold dates{order}, but {cells.counts[strays].sum():,} of its "
-            f"cells do not, such as {example!r}. Write them as YYYY-MM-DD, or use --missing {example!r} if "
-            f"that means a missing value. If they are not dates, fit with "
-            f"{type_flag(cells.name, 'category')}."
+            f"cells do not, such as {example!r}. Write them as YYYY-MM-DD, or use ",
+            Option("missing", example),
+            " if that means a missing value. If they are not dates, fit with ",
+            Option("types", "category", cells.name),
+            ".",
         )
     return seconds, day_first
 
@@ -69,10 +71,13 @@ def _day_comes_first(cells: Cells, as_day_first: NDArray[np.float64]) -> bool | 
         return bool(unread_day_first < unread_month_first)
     differing = np.flatnonzero((as_day_first != as_month_first) & ~np.isnan(as_day_first + as_month_first))
     if len(differing):
-        raise ValueError(
+        raise OptionError(
             f"Column {cells.name!r} holds dates such as {cells.shown(differing[0])!r}, and none shows "
-            "whether the day or the month comes first. Write them as YYYY-MM-DD, or fit with "
-            f"{type_flag(cells.name, 'date-dmy')} or {type_flag(cells.name, 'date-mdy')}."
+            "whether the day or the month comes first. Write them as YYYY-MM-DD, or fit with ",
+            Option("types", "date-dmy", cells.name),
+            " or ",
+            Option("types", "date-mdy", cells.name),
+            ".",
         )
     return None
 

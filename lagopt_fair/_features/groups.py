@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .._table.cells import Cells
 from .._table.frame import find_columns
 from .._table.spelling import listed
@@ -39,9 +40,7 @@ class Groups:
     ) -> Groups:
         """Find the groups in a frame of sensitive columns. A value equal to a cut is in the lower group."""
         if not frame.shape[1]:
-            raise ValueError(
-                "No sensitive column was given. Name one with sensitive=[...] or --sensitive COL."
-            )
+            raise OptionError("No sensitive column was given. Name one with ", Option("sensitive"), ".")
         edges = _cuts_by_column(frame, cuts or {})
         whole = _continuous_column(frame, continuous, edges)
         attributes, per_row = [], []
@@ -161,9 +160,11 @@ class Groups:
                 "rows of another group, move the cut if there is one, or choose another sensitive column."
             )
         if len(self) > MAX_GROUPS:
-            raise ValueError(
+            raise OptionError(
                 f"The sensitive columns {listed(self.columns)} make {len(self):,} groups, and the limit is "
-                f"{MAX_GROUPS}. Use fewer columns, merge values, or cut numbers with --cut COL=EDGE."
+                f"{MAX_GROUPS}. Use fewer columns, merge values, or cut numbers with ",
+                Option("cuts"),
+                ".",
             )
 
     def _check_sizes(self, sizes: NDArray[np.int64]) -> None:
@@ -171,10 +172,13 @@ class Groups:
             f"{name} ({size})" for name, size in zip(self.names, sizes, strict=True) if size < MIN_GROUP_ROWS
         ]
         if small:
-            raise ValueError(
-                f"A group needs at least {MIN_GROUP_ROWS} rows, and these have fewer: {listed(small)}. Merge "
-                "each into another group (change its value in the table, or cut numbers with --cut "
-                "COL=EDGE), drop its rows (--drop-rows COL=VALUE), or use fewer sensitive columns."
+            raise OptionError(
+                f"A group needs at least {MIN_GROUP_ROWS} rows, and these have fewer: {listed(small)}. "
+                "Merge each into another group (change its value in the table, or cut numbers with ",
+                Option("cuts"),
+                "), drop its rows (",
+                Option("drop_rows", "VALUE", "COL"),
+                "), or use fewer sensitive columns.",
             )
 
 
@@ -229,9 +233,11 @@ def _continuous_column(frame: pd.DataFrame, name: str | None, cut: Mapping[str, 
 
 def _refuse_missing(attribute: Attribute, levels: NDArray[np.int64]) -> None:
     if count := int((levels == attribute.missing_level).sum()):
-        raise ValueError(
+        raise OptionError(
             f"The sensitive column {attribute.name!r} is missing in {count:,} of {len(levels):,} rows. Fill "
-            "in or remove those rows, or fit with keep_missing=True (--keep-missing) to keep them as a group."
+            "in or remove those rows, or fit with ",
+            Option("keep_missing"),
+            " to keep them as a group.",
         )
 
 

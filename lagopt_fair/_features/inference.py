@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
+from .._options import Option, OptionError
 from .._table.cells import Cells
-from .._table.spelling import listed, type_flag
+from .._table.spelling import listed
 from .columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
 from .dates import looks_like_dates
 from .numbers import refuse_spoilt_numbers
@@ -44,9 +45,11 @@ def column_of_type(cells: Cells, kind: str) -> Column:
     if kind == "boolean":
         cells = bare if len(cells) > 2 else cells
         if len(cells) > 2:
-            raise ValueError(
+            raise OptionError(
                 f"Column {cells.name!r} cannot be a boolean: it has {len(cells):,} different values "
-                f"({listed(cells.keys)}). Use {type_flag(cells.name, 'category')}."
+                f"({listed(cells.keys)}). Use ",
+                Option("types", "category", cells.name),
+                ".",
             )
         return Category.learn(cells) if cells.n_missing else Flag.learn(cells)
     if not len(bare):

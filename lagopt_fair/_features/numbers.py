@@ -5,8 +5,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .._table.cells import Cells
-from .._table.spelling import type_flag
 
 _FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
 _WITH_MARKS = re.compile(r"[-+($€£¥₹ ]*[0-9]*([.,' ][0-9]{3})*(,[0-9]+|[.,][0-9]{3}(\.[0-9]+)?)[-)%$€£¥₹ ]*")
@@ -47,15 +47,23 @@ def _not_a_number(cells: Cells, strays: NDArray[np.int64]) -> ValueError:
     name = cells.name
     marked = next((i for i in strays if _WITH_MARKS.fullmatch(cells.keys[i])), None)
     if marked is not None:
-        return ValueError(
+        return OptionError(
             f"Column {name!r} holds numbers with a decimal comma or thousands marks, such as "
-            f"{cells.shown(marked)!r}. Say which mark is the decimal one with --decimal ',' or --decimal '.' "
-            f"(in Python, convert the column to numbers). If they are codes, fit with "
-            f"{type_flag(name, 'category')}."
+            f"{cells.shown(marked)!r}. Convert the column to plain numbers, or say which mark is the "
+            "decimal one with ",
+            Option("decimal", ","),
+            " or ",
+            Option("decimal", "."),
+            ". If they are codes, fit with ",
+            Option("types", "category", name),
+            ".",
         )
     example = cells.shown(strays[np.argmax(cells.counts[strays])])
-    return ValueError(
+    return OptionError(
         f"Column {name!r} should hold numbers, but {cells.counts[strays].sum():,} of its cells hold text, "
-        f"such as {example!r}. Correct those cells (remove units and notes), or use --missing {example!r} if "
-        f"that means a missing value. If the values are codes, fit with {type_flag(name, 'category')}."
+        f"such as {example!r}. Correct those cells (remove units and notes), or use ",
+        Option("missing", example),
+        " if that means a missing value. If the values are codes, fit with ",
+        Option("types", "category", name),
+        ".",
     )

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .._table.cells import Cells, Scalar
 from .._table.frame import TableWarning, find_columns
 from .._table.size import MAX_COLUMNS
@@ -53,19 +54,23 @@ class Schema:
         schema = cls(tuple(_learn_column(frame, name, stated.get(name)) for name in frame.columns))
         left_out = [column for column in schema.columns if isinstance(column, LeftOut)]
         if len(left_out) == len(schema.columns):
-            raise ValueError(
+            raise OptionError(
                 f"The table has no usable feature column in its {len(frame):,} training rows: "
                 f"{_with_reasons(left_out) or 'none is left beside the sensitive columns, label and id'}. "
-                "Add columns that vary between rows, or state a column's type with --type COL=TYPE."
+                "Add columns that vary between rows, or state a column's type with ",
+                Option("types"),
+                ".",
             )
         if unexpected := [column for column in left_out if column.reason in ("id", "free text")]:
-            warnings.warn(
+            warning = TableWarning(
                 f"Left out because their values rarely repeat: {_with_reasons(unexpected)}. If one tells "
-                "persons apart, give it as --id (id_column= in Python). To use one, state its type with "
-                "--type COL=TYPE (types=); the type 'drop' silences this warning.",
-                TableWarning,
-                stacklevel=2,
+                "persons apart, name it with ",
+                Option("id_column"),
+                ". To use one, state its type with ",
+                Option("types"),
+                "; the type 'drop' silences this warning.",
             )
+            warnings.warn(warning, stacklevel=2)
         return schema
 
     def encode(self, frame: pd.DataFrame) -> Codes:

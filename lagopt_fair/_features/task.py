@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._options import Option, OptionError
 from .._rowwise import RowWise
 from .._table.alignment import aligned
 from .._table.chunks import Chunk
@@ -94,7 +95,7 @@ class Task:
 
 
 def no_label(needed_by: str) -> ValueError:
-    return ValueError(f"'{needed_by}' needs a label, and none was given. Pass y, or use --label COL.")
+    return OptionError(f"'{needed_by}' needs a label, and none was given. Pass ", Option("label"), ".")
 
 
 @dataclass(frozen=True)

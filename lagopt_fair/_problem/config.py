@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 from lagopt import DescentAscent, Multiplier, Processes
 
 from .._networks import Network
+from .._options import Option, OptionError
 from .terms import Limits, Objectives
 
 MOST_COMPONENTS = 1_024
@@ -65,8 +66,10 @@ class Config:
         if self.random_state is None:
             # Each restart with a new seed would add to the chance of a wrong certificate.
             if self.checkpoint is not None or os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0":
-                raise ValueError(
-                    "A run can be resumed or restarted only with a seed. Give random_state, or --seed N."
+                raise OptionError(
+                    "A run can be resumed or restarted only with a seed. Give one with ",
+                    Option("random_state"),
+                    ".",
                 )
             return Processes().first(secrets.randbelow(2**31))
         if isinstance(self.random_state, int | np.integer) and 0 <= self.random_state < 2**32:

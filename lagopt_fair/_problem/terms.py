@@ -12,6 +12,7 @@ from torch import nn
 from lagopt import Component, Constraint, Objective, find_component, inspect_term, with_limit
 
 from .._networks import in_float32
+from .._options import Option, OptionError
 from .._terms.adversary import GroupLimit
 from .._terms.base import Limit
 from .._terms.encoded import Encoded
@@ -61,7 +62,7 @@ def weighted_objectives(stated: Objectives, few_nats: bool = False) -> list[tupl
             name, "To keep what predicts a column, make it the label, with the objective 'label'."
         )
         if component.kind != "objective":
-            raise ValueError(f"'{name}' is a limit, not an objective. Put it in limits, or use --limit.")
+            raise OptionError(f"'{name}' is a limit, not an objective. Give it with ", Option("limits"), ".")
         if not 0 <= _number(name, weight) < math.inf:
             raise ValueError(f"The weight of the objective '{name}' must be 0 or more, not {weight}.")
         make = component.make
@@ -140,7 +141,7 @@ def _constraint(key: str, limit: float, confidence: float) -> Constraint[Encoded
     except ValueError:
         if component.kind != "objective":
             raise
-    raise ValueError(f"'{name}' is an objective, not a limit. Give it as objective=, or --objective.")
+    raise OptionError(f"'{name}' is an objective, not a limit. Give it with ", Option("objective"), ".")
 
 
 def _plugins_constraint(name: str, make: Callable[..., Any], limit: float) -> Constraint[Encoded]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .spelling import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, key_of, key_order, number_key, number_of
 
 Scalar = TypeVar("Scalar", bound=np.generic)
@@ -29,9 +30,11 @@ class Cells:
         try:
             places, distinct = pd.factorize(column)
         except (TypeError, NotImplementedError) as error:
-            raise ValueError(
-                f"Column {name!r} holds lists or other nested values, and a cell must be one string, "
-                f"number or date. Split it into plain columns, or leave it out with --drop {name}."
+            raise OptionError(
+                f"Column {name!r} holds lists or other nested values, and a cell must be one string, number "
+                "or date. Split it into plain columns, or leave it out with ",
+                Option("drop", column=name),
+                ".",
             ) from error
         if isinstance(distinct, pd.DatetimeIndex):
             distinct = distinct.tz_convert(None) if distinct.tz else distinct

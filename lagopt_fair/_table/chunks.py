@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._options import prefixed
 from .._progress import bar
 from .frame import as_frame, find_columns
 from .ids import normalise_ids
@@ -121,7 +122,7 @@ def error_context(where: str) -> Iterator[None]:
     except ValueError as error:
         if not where:
             raise
-        raise ValueError(f"{where}: {error}") from error
+        raise prefixed(f"{where}: ", error) from error
 
 
 def _where(start: int, count: int, is_all: bool) -> str:

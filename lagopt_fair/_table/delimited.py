@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from .._options import Option, OptionError
 from .layout import Row
 from .options import ReadOptions
 
@@ -33,15 +34,18 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         with opener(path, "rt", encoding=encoding, newline="") as file:
             for number, line in enumerate(file, start=1):
                 if "\0" in line:
-                    raise ValueError(
+                    raise OptionError(
                         f"Line {number:,} of {path} holds a NUL character, which text does not. Remove it, "
-                        "or give --encoding utf-16 if that is how the file was saved."
+                        "or give ",
+                        Option("encoding", "utf-16"),
+                        " if that is how the file was saved.",
                     )
                 yield line
     except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Give its encoding with --encoding, such as "
-            "cp1252 or utf-16, or save it as CSV UTF-8."
+        raise OptionError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Give its encoding with ",
+            Option("encoding"),
+            ", such as cp1252 or utf-16, or save it as CSV UTF-8.",
         ) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from error
@@ -58,9 +62,11 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, path: Path) -> Ite
             yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(
-            f"Line {line:,} of {path} cannot be split at {separator!r} ({error}). Look there for a quotation "
-            "mark that is not closed or doubled, or give the right --separator."
+        raise OptionError(
+            f"Line {line:,} of {path} cannot be split at {separator!r} ({error}). Look there for a "
+            "quotation mark that is not closed or doubled, or give the right ",
+            Option("separator"),
+            ".",
         ) from error
 
 

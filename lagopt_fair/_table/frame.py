@@ -11,11 +11,12 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 
+from .._options import NamesOptions
 from .cells import Cells
 from .spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
 
 
-class TableWarning(UserWarning):
+class TableWarning(NamesOptions, UserWarning):
     """The table was read, but part of it was not used as its owner may expect."""
 
 

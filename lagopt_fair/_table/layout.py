@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from .._options import Option, OptionError
 from .records import BLANKS, NUMBER, refuse_other_rows
 from .size import chunk_rows
 
@@ -26,7 +27,9 @@ def text_chunks(
     if not sample and may_be_empty:
         return
     if not sample:
-        raise ValueError(f"{path} has no rows. Check that it is the right file, and any --skip-rows.")
+        raise OptionError(
+            f"{path} has no rows. Check that it is the right file, and any ", Option("skip_rows"), "."
+        )
     header, body = _split_named(sample, names, path) if names else _split_headed(sample, path)
     if not body and may_be_empty:
         return
@@ -57,9 +60,12 @@ def _split_named(sample: list[Row], names: Sequence[str], path: Path) -> tuple[l
     header = [name.strip() for name in names]
     width = max(_filled_width(cells) for _, cells in sample)
     if width > len(header) or _commonest([len(cells) for _, cells in sample]) < len(header):
-        raise ValueError(
-            f"--names gives {len(header)} names, but {path} has {width} columns. "
-            "Give one name for each column, and check the --separator."
+        raise OptionError(
+            Option("names"),
+            f" gives {len(header)} names, but {path} has {width} columns. Give one name for each column, "
+            "and check the ",
+            Option("separator"),
+            ".",
         )
     start = next(index for index, (_, cells) in enumerate(sample) if len(cells) >= min(2, len(header)))
     if [cell.strip().casefold() for cell in sample[start][1]] == [name.casefold() for name in header]:
@@ -74,10 +80,13 @@ def _split_headed(sample: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     header = [cell.strip().lstrip("\ufeff") for cell in cells[: _filled_width(cells)]]
     body = sample[start + 1 :]
     if _looks_like_data(header, body):
-        raise ValueError(
-            f"{path} seems to have no header: line {line} ({', '.join(header[:4])}, ...) looks like a row of "
-            "data. Name the columns with --names. If that line is the header, add --skip-rows "
-            f"{line} to replace it."
+        raise OptionError(
+            f"{path} seems to have no header: line {line} ({', '.join(header[:4])}, ...) looks like a row "
+            "of data. Name the columns with ",
+            Option("names"),
+            ". If that line is the header, add ",
+            Option("skip_rows", line),
+            " to replace it.",
         )
     return header, body
 
@@ -111,10 +120,14 @@ def _read_body(rows: Iterator[Row], header: list[str], path: Path) -> pd.DataFra
             if len(cells) == width:
                 continue
             if len(cells) < needed or _filled_width(cells) > width:
-                raise ValueError(
+                raise OptionError(
                     f"Line {line:,} of {path} has {len(cells)} cells where the table has {needed} columns. "
                     "Correct or delete that line, and quote any cell that holds the separator. If the "
-                    "table was misread, give --separator, or --skip-rows for the lines above the header."
+                    "table was misread, give ",
+                    Option("separator"),
+                    ", or ",
+                    Option("skip_rows"),
+                    " for the lines above the header.",
                 )
             cells[:] = (cells + [""] * width)[:width]
         lines, cell_rows = zip(*chunk, strict=True)
@@ -132,18 +145,25 @@ def _names(table: pd.DataFrame, header: list[str], path: Path) -> dict[int, str]
     if "" in names:
         raise _unnamed(kept[names.index("")], header, path)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(
+        raise OptionError(
             f"{path} has more than one column named {repeated[0]!r}. Rename one. If the first line is not "
-            "the header, pass over it with --skip-rows, or give --names for a file with no header."
+            "the header, pass over it with ",
+            Option("skip_rows"),
+            ", or give ",
+            Option("names"),
+            " for a file with no header.",
         )
     return dict(zip(kept, names, strict=True))
 
 
 def _unnamed(index: int, header: list[str], path: Path) -> ValueError:
-    return ValueError(
+    return OptionError(
         f"Column {index + 1} of {path} has values but no name in the header ({', '.join(header[:4])}, ...). "
-        "Name it. If that line is not the header, pass over it with --skip-rows; if the cells are split "
-        "wrongly, give --separator."
+        "Name it. If that line is not the header, pass over it with ",
+        Option("skip_rows"),
+        "; if the cells are split wrongly, give ",
+        Option("separator"),
+        ".",
     )
 
 

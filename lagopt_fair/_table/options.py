@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .._options import Option, OptionError
+
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -33,17 +35,22 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise ValueError(f"--separator is {self.separator!r}. Give one character, 'tab' or 'space'.")
+            raise OptionError(
+                Option("separator"), f" is {self.separator!r}. Give one character, 'tab' or 'space'."
+            )
         if self.decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal is {self.decimal!r}. Give '.' or ','.")
+            raise OptionError(Option("decimal"), f" is {self.decimal!r}. Give '.' or ','.")
         if self.skip_rows < 0:
-            raise ValueError(f"--skip-rows is {self.skip_rows}. Give a number of lines, 0 or more.")
+            raise OptionError(
+                Option("skip_rows"), f" is {self.skip_rows}. Give a number of lines, 0 or more."
+            )
         try:
             "".encode(self.codec)
         except LookupError:
-            raise ValueError(
-                f"--encoding is {self.encoding!r}, which is not a known text encoding. "
-                "Give a name such as utf-8, cp1252 or utf-16."
+            raise OptionError(
+                Option("encoding"),
+                f" is {self.encoding!r}, which is not a known text encoding. Give a name such as utf-8, "
+                "cp1252 or utf-16.",
             ) from None
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._options import Option, OptionError
 from .delimited import delimited_rows
 from .folder import files_in
 from .formulas import unescape_formulas
@@ -56,10 +57,16 @@ class Table:
                     rows += len(chunk)
                     yield chunk
         for name, value in sorted(unused):
-            message = f"No row of {path} has {value!r} in {name!r}, so --drop-rows left none out for it."
-            warnings.warn(message, TableWarning, stacklevel=2)
+            warning = TableWarning(
+                f"No row of {path} has {value!r} in {name!r}, so ",
+                Option("drop_rows"),
+                " left none out for it.",
+            )
+            warnings.warn(warning, stacklevel=2)
         if not rows:
-            raise ValueError(f"{path} has no rows. Check that it is the right table, and any --drop-rows.")
+            raise OptionError(
+                f"{path} has no rows. Check that it is the right table, and any ", Option("drop_rows"), "."
+            )
 
     def _chunks(self, path: Path, spelt: dict[str, str | None], may_be_empty: bool) -> Iterator[pd.DataFrame]:
         suffix = path.suffix.lower()

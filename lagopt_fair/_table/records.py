@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .._options import Option, OptionError
+
 NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 BLANKS = ("", "?", "NA")
 _DASHES = re.compile("[-=_:\N{EN DASH}\N{EM DASH}]*")
@@ -43,10 +45,15 @@ def _refuse_units(table: pd.DataFrame, path: Path) -> None:
     # One word repeated is a marker of missing values, if the row has anything else to say.
     if len(set(over_numbers)) > 1 or (set(first) == {"", *over_numbers} and first.count("") > 1):
         line = table.index[0]
-        raise ValueError(
-            f"Line {line} of {path} ({', '.join(over_numbers[:4])}, ...) holds names or units, not a record. "
-            f"Delete it. If it is the header, pass over the lines above it with --skip-rows {line - 1}; with "
-            f"--names, use --skip-rows {line}."
+        raise OptionError(
+            f"Line {line} of {path} ({', '.join(over_numbers[:4])}, ...) holds names or units, not a "
+            "record. Delete it. If it is the header, pass over the lines above it with ",
+            Option("skip_rows", int(line) - 1),
+            "; with ",
+            Option("names"),
+            ", use ",
+            Option("skip_rows", int(line)),
+            ".",
         )
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -87,11 +86,6 @@ def positions(keys: Iterable[str], known: Sequence[str]) -> NDArray[np.int64]:
     if is_boolean(known):
         place |= {word: place[key] for key in known for word in TRUTH if TRUTH[word] == TRUTH[key]}
     return np.array([place.get(key, -1) for key in keys], dtype=np.int64)
-
-
-def type_flag(column: str, kind: str) -> str:
-    """The option that states a column's type, as it is typed in a shell."""
-    return f"--type {shlex.quote(f'{column}={kind}')}"
 
 
 def listed(values: Sequence[object], most: int = 5) -> str:

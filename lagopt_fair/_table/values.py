@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._options import Option, OptionError
 from .cells import text_of
 
 # No leading zeros, and no more digits than a float holds: anything else may be a code, and stays text.
@@ -61,10 +62,13 @@ def refuse_ambiguous_points(column: pd.Series[Any]) -> None:
     """Files with semicolons mostly come from places where 1.234 is a thousand and more."""
     pointed = column[_matches(column, r"[-+]?[0-9.]*\.[0-9]+")]
     if len(pointed) and _matches(pointed, r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+").all():
-        raise ValueError(
-            f"Column {column.name!r} holds {pointed.iloc[0]!r} on line {pointed.index[0]:,}, where the point "
-            "could mark decimals or thousands. Say which mark is the decimal one: --decimal '.' or --decimal "
-            "','."
+        raise OptionError(
+            f"Column {column.name!r} holds {pointed.iloc[0]!r} on line {pointed.index[0]:,}, where the "
+            "point could mark decimals or thousands. Say which mark is the decimal one: ",
+            Option("decimal", "."),
+            " or ",
+            Option("decimal", ","),
+            ".",
         )
 
 

@@ -12,6 +12,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
+from .._options import Option, OptionError
 from .layout import Row
 from .options import ReadOptions
 
@@ -79,13 +80,15 @@ def _choose_sheet(sheets: dict[str, pd.DataFrame], wanted: str | None, path: Pat
         names = [name for name in sheets if name.strip().casefold() == wanted.strip().casefold()]
     if len(names) != 1:
         problem = "has several sheets with data" if wanted is None else f"has no sheet {wanted!r}"
-        raise ValueError(f"{path} {problem}. Choose one with --sheet: {', '.join(map(repr, sheets))}.")
+        raise OptionError(
+            f"{path} {problem}. Choose one with ", Option("sheet"), f": {', '.join(map(repr, sheets))}."
+        )
     return names[0]
 
 
 def _text_of(cell: object, decimal: str) -> str:
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
-    if isinstance(cell, float):  # Spelled as --decimal says, which is meant for numbers stored as text.
+    if isinstance(cell, float):  # Spelled as `decimal` says, which is meant for numbers stored as text.
         return "" if pd.isna(cell) else repr(cell).replace(".", decimal)
     return str(cell).removesuffix(" 00:00:00")

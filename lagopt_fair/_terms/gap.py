@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from .._features.groups import Groups
+from .._options import Option, OptionError
 from .adversary import GroupLimit
 
 
@@ -22,7 +23,9 @@ def gaps_among(terms: Iterable[object]) -> list[Gap]:
 
 def refuse_continuous(gap: Gap, groups: Groups) -> None:
     if (name := groups.continuous) is not None:
-        raise ValueError(
+        raise OptionError(
             f"'{gap.name}' compares groups, and {name!r} is kept continuous, which rules out any gap. Limit "
-            f"the leakage instead, or cut the column with --cut {name}=EDGE (cuts= in Python)."
+            "the leakage instead, or cut the column with ",
+            Option("cuts", column=name),
+            ".",
         )

@@ -108,7 +108,7 @@ def test_it_composes_with_groups_a_label_and_missing_ages_and_is_stored_and_repo
     ("params", "message"),
     [
         ({"limits": {"parity_gap": 0.2}}, "'parity_gap' compares groups, and 'age' is kept continuous"),
-        ({"continuous": None}, 'continuous="age" or --continuous age'),
+        ({"continuous": None}, 'continuous="age"'),
         ({"continuous": "tenure"}, "Only a sensitive column"),
         ({"continuous": ["age"]}, "must name one sensitive column"),
         ({"cuts": {"age": [25]}}, "both cut and continuous"),

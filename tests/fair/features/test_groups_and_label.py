@@ -64,11 +64,11 @@ def test_a_value_on_a_cut_is_in_the_lower_group():
         (
             tenfold(sex=["F", "M", "?"]),
             None,
-            r"'sex' is missing in 10 of 30.*keep_missing=True.*--keep-missing",
+            r"'sex' is missing in 10 of 30.*keep_missing=True",
         ),
         (tenfold(sex=["M", "m"]), None, r"only one group \('sex=m'\)"),
         (pd.DataFrame({"sex": ["F", "M"] * 10 + ["X"] * 3}), None, r"sex=X \(3\).*Merge.*drop"),
-        (tenfold(age=range(20, 61)), None, r'continuous.*cuts=\{"age": \[40\]\}.*--cut age=40'),
+        (tenfold(age=range(20, 61)), None, r'continuous.*cuts=\{"age": \[40\]\}'),
         (tenfold(town=[f"t{n}" for n in range(201)]), None, "201 groups.*200"),
         (tenfold(age=[20, 30]), {"age": [99]}, "only one group"),
         (tenfold(age=[20, 30]), {"age": [np.nan]}, "finite numbers"),

@@ -66,11 +66,11 @@ def test_notations_that_have_one_reading(values):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["1,5", "2,25", "3"], "'1,5'.*--decimal"),
-        (["1,200", "950", "12,000"], "'1,200'.*--decimal"),
-        ([*map(str, range(50)), "ask Bob", "ask Bob"], "2 of its cells.*--missing 'ask Bob'"),
-        (["1", "2", "3"] * 10 + ["tree"], "--missing 'tree'"),
-        ([*map(str, range(50)), "x1"], "--missing 'x1'.*--type x=category"),
+        (["1,5", "2,25", "3"], "'1,5'.*decimal=','"),
+        (["1,200", "950", "12,000"], "'1,200'.*decimal=','"),
+        ([*map(str, range(50)), "ask Bob", "ask Bob"], r"2 of its cells.*missing=\['ask Bob'\]"),
+        (["1", "2", "3"] * 10 + ["tree"], r"missing=\['tree'\]"),
+        ([*map(str, range(50)), "x1"], r"missing=\['x1'\].*types={\"x\": \"category\"}"),
         ([f"{n} kg" for n in range(50)], "remove units"),
     ],
 )
@@ -105,7 +105,7 @@ def test_date_spellings(form):
 
 def test_ambiguous_dates_need_an_order():
     frame = table(["01/02/2024", "02/01/2024", "03/01/2024"])
-    with pytest.raises(ValueError, match=r"'01/02/2024'.*--type x=date-dmy"):
+    with pytest.raises(ValueError, match=r"'01/02/2024'.*types=\{\"x\": \"date-dmy\"\}"):
         Schema.learn(frame)
     assert Schema.learn(frame, {"x": "date-dmy"}).encode(frame).bins[:, 0].tolist() == [2, 0, 1]
     assert Schema.learn(frame, {"x": "date-mdy"}).encode(frame).bins[:, 0].tolist() == [0, 1, 2]

@@ -158,7 +158,7 @@ def test_ids_and_free_text_are_left_out_with_one_warning():
             "ward_id": rows % 7,
         }
     )
-    with pytest.warns(TableWarning, match=r"'row' \(id\).*'note' \(free text\).*--type") as caught:
+    with pytest.warns(TableWarning, match=r"'row' \(id\).*'note' \(free text\).*argument types") as caught:
         schema = Schema.learn(frame)
     assert len(caught) == 1
     assert schema.describe()["type"].tolist() == ["id", "id", "id", "free text", "number", "category"]

@@ -105,9 +105,19 @@ def test_ordinary_forms_read_alike(read, content, options):
         (CLEAN, {"skip_rows": -1}, "--skip-rows is -1"),
     ],
 )
-def test_what_cannot_be_read_says_why(read, content, options, message):
-    with pytest.raises(ValueError, match=message):
+def test_what_cannot_be_read_says_why(read, command, tmp_path, content, options, message):
+    in_python = re.sub("--([a-z-]+)", lambda flag: rf"ReadOptions\W{flag[1].replace('-', '_')}", message)
+    with pytest.raises(ValueError, match=in_python) as refused:
         read(content, **options)
+    assert not re.search(" --[a-z]", str(refused.value))
+
+    flags = ["--sensitive", "id", "--limit", "rate=1", "--out", tmp_path / "out"]
+    for name, value in options.items():
+        if name != "name":
+            flags += [f"--{name.replace('_', '-')}", ",".join(value) if name == "names" else value]
+    result = command("fit", tmp_path / options.get("name", "table.csv"), *flags)
+    assert result.exit_code == 2
+    assert re.search(message, result.stderr)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +268,7 @@ def test_choosing_a_sheet(tmp_path):
     with pd.ExcelWriter(path, mode="a") as book:
         pd.DataFrame({"c": range(12), "d": 2}).to_excel(book, sheet_name="New", index=False)
     assert read_table(path, ReadOptions(sheet="new")).columns.tolist() == ["c", "d"]
-    with pytest.raises(ValueError, match=r"several sheets.*--sheet: 'Cover', 'Old', 'New'"):
+    with pytest.raises(ValueError, match=r"several sheets.*ReadOptions\.sheet: 'Cover', 'Old', 'New'"):
         read_table(path)
     with pytest.raises(ValueError, match="no sheet 'Newer'"):
         read_table(path, ReadOptions(sheet="Newer"))
@@ -268,7 +278,7 @@ def test_choosing_a_sheet(tmp_path):
 def test_published_files_need_only_their_column_names(name):
     loaded = load_german() if name.startswith("german") else load_adult()[1]
     path = files("lagopt_fair.datasets") / name
-    with pytest.raises(ValueError, match="--names"):
+    with pytest.raises(ValueError, match=r"ReadOptions\.names"):
         read_table(path)
     table = read_table(path, ReadOptions(names=list(loaded)))
     assert Schema.learn(table.iloc[:, :-1]) == Schema.learn(loaded.iloc[:, :-1])
