@@ -75,11 +75,11 @@ class Attribute:
                 f"The continuous column {cells.name!r} must hold two or more different numbers, all finite."
             )
         if len(values) > count:
-            room = np.bincount(place, cells.counts)
-            for _ in range(50):  # Until a heap takes the room of one knot, however few the other rows.
-                room = room.clip(max=room.sum() / count)
+            weights = np.bincount(place, cells.counts)
+            for _ in range(50):  # Until a heap weighs as much as one knot, however few the other rows.
+                weights = weights.clip(max=weights.sum() / count)
             ranks = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
-            values = np.unique(values[np.searchsorted(room.cumsum(), ranks * room.sum())])
+            values = np.unique(values[np.searchsorted(weights.cumsum(), ranks * weights.sum())])
         levels = (*(f"about {number_key(knot)}" for knot in values.tolist()), MISSING)
         return cls(cells.name, levels, knots=tuple(values.tolist()))
 

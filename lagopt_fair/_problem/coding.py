@@ -14,10 +14,9 @@ from .._features.task import Rows, Task, coded_chunk
 from .._table.chunks import error_context
 from .._table.roles import feature_columns, has_names
 from .._table.sample import TableSample
-from .._terms.gap import Gap, gaps_among
+from .._terms.gap import Gap
 from .config import Config
 from .split import MOST_SEALED_A_GROUP, Split, SplitSample
-from .terms import Terms
 
 _MOST_SEALED_AFTER_FILLING = 200_000
 
@@ -56,7 +55,7 @@ class CodedTable:
         return int(self.rows.person.max()) + 1
 
 
-def code_table(table: SplitSample, config: Config, terms: Terms) -> CodedTable:
+def code_table(table: SplitSample, config: Config) -> CodedTable:
     """Code the sample by what is learned from its training rows alone, and check that all other rows fit."""
     sample, kept, split = table.sample, table.sample.kept, table.split
     assert kept.sensitive is not None
@@ -66,7 +65,7 @@ def code_table(table: SplitSample, config: Config, terms: Terms) -> CodedTable:
         rows = coded_chunk(task, kept, table.person)
     task.count(rows[torch.from_numpy(split.training)])
     if not sample.is_whole:
-        more = _check_and_fill(sample, rows[:0], _sealed_quota(rows, split, gaps_among(terms.limits)))
+        more = _check_and_fill(sample, rows[:0], _sealed_quota(rows, split, table.certified))
         more = replace(more, person=int(rows.person.max()) + 1 + more.person.unique(return_inverse=True)[1])
         split = split._replace(sealed=np.concatenate([split.sealed, len(rows) + np.arange(len(more))]))
         rows = Rows.joined([rows, more])

@@ -12,6 +12,7 @@ from lagopt import RandomStream, with_limit
 
 from .._features.task import Rows, Task
 from .._precision import for_training
+from .._terms.gap import gaps_among
 from .coding import CodedTable, code_table
 from .config import Config
 from .reading import read_sample
@@ -63,7 +64,8 @@ def state_problem(
     with random:  # Before the table, so that a bad limit need not wait for a long read.
         terms = Terms.of(config.objective, config.limits, config.confidence)
     sample = read_sample(config, X, y, sensitive_features)
-    table = code_table(split_sample(sample, config, terms, seed), config, terms)
+    split = split_sample(sample, config, terms, seed, certified=gaps_among(terms.limits))
+    table = code_table(split, config)
     spec = ProblemSpec(
         config=config,
         terms=terms,

@@ -1,5 +1,6 @@
 """Which rows train the encoder, which tune and audit it, and which are sealed for the certificate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from lagopt import inspect_term
 from .._features.groups import Groups
 from .._features.label import Label
 from .._table.sample import TableSample
-from .._terms.gap import gaps_among, refuse_continuous
+from .._terms.gap import Gap, refuse_continuous
 from .config import Config
 from .terms import Terms
 
@@ -70,11 +71,14 @@ class SplitSample:
     label: Label | None
     person: NDArray[Any]
     split: Split
+    certified: Sequence[Gap]
 
 
-def split_sample(sample: TableSample, config: Config, terms: Terms, seed: int) -> SplitSample:
-    """Find the groups and classes, and split the rows. Some are sealed only if a gap is limited."""
-    kept, gaps = sample.kept, gaps_among(terms.limits)
+def split_sample(
+    sample: TableSample, config: Config, terms: Terms, seed: int, *, certified: Sequence[Gap]
+) -> SplitSample:
+    """Find the groups and classes, and split the rows. Some are sealed only if a gap is to be `certified`."""
+    kept = sample.kept
     if len(kept) < FEWEST_PERSONS:
         raise ValueError(
             f"The table is too small (n_samples={len(kept)}, n_features={kept.frame.shape[1]}). A fit "
@@ -84,14 +88,14 @@ def split_sample(sample: TableSample, config: Config, terms: Terms, seed: int) -
     with sample.error_context():
         groups = Groups.learn(sample.known_sensitive(), config.cuts, config.keep_missing, config.continuous)
         label = _label(sample.known_labels(), config.positive, terms)
-        for gap in gaps:
+        for gap in certified:
             refuse_continuous(gap, groups)
         person = pd.factorize(kept.ids)[0]
-        merges_groups = any(gap.of for gap in gaps)
+        merges_groups = any(gap.of for gap in certified)
         split = split_rows(
-            groups.encode(kept.sensitive), person, bool(gaps), seed, merges_groups=merges_groups
+            groups.encode(kept.sensitive), person, bool(certified), seed, merges_groups=merges_groups
         )
-    return SplitSample(sample, groups, label, person, split)
+    return SplitSample(sample, groups, label, person, split, certified)
 
 
 def _label(labels: "pd.Series[Any] | None", positive: object, terms: Terms) -> Label | None:

@@ -76,7 +76,7 @@ class AdversaryGap(Limit):
         super().__init__(limit, confidence=confidence, name=name)
         if notion not in _GIVEN:
             raise ValueError(f"The notion must be one of {', '.join(_GIVEN)}, not {notion!r}.")
-        self.notion = notion
+        self.notion, self.needs_label = notion, notion != "parity"
         self._given = [adversary]
 
     def prepare(self, output: Encoded) -> None:

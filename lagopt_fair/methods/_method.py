@@ -2,7 +2,6 @@
 
 import copy
 import math
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,19 +10,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lagopt import Constraint, DescentAscent, Problem, Processes, RandomStream, Solution, Status, weighted_sum
+from lagopt import Constraint, DescentAscent, Problem, RandomStream, Solution, Status, weighted_sum
 
-from .._features.task import Rows, Task, content_of
+from .._features.task import Task, content_of
 from .._forms.gaussian.encoder import Encoder, NoisyEncoder
 from .._forms.gaussian.noise import sample_z
 from .._forms.keys import new_key
 from .._precision import for_training
-from .._problem.split import FEWEST_PERSONS, split_rows
-from .._problem.terms import Objectives, weighted_objectives
+from .._problem.coding import code_table
+from .._problem.config import Config
+from .._problem.reading import read_sample
+from .._problem.split import split_sample
+from .._problem.terms import Objectives, Terms, weighted_objectives
 from .._release.row_ids import Contexts
-from .._table.alignment import aligned
 from .._table.frame import as_frame
-from .._table.roles import feature_columns, label_column, sensitive_columns
 from .._terms.encoded import Encoded
 from ._encoders import PrototypeEncoder
 
@@ -85,39 +85,28 @@ class Method:
         random_state: int | None = None,
     ) -> Representation:
         """Train on four fifths of the rows, and measure the penalties on the rest."""
-        if n_components < 1:
-            raise ValueError(f"n_components must be 1 or more, not {n_components}.")
-        seed = Processes().first(secrets.randbelow(2**31)) if random_state is None else random_state
-        training, held_out = _split(X, y, sensitive, seed)
-        with RandomStream(seed, torch.device("cpu")):
-            encoder = self.encoder(training.task, n_components)
-            objective = weighted_sum(*weighted_objectives(self.objective))
+        config = Config(sensitive=sensitive, n_components=n_components, random_state=random_state)
+        seed = config.draw_seed()
+        random = RandomStream(seed, torch.device("cpu"))
+        with random:
+            terms = Terms(
+                weighted_objectives(self.objective), [copy.deepcopy(term) for _, term in self.penalties]
+            )
+        split = split_sample(read_sample(config, X, y), config, terms, seed, certified=())
+        table = code_table(split, config)
+        with random:
+            encoder = self.encoder(table.rows.task, n_components)
         solver = solver or DescentAscent(lr=self.lr, steps=1_500, tolerance=None, repairs=0)
         solution = Problem(
-            objective,
-            [copy.deepcopy(term) for _, term in self.penalties],
+            weighted_sum(*terms.objectives),
+            terms.limits,
             model=encoder,
-            data=training.batches(shuffle=True),
-            validation=held_out.batches(),
+            data=table.training.batches(shuffle=True),
+            validation=table.held_out.batches(),
         ).solve(solver, multipliers={term.name: fixed for fixed, term in self.penalties}, seed=seed)
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         if solution.status is Status.NOT_FINITE:
             raise RuntimeError(solution.message)
-        key = new_key(random_state, training, encoder.state_dict().values())
-        return Representation(training.task, encoder, solution, key)
-
-
-def _split(X: Any, y: Any, sensitive: str | Sequence[str], seed: int) -> tuple[Rows, Rows]:
-    (y,) = aligned("X", X, y=y)
-    frame = as_frame(X).reset_index(drop=True)
-    if len(frame) < FEWEST_PERSONS:
-        raise ValueError(f"A fit needs {FEWEST_PERSONS} or more rows, and got {len(frame)}.")
-    groups = sensitive_columns(frame, sensitive, None)
-    labels = None if y is None else label_column(frame, y)
-    table = frame[[*feature_columns(frame, groups, None, labels).columns, *groups.columns]]
-    rows = Task.learn(table, list(groups.columns), labels).rows(table, labels)
-    split = split_rows(rows.group.numpy(), rows.person.numpy(), False, seed)
-    training, held_out = rows[torch.from_numpy(split.training)], rows[torch.from_numpy(split.held_out)]
-    rows.task.count(training)
-    return training, held_out
+        key = new_key(random_state, table.rows, encoder.state_dict().values())
+        return Representation(table.rows.task, encoder, solution, key)

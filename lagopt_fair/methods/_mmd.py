@@ -70,7 +70,7 @@ class MMD(PairLimit):
         return self._between((sums - itself) / (counts[:, None] * counts - itself).clamp(min=1))
 
     def _between(self, means: Tensor) -> Tensor:
-        within, (first, second) = means.diagonal(), self.pairs(means.device)
+        within, (first, second) = means.diagonal(), self.pair_indices(means.device)
         return within[first] + within[second] - 2 * means[first, second]
 
 

@@ -32,7 +32,7 @@ class PairLimit(Limit):
         self.register_buffer("first", first, persistent=False)
         self.register_buffer("second", second, persistent=False)
 
-    def pairs(self, device: torch.device) -> tuple[Tensor, Tensor]:
+    def pair_indices(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Each pair's two groups. An audit in float64 may run on another device than training does."""
         return self.first.to(device), self.second.to(device)
 
@@ -48,7 +48,7 @@ class PairLimit(Limit):
         A norm is convex, so the sample's distance is on average no less than the true one. One row moves it
         by at most `diameter / n`, and McDiarmid's inequality does the rest. With no rows it is infinite.
         """
-        first, second = self.pairs(counts.device)
+        first, second = self.pair_indices(counts.device)
         inverse = 1 / counts[first] + 1 / counts[second]
         return diameter * (inverse * math.log(len(inverse) / (1 - self.confidence)) / 2).sqrt()
 

@@ -106,5 +106,5 @@ def _drawn(mean: Tensor, log_std: Tensor, rows: Rows) -> Encoded:
 @torch.no_grad()
 def mean_over(term: Objective[Encoded], encoder: nn.Module, rows: Rows, seed: int) -> float:
     with RandomStream(seed, rows.group.device):
-        total = sum(float(term(encoder(part))) * len(part) for part in rows.batches(BATCH_TO_JUDGE))
+        total = sum(float(term(encoder(batch))) * len(batch) for batch in rows.batches(BATCH_TO_JUDGE))
     return total / len(rows)

@@ -53,6 +53,12 @@ def test_vfae_holds_the_rates_multiplier_at_1_and_a_method_can_be_fitted_twice(m
     assert np.array_equal(first.transform(X), second.transform(X))
 
 
+def test_a_method_codes_the_table_as_the_estimator_does_from_the_training_rows_alone(make_people):
+    X = make_people(300)[0]
+    encoder = FairEncoder("sex", {"rate": np.inf}, solver=DescentAscent(steps=30), random_state=0).fit(X)
+    assert fit(vfae(1), X, steps=5).task.schema == encoder.fitted_.task.schema
+
+
 def test_a_label_inside_the_table_is_left_out_of_z(make_people):
     X, y = make_people(300)
     with pytest.warns(TableWarning, match="holds the label"):
@@ -66,6 +72,10 @@ def test_a_label_inside_the_table_is_left_out_of_z(make_people):
         (lambda X, y: fit(laftr(1), X, y, sensitive="region"), "two groups apart, and there are 3"),
         (lambda X, y: fit(laftr(1), X), "needs a label"),
         (lambda X, y: laftr(1, "EO"), "one of parity, odds, opportunity"),
+        (
+            lambda X, y: fit(laftr(1, "odds", objective="reconstruction"), X, y.where(X.index > 0)),
+            "is missing in 1",
+        ),
         (lambda X, y: zemel(-1), "must be 0 or more"),
         (lambda X, y: fit(zemel(1), X[:5]), "20 or more rows"),
         (lambda X, y: FairEncoder("height", {"mmd": 0.1}, continuous="height").fit(X), "kept continuous"),
