@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._table.options import ReadOptions as ReadOptions
     from ._table.read import Table as Table
     from ._terms.encoded import Encoded as Encoded
+    from ._terms.gap import ParityRatio as ParityRatio
     from ._terms.leakage import Leakage as Leakage
     from ._terms.leakage import OddsLeakage as OddsLeakage
     from ._terms.leakage import OpportunityLeakage as OpportunityLeakage
@@ -54,6 +55,7 @@ _EXPORTS = {
     "_table.options": ["ReadOptions"],
     "_table.read": ["Table"],
     "_terms.encoded": ["Encoded"],
+    "_terms.gap": ["ParityRatio"],
     "_terms.leakage": ["Leakage", "OddsLeakage", "OpportunityLeakage"],
     "_terms.measured": ["Accuracy", "Rate"],
     "_terms.objectives": ["LabelLoss", "Reconstruction"],

@@ -40,7 +40,13 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         limits: Registered names with their limits, or a list of constraints. "leakage:sex" narrows a limit
             to one column. By default `{"rate": 10, "leakage": 0.1}`.
         objective: A registered name, names with weights, or an objective.
-        n_components: The dimension of z. By default 10, or fewer under a gap limit.
+        form: "levels" makes z one of a few ordered levels, with no noise, and "gaussian" a noisy vector.
+            "auto" takes levels for the objective "label", if the limits are gaps, ratios and leakages and no
+            argument of the Gaussian form is set.
+        levels: The most levels, from 2 to 12. By default as many as the groups' sizes support, up to 8.
+        small_groups: For levels, what becomes of groups too small to certify: "refuse", "pool" them as one,
+            or "measure" them and certify the others.
+        n_components: The dimension of a Gaussian z. By default 10, or fewer under a gap limit.
         confidence: With which a limit is judged. All gap limits hold together with it.
         id_column: Tells persons apart. A person's rows stay on one side of every split, and a row's noise
             follows its id and not its place in the table.
@@ -64,6 +70,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         verdict_: A `Verdict` for each limit.
         history_: The objective, values and multipliers over the steps.
         columns_: How each column was typed and treated.
+        form_: "levels" or "gaussian".
         n_components_: The dimension of z.
     """
 
@@ -77,6 +84,9 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         limits: Limits | None = None,
         *,
         objective: Objectives = "reconstruction",
+        form: Literal["auto", "levels", "gaussian"] = "auto",
+        levels: int | None = None,
+        small_groups: Literal["refuse", "pool", "measure"] = "refuse",
         n_components: int | None = None,
         confidence: float = 0.95,
         id_column: str | None = None,
@@ -99,6 +109,9 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.sensitive = sensitive
         self.limits = limits
         self.objective = objective
+        self.form = form
+        self.levels = levels
+        self.small_groups = small_groups
         self.n_components = n_components
         self.confidence = confidence
         self.id_column = id_column
@@ -142,9 +155,10 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self._holding(fitted)
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
-        """One sample of z a row, on a grid of 2^-14. It stays the same while the row's id and content do.
+        """z for each row. A level follows from the row's content alone.
 
-        With no id, the same table gets the same z again. A few rows, or rows so alike that they could be
+        A Gaussian z is one sample, on a grid of 2^-14, which stays the same while the row's id and content
+        do. With no id, the same table gets the same z again. A few rows, or rows so alike that they could be
         other people's, get new noise at every call.
         """
         table = self._to_release(X, sensitive_features)
@@ -211,6 +225,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _holding(self, fitted: Fitted) -> Self:
         self.fitted_ = fitted
+        self.form_ = fitted.form.name
         self.verdict_ = fitted.verdict
         self.history_ = fitted.history
         self.columns_ = fitted.task.schema.describe()

@@ -14,7 +14,6 @@ from ._problem.resuming import claim_folder
 from ._problem.spec import ProblemSpec
 from ._progress import bar
 from ._release.fitted import Fitted
-from ._terms.gap import gaps_among
 from ._verdict import LimitWarning
 
 _REPEATED_IDS = (
@@ -47,7 +46,7 @@ def fit_each(spec: ProblemSpec, table: CodedTable, settings: Sequence[Mapping[st
 
 
 def _warn_of_repeated_ids(spec: ProblemSpec, table: CodedTable) -> None:
-    if gaps_among(spec.terms.limits) and table.n_persons < len(table.rows):
+    if len(table.split.sealed) and table.n_persons < len(table.rows):
         warnings.warn(_REPEATED_IDS, LimitWarning, stacklevel=5)
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 Name = Literal[
     "sensitive", "label", "id_column", "limits", "objective", "random_state", "types", "drop", "cuts",
-    "continuous", "keep_missing", "drop_from_z",
+    "continuous", "keep_missing", "drop_from_z", "levels", "small_groups",
     "separator", "decimal", "encoding", "skip_rows", "names", "missing", "sheet", "drop_rows",
 ]  # fmt: skip
 
@@ -32,6 +32,8 @@ class Option:
         if name in _OF_READING:
             given = {"missing": [value], "drop_rows": [(self.column, value)]}.get(name, value)
             return f"ReadOptions.{name}" if value is None else f"ReadOptions({name}={given!r})"
+        if self.column is None and value is not None:
+            return f"{name}={json.dumps(value)}"
         if self.column is None:
             return _BARE.get(name, f"the argument {name}")
         column = json.dumps(self.column, ensure_ascii=False)

@@ -1,6 +1,6 @@
 """What was reached, limit by limit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -23,7 +23,11 @@ class Verdict:
         estimate: The finding before any allowance for chance.
         on_training_rows: The same kind of figure on rows that the encoder learned from, where there is one.
         probes: What each probe found, for an audited limit.
-        workable: After a miss, the paper's estimate of a limit that is loose enough to be met.
+        workable: After a miss, an estimate of a limit that is loose enough to be met.
+        carries_nothing: Whether only a z of no use keeps the limits. It then does not count as met.
+        pooled: The small groups that count as one, under `small_groups="pool"`.
+        measured: The small groups that are not certified, under `small_groups="measure"`. Each has the figure
+            on the table's rows when it is compared too.
     """
 
     value: float
@@ -38,6 +42,9 @@ class Verdict:
     on_training_rows: float | None = None
     probes: Mapping[str, float] = field(default_factory=dict)
     workable: float | None = None
+    carries_nothing: bool = False
+    pooled: Sequence[str] = field(default_factory=list)
+    measured: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
@@ -78,6 +85,8 @@ class LimitNotMetError(RuntimeError):
         self.verdict = verdict
 
     def __str__(self) -> str:
+        if any(each.carries_nothing for each in self.verdict.values()):
+            return nothing_message(self.verdict)
         missed = "; ".join(
             f"{name} reached {each.value:.4g} ({each.kind}), and must be {each.sense} {each.limit:g}"
             for name, each in self.verdict.items()
@@ -95,3 +104,17 @@ class LimitNotMetError(RuntimeError):
             message += f" By the estimate of Song et al., these limits are workable: {roomy}."
             message += " Far less may do, and a leakage that high lets z give the groups away."
         return message
+
+
+def nothing_message(verdict: Mapping[str, Verdict]) -> str:
+    looser = ", ".join(
+        f"{name} {each.workable:.3g}"
+        for name, each in verdict.items()
+        if each.workable is not None and (each.workable > each.limit) == (each.sense == "<=")
+    )
+    advice = (
+        f"These rows could support about {looser}."
+        if looser
+        else "Loosen a limit, drop one that conflicts, or give more rows or columns that tell more."
+    )
+    return f"Only a z that carries nothing of use keeps the limits. {advice}"

@@ -41,7 +41,7 @@ def encoder_and_sample(
     settings["progress"] = None if is_writer() else False
     encoder = FairEncoder(columns["--sensitive"], id_column=id_column, **settings)
     sample = read_sample(Config.of(encoder.get_params()), table, label)
-    if (labels := sample.known_labels()) is not None:
+    if (labels := sample.known_labels()) is not None and settings["objective"] != {"label": 1.0}:
         with sample.error_context():  # The encoder passes over a bad label that no term needs.
             Label.learn(labels, settings["positive"])
     return encoder, sample

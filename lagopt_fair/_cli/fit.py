@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     "NAME=VALUE",
     float,
     required=True,
-    help="parity_gap, odds_gap or opportunity_gap (shares, certified); leakage, odds_leakage or "
-    "opportunity_leakage (nats, audited); rate (nats) or accuracy (a floor). leakage:sex=0.05 narrows a "
+    help="parity_gap, odds_gap, opportunity_gap or parity_ratio (shares); leakage, odds_leakage or "
+    "opportunity_leakage (nats); rate (nats) or accuracy (a floor). leakage:sex=0.05 narrows a "
     "limit to one sensitive column.",
 )
 @encoder_options

@@ -109,6 +109,21 @@ encoder_options = _together(
         bare=1.0,
         help="What z should keep: reconstruction (the whole row) or label. [default: reconstruction]",
     ),
+    click.option(
+        "--form",
+        type=click.Choice(["auto", "levels", "gaussian"]),
+        default="auto",
+        show_default=True,
+        help="z as a few ordered levels, or as a noisy vector. auto takes levels for --objective label.",
+    ),
+    click.option("--levels", metavar="K", type=int, help="The most levels. [default: by the groups' sizes]"),
+    click.option(
+        "--small-groups",
+        type=click.Choice(["refuse", "pool", "measure"]),
+        default="refuse",
+        show_default=True,
+        help="For levels: pool groups too small to certify, or measure them and certify the others.",
+    ),
     click.option("--components", "n_components", metavar="N", type=int, help="The number of columns of z."),
     click.option(
         "--needs-sensitive/--no-needs-sensitive",

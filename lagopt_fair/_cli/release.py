@@ -22,10 +22,12 @@ from .._release.report.wording import (
     limit_text,
     outcome,
     reached,
+    small_groups_note,
     training_rows_note,
 )
 from .._table.options import ReadOptions
 from .._table.sample import TableSample
+from .._verdict import nothing_message
 from .console import NotMet, is_writer, print_table
 from .folder import ENCODER, RELEASE, REPORT, VERDICT, VERDICT_FORMAT, Folder
 from .strict_json import write_json
@@ -77,6 +79,8 @@ def print_verdict(encoder: FairEncoder) -> None:
     kinds = {each.kind for each in encoder.verdict_.values()}
     print_table([(f"{kind}:", meaning) for kind, meaning in KINDS.items() if kind in kinds])
     for name, each in encoder.verdict_.items():
+        if note := small_groups_note(each):
+            click.echo(f"{name}: {note}\n")
         if each.met and is_bare(each):
             click.echo(f"{name}: {BARE}\n")
         if each.met and is_over_on_training_rows(each):
@@ -92,6 +96,8 @@ def conclude(encoder: FairEncoder, folder: Folder) -> None:
     purposes = _PURPOSES if encoder.fitted_.form.is_random else _PURPOSES | {ENCODER: "private"}
     print_table([(f"  {path}", purposes[path.name]) for path in folder.files if path.exists()])
     if (missed := unmet(encoder)) and is_writer():
+        if any(each.carries_nothing for each in encoder.verdict_.values()):
+            raise NotMet(f"No release was written. {nothing_message(encoder.verdict_)}")
         raise NotMet(f"No release was written, because of {', '.join(missed)}.")
 
 
@@ -100,7 +106,7 @@ def _print_reading(encoder: FairEncoder) -> None:
     counts = encoder.columns_["type"].value_counts()
     types = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
     click.echo(f"Column types: {types}. The report lists them, and --type changes one.")
-    if (label := encoder.fitted_.task.label) is not None:
+    if (label := encoder.fitted_.task.label) is not None and not label.means:
         click.echo(f"The positive class is {label.classes[label.positive]!r}, and --positive changes it.")
     click.echo()
 
@@ -117,7 +123,8 @@ def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
             name: {part.replace(" ", "_"): counts[index] for part, counts in fitted.group_rows.items()}
             for index, name in enumerate(fitted.task.groups.names)
         },
-        "positive": label and label.classes[label.positive],
+        "positive": None if label is None or label.means else label.classes[label.positive],
+        "form": encoder.form_,
         "components": encoder.n_components_,
         **fitted.form.summary().record,
         "seed": encoder.random_state,

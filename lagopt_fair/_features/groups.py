@@ -37,6 +37,8 @@ class Groups:
         cuts: Mapping[str, Sequence[float]] | None = None,
         keep_missing: bool = False,
         continuous: str | None = None,
+        *,
+        any_size: bool = False,
     ) -> Groups:
         """Find the groups in a frame of sensitive columns. A value equal to a cut is in the lower group."""
         if not frame.shape[1]:
@@ -55,7 +57,8 @@ class Groups:
         groups = cls(tuple(attributes), levels)
         finer = groups if whole is None else groups._with_knots(Cells.read(frame[whole], whole))
         finer._check_number()
-        groups._check_sizes(np.bincount(group_of_row))
+        if not any_size:
+            groups._check_sizes(np.bincount(group_of_row))
         return finer
 
     def __len__(self) -> int:

@@ -12,14 +12,43 @@ from numpy.typing import NDArray
 
 from .._table.cells import Cells
 from .._table.spelling import is_boolean, key_of, listed, positions
+from .bins import learn_bins
+from .numbers import numbers_of
 
 MAX_CLASSES = 100
+MOST_NUMBERED_CLASSES = 12
 
 
 @dataclass(frozen=True)
 class Label:
+    """A label that is a number has ordered bins as its classes, with their `edges` and `means`."""
+
     classes: tuple[str, ...]
     positive: int
+    edges: tuple[float, ...] = ()
+    means: tuple[float, ...] = ()
+
+    @classmethod
+    def of_number(cls, values: pd.Series[Any]) -> Label:
+        cells = _read(values)
+        numbers = numbers_of(cells)
+        if not np.isfinite(numbers).all():
+            raise ValueError(
+                f"The label {cells.name!r} holds an infinite number. Correct or remove those rows."
+            )
+        edges = learn_bins(numbers, cells.counts)[0]
+        bins = np.searchsorted(edges, numbers)
+        means = np.bincount(bins, numbers * cells.counts) / np.bincount(bins, cells.counts)
+        return cls(
+            tuple(f"about {mean:.6g}" for mean in means), len(edges), tuple(edges), tuple(means.tolist())
+        )
+
+    def halved(self) -> Label:
+        """For a number, the two classes either side of about its median. Any other label is as it is."""
+        if not self.edges:
+            return self
+        middle = self.edges[len(self.edges) // 2]
+        return Label((f"up to {middle:.6g}", f"over {middle:.6g}"), 1, (middle,))
 
     @classmethod
     def learn(cls, values: pd.Series[Any], positive: object | None = None) -> Label:
@@ -49,6 +78,8 @@ class Label:
     def encode(self, values: pd.Series[Any]) -> NDArray[np.int64]:
         """Each row's class."""
         cells = _read(values)
+        if self.edges or self.means:
+            return cells.per_row(np.searchsorted(self.edges, numbers_of(cells)), -1)
         codes = positions(cells.keys, [key_of(name) for name in self.classes])
         if unseen := [cells.shown(index) for index in np.flatnonzero(codes < 0)]:
             raise ValueError(
@@ -58,11 +89,31 @@ class Label:
         return cells.per_row(codes, -1)
 
     def to_json(self) -> dict[str, Any]:
-        return {"classes": list(self.classes), "positive": self.positive}
+        return {
+            "classes": list(self.classes),
+            "positive": self.positive,
+            "edges": self.edges,
+            "means": self.means,
+        }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Label:
-        return cls(tuple(stored["classes"]), int(stored["positive"]))
+        return cls(
+            tuple(stored["classes"]),
+            int(stored["positive"]),
+            *(tuple(stored.get(key, ())) for key in ("edges", "means")),
+        )
+
+
+def is_number(values: pd.Series[Any]) -> bool:
+    """Whether a label is an amount, such as a cost, and not a code for a class."""
+    cells = _read(values)
+    try:
+        numbers = np.sort(numbers_of(cells))
+    except ValueError:
+        return False
+    counts_up = len(numbers) <= MAX_CLASSES and (np.diff(numbers) == 1).all()
+    return len(numbers) > MOST_NUMBERED_CLASSES and not counts_up
 
 
 def _read(values: pd.Series[Any]) -> Cells:

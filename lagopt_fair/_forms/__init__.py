@@ -5,10 +5,11 @@ from typing import Any
 from .._problem.spec import ProblemSpec
 from .form import Form
 from .gaussian.form import GaussianForm
+from .levels.form import LevelsForm
 
-FORMS: dict[str, type[Form[Any]]] = {form.name: form for form in [GaussianForm]}
+FORMS: dict[str, type[Form[Any]]] = {form.name: form for form in (GaussianForm, LevelsForm)}
 
 
 def form_for(spec: ProblemSpec) -> type[Form[Any]]:
     """The form in which to solve this problem."""
-    return FORMS["gaussian"]
+    return FORMS[spec.form]

@@ -1,6 +1,5 @@
 """From a split table sample to coded rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +13,6 @@ from .._features.task import Rows, Task, coded_chunk
 from .._table.chunks import error_context
 from .._table.roles import feature_columns, has_names
 from .._table.sample import TableSample
-from .._terms.gap import Gap
 from .config import Config
 from .split import MOST_SEALED_A_GROUP, Split, SplitSample
 
@@ -65,7 +63,9 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         rows = coded_chunk(task, kept, table.person)
     task.count(rows[torch.from_numpy(split.training)])
     if not sample.is_whole:
-        more = _check_and_fill(sample, rows[:0], _sealed_quota(rows, split, table.certified))
+        more = _check_and_fill(
+            sample, rows[:0], _sealed_quota(rows, split, bool(table.certified) and not table.merges_groups)
+        )
         more = replace(more, person=int(rows.person.max()) + 1 + more.person.unique(return_inverse=True)[1])
         split = split._replace(sealed=np.concatenate([split.sealed, len(rows) + np.arange(len(more))]))
         rows = Rows.joined([rows, more])
@@ -74,11 +74,11 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
     )
 
 
-def _sealed_quota(rows: Rows, split: Split, gaps: Sequence[Gap]) -> NDArray[np.int64]:
+def _sealed_quota(rows: Rows, split: Split, by_group: bool) -> NDArray[np.int64]:
     """How many more rows of each group to seal."""
     n_groups = len(rows.task.groups)
     # Rows chosen by their group are a plain sample only of a gap's own groups, and of one-row persons.
-    if not gaps or any(gap.of for gap in gaps) or int(rows.person.max()) + 1 < len(rows):
+    if not by_group or int(rows.person.max()) + 1 < len(rows):
         return np.zeros(n_groups, dtype=np.int64)
     most = min(MOST_SEALED_A_GROUP, _MOST_SEALED_AFTER_FILLING // n_groups)
     return most - np.bincount(rows.group.numpy()[split.sealed], minlength=n_groups)

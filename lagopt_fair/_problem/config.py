@@ -19,6 +19,8 @@ from .._options import Option, OptionError
 from .terms import Limits, Objectives
 
 MOST_COMPONENTS = 1_024
+MOST_LEVELS = 12  # The certificate goes through every set of them.
+_CHOICES = {"form": ("auto", "levels", "gaussian"), "small_groups": ("refuse", "pool", "measure")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,9 @@ class Config:
     sensitive: str | Sequence[str] | None = None
     limits: Limits | None = None
     objective: Objectives = "reconstruction"
+    form: str = "auto"
+    levels: int | None = None
+    small_groups: str = "refuse"
     n_components: int | None = None
     confidence: float = 0.95
     id_column: str | None = None
@@ -45,8 +50,16 @@ class Config:
     checkpoint: str | PathLike[str] | None = None
     progress: bool | None = None
     random_state: int | np.random.RandomState | None = None
+    decides: bool = False  # Whether the levels are to be the decisions themselves, as for a classifier.
 
     def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        if self.levels is not None and not (
+            isinstance(self.levels, Integral) and 2 <= self.levels <= MOST_LEVELS
+        ):
+            raise ValueError(f"levels must be a whole number from 2 to {MOST_LEVELS}, not {self.levels!r}.")
         n_components = 1 if self.n_components is None else self.n_components
         if not (isinstance(n_components, Integral) and 1 <= n_components <= MOST_COMPONENTS):
             raise ValueError(

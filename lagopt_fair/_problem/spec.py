@@ -12,7 +12,9 @@ from lagopt import RandomStream, with_limit
 
 from .._features.task import Rows, Task
 from .._precision import for_training
-from .._terms.gap import gaps_among
+from .._terms.adversary import GroupLimit
+from .._terms.gap import Gap
+from .choice import FormName, chosen_form
 from .coding import CodedTable, code_table
 from .config import Config
 from .reading import read_sample
@@ -33,6 +35,7 @@ class ProblemSpec:
     """
 
     config: Config
+    form: FormName
     terms: Terms
     seed: int
     random: RandomStream
@@ -63,11 +66,14 @@ def state_problem(
     random = RandomStream(seed, device)
     with random:  # Before the table, so that a bad limit need not wait for a long read.
         terms = Terms.of(config.objective, config.limits, config.confidence)
+    form = chosen_form(config, terms)
     sample = read_sample(config, X, y, sensitive_features)
-    split = split_sample(sample, config, terms, seed, certified=gaps_among(terms.limits))
+    certified = [each for each in terms.limits if isinstance(each, GroupLimit if form == "levels" else Gap)]
+    split = split_sample(sample, config, terms, seed, certified=certified, takes_numbers=form == "levels")
     table = code_table(split, config)
     spec = ProblemSpec(
         config=config,
+        form=form,
         terms=terms,
         seed=seed,
         random=random,

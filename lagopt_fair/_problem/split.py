@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from lagopt import inspect_term
 
 from .._features.groups import Groups
-from .._features.label import Label
+from .._features.label import Label, is_number
 from .._table.sample import TableSample
-from .._terms.gap import Gap, refuse_continuous
+from .._terms.adversary import GroupLimit
+from .._terms.gap import refuse_continuous
 from .config import Config
 from .terms import Terms
 
@@ -71,13 +72,20 @@ class SplitSample:
     label: Label | None
     person: NDArray[Any]
     split: Split
-    certified: Sequence[Gap]
+    certified: Sequence[GroupLimit]
+    merges_groups: bool
 
 
 def split_sample(
-    sample: TableSample, config: Config, terms: Terms, seed: int, *, certified: Sequence[Gap]
+    sample: TableSample,
+    config: Config,
+    terms: Terms,
+    seed: int,
+    *,
+    certified: Sequence[GroupLimit],
+    takes_numbers: bool = False,
 ) -> SplitSample:
-    """Find the groups and classes, and split the rows. Some are sealed only if a gap is to be `certified`."""
+    """Find the groups and classes, and split the rows. Some are sealed if a limit is to be `certified`."""
     kept = sample.kept
     if len(kept) < FEWEST_PERSONS:
         raise ValueError(
@@ -86,16 +94,37 @@ def split_sample(
         )
     assert kept.sensitive is not None
     with sample.error_context():
-        groups = Groups.learn(sample.known_sensitive(), config.cuts, config.keep_missing, config.continuous)
-        label = _label(sample.known_labels(), config.positive, terms)
+        groups = Groups.learn(
+            sample.known_sensitive(),
+            config.cuts,
+            config.keep_missing,
+            config.continuous,
+            any_size=config.small_groups != "refuse",
+        )
         for gap in certified:
             refuse_continuous(gap, groups)
         person = pd.factorize(kept.ids)[0]
-        merges_groups = any(gap.of for gap in certified)
+        merges_groups = any(gap.of for gap in certified) or config.small_groups == "pool"
         split = split_rows(
             groups.encode(kept.sensitive), person, bool(certified), seed, merges_groups=merges_groups
         )
-    return SplitSample(sample, groups, label, person, split, certified)
+        labels = sample.known_labels()
+        if (
+            labels is not None
+            and takes_numbers
+            and not config.decides
+            and config.positive is None
+            and is_number(labels)
+        ):
+            for limit in (each for each in certified if each.given != "nothing"):
+                raise ValueError(
+                    f"'{limit.name}' compares groups within the label's classes, and this label is a "
+                    "number. Cut it into classes."
+                )
+            label: Label | None = Label.of_number(labels.iloc[split.training])
+        else:
+            label = _label(labels, config.positive, terms)
+    return SplitSample(sample, groups, label, person, split, certified, merges_groups)
 
 
 def _label(labels: "pd.Series[Any] | None", positive: object, terms: Terms) -> Label | None:

@@ -21,8 +21,8 @@ from .._table.chunks import error_context
 from .._verdict import Verdict
 from .fitted import Fitted
 
-_FILE = WeightsFile("encoder", format=1, mode=0o600)  # It holds the key to the noise.
-_UNNAMED_FORM = "gaussian"  # That of a file with no entry "form".
+_FILE = WeightsFile("encoder", format=2, mode=0o600)  # It holds the key to the noise.
+_UNNAMED_FORM = "gaussian"  # Format 1 had no other.
 _PLAIN_FIELDS = (
     "input_columns",
     "has_names",
@@ -45,7 +45,7 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
             "schema": task.schema.to_json(),
             "groups": task.groups.to_json(),
             "label": task.label and task.label.to_json(),
-            **({} if fitted.form.name == _UNNAMED_FORM else {"form": fitted.form.name}),
+            "form": fitted.form.name,
             **own.description,
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "history": fitted.history.reset_index().to_dict("list"),
@@ -60,7 +60,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
     """The fit and its parameters, with those `given` in place of the stored ones."""
     described, tensors = _FILE.read(path)
     stored = json.loads(described)
-    params = stored["params"] | dict(given)
+    params = {"form": _UNNAMED_FORM} | stored["params"] | dict(given)
     if "network" in stored["own_params"] and "network" not in given:
         raise ValueError(f"{path} was fitted with a network of your own. Pass it: load(path, network=...).")
     if (name := stored.get("form", _UNNAMED_FORM)) not in FORMS:

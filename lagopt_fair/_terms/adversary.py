@@ -77,6 +77,7 @@ class GroupLimit(Limit):
         super().__init__(limit, confidence=confidence, name=name or usual_name)
         self.of, self.steps = columns, steps
         self._given = [adversary]
+        self.has_own_adversary = adversary is not None or steps != 1
 
     @property
     def group_adversary(self) -> GroupAdversary:

@@ -62,6 +62,7 @@ class LabelLoss(ObjectiveTerm[Encoded]):
     def __init__(self, classifier: Network | None = None) -> None:
         super().__init__()
         self._given = [classifier]
+        self.has_own_network = classifier is not None
 
     def prepare(self, output: Encoded) -> None:
         if self._given:

@@ -38,6 +38,7 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample) -> str:
     label, labels = fitted.task.label, sample.known_labels()
     if labels is not None and label is None:
         label = Label.learn(labels, config.positive)
+    label = label and label.halved()
     downstream = _downstream(fitted, sample, None if labels is None else label)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__.rpartition(".")[0], "."),

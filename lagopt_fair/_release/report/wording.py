@@ -36,22 +36,39 @@ def is_bare(verdict: Verdict) -> bool:
 def is_over_on_training_rows(verdict: Verdict) -> bool:
     """Those rows are released too, so it is worth saying even where the limit is met."""
     figure = verdict.on_training_rows
-    return figure is not None and verdict.sense == Sense.AT_MOST.value and figure > verdict.limit
+    if figure is None or verdict.sense == Sense.EQUAL.value:
+        return False
+    return figure > verdict.limit if verdict.sense == Sense.AT_MOST.value else figure < verdict.limit
 
 
 def training_rows_note(verdict: Verdict) -> str:
     figure = rounded(verdict.on_training_rows or 0.0, verdict.sense)
     if verdict.kind == "certified":
         return (
-            f"On the rows that the encoder trained on, which no certificate covers, the same bound is "
-            f"{figure}, over the limit. A bound includes room for chance, so their gap itself may be inside "
-            "it. A tighter limit leaves them more room."
+            f"On the rows that the encoder trained on, which no certificate covers, the figure is {figure}, "
+            "outside the limit. A tighter limit leaves them more room."
         )
     within_chance = ", though by no more than chance allows" if verdict.met else ""
     return f"On the rows that the encoder trained on, probes found {figure}, over the limit{within_chance}."
 
 
+def small_groups_note(verdict: Verdict) -> str:
+    if verdict.pooled:
+        return (
+            f"These groups count as one, and nothing is certified of any alone: {'; '.join(verdict.pooled)}."
+        )
+    figures = "; ".join(
+        f"{name} ({rounded(value, verdict.sense)})" for name, value in verdict.measured.items()
+    )
+    return figures and (
+        "These groups are too small, and are NOT certified. With each of them compared too, the figure "
+        f"measured on this table is: {figures}."
+    )
+
+
 def outcome(verdict: Verdict) -> str:
+    if verdict.carries_nothing:
+        return "NOT MET: z carries nothing"
     return "no limit" if is_off(verdict) else "met" if verdict.met else "NOT MET"
 
 
@@ -77,7 +94,7 @@ def claim(verdict: Verdict, term: object) -> str:
     name = term.registered_as if isinstance(term, Limit) else ""
     among = _AMONG.get(name.partition("_")[0], "")
     columns = " and ".join(term.of) if isinstance(term, GroupLimit) else ""
-    groups = f"groups of {columns}" if columns else "groups"
+    groups = ("certified " if verdict.measured else "") + (f"groups of {columns}" if columns else "groups")
     if not math.isfinite(verdict.value):
         return "No figure could be found."
     if name in ("parity_gap", "odds_gap", "opportunity_gap") and verdict.kind == "certified":
@@ -86,6 +103,14 @@ def claim(verdict: Verdict, term: object) -> str:
             f"At the stated confidence, no classifier that sees z alone can give a decision to two {groups} "
             f"at rates more than {points} percentage points apart{among}."
         )
+    if name == "parity_ratio":
+        percent = rounded(verdict.value, verdict.sense, scale=100)
+        return (
+            f"At the stated confidence, any classifier that sees z alone gives each decision to each of the "
+            f"{groups} at no less than {percent}% of the rate of any other."
+        )
+    if name.endswith("leakage") and verdict.kind == "certified":
+        return f"At the stated confidence, z tells at most {reached(verdict)} nats about the {groups}{among}."
     if name in ("leakage", "odds_leakage", "opportunity_leakage"):
         return (
             f"Fresh probes recovered up to {reached(verdict)} nats about the {groups} from z{among}. "

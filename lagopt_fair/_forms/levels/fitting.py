@@ -1,0 +1,152 @@
+"""From a problem to scores and candidate rules, and from the sealed rows to a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import stats
+
+from ..._evidence.histograms import Array
+from ..._features.task import Rows
+from ..._problem.spec import ProblemSpec
+from ..._progress import bar
+from ..._terms.adversary import GroupLimit
+from ..._verdict import Verdict
+from .certification import Certified
+from .comparison import Comparison
+from .grid import grid_of
+from .ladder import Rung, candidates
+from .rule import Labelled
+from .scorer import DECISION, Scorer
+from .small_groups import Compared, compared, workable
+
+_LEAST_UTILITY = 0.1  # of what the score itself explains
+_CHANCE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """The scorer, and the rows that it was cross-fitted on. The limits' values have no part in it."""
+
+    scorer: Scorer
+    rows: Rows
+    training: Labelled
+
+    @classmethod
+    def of(cls, spec: ProblemSpec) -> "Learned":
+        # The held-out rows train too: cross-fitting leaves every row with a score that it had no part in.
+        rows, label = Rows.joined([spec.training, spec.held_out]).to("cpu"), spec.task.needed_label("label")
+        target = classes_of(rows)
+        if label.means:
+            values = np.array(label.means)[target]
+            target = (values - values.mean()) / (4 * values.std() or 1.0)
+        with bar(None, "scoring", "fold", spec.config.progress) as folds:
+            scorer = Scorer.fit(
+                rows,
+                target,
+                1 if label.means else len(label.classes),
+                sees_group=spec.config.needs_sensitive,
+                is_conditional=_is_conditional(spec),
+                seed=spec.seed,
+                on_fold=folds.update,
+            )
+        return cls(scorer, rows, labelled(scorer, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """All that is fixed before the sealed rows are seen. `expected` is their number, groups by classes."""
+
+    spec: ProblemSpec
+    learned: Learned
+    limits: Sequence[Compared]
+    expected: Array
+    rungs: Sequence[Rung]
+
+    @classmethod
+    def each_of(cls, specs: Sequence[ProblemSpec]) -> list["Candidate"]:
+        """For problems that differ only in the values of their limits."""
+        expected = specs[0].sealed_counts.cpu().numpy()
+        expected = expected if _is_conditional(specs[0]) else expected.sum(1, keepdims=True)
+        limits = [compared(spec, expected) for spec in specs]
+        learned, config = Learned.of(specs[0]), specs[0].config
+        decision = DECISION if learned.scorer.n_classes == 2 else None
+        training = learned.training
+        grid = grid_of(training.scored.score, training.shape, config.levels or 0, decision, config.decides)
+        n_levels = len(grid.rule.merged) if config.decides else config.levels
+        return [
+            cls(
+                spec,
+                learned,
+                its,
+                expected,
+                candidates(grid, training, expected, [e.certified for e in its], n_levels),
+            )
+            for spec, its in zip(specs, limits, strict=True)
+        ]
+
+    def carries_nothing(self, certified: Certified) -> bool:
+        """Whether the levels keep under a tenth of the score, or tell of the label only by chance."""
+        scored = self.learned.training.scored
+        if certified.rung.utility <= _LEAST_UTILITY * scored.score.var(0).sum():
+            return True
+        table = stats.contingency.crosstab(certified.rule.levels(scored), classes_of(self.learned.rows)).count
+        return bool(stats.chi2_contingency(table).pvalue > _CHANCE)
+
+    def verdicts(self, certified: Certified, sealed: Labelled) -> dict[str, Verdict]:
+        on_sealed, on_training = sealed.counts(certified.rule), self.learned.training.counts(certified.rule)
+        is_empty, verdicts = self.carries_nothing(certified), {}
+        for (limit, whole, names, small), bound, term in zip(
+            self.limits, certified.bounds, self.spec.terms.limits, strict=True
+        ):
+            assert isinstance(term, GroupLimit)
+            is_ratio, is_pooled = limit.measure == "ratio", self.spec.config.small_groups == "pool"
+            verdicts[limit.name] = Verdict(
+                value=bound,
+                limit=limit.limit,
+                met=bool(limit.allows(bound)) and not is_empty,
+                kind="certified",
+                sense=term.sense.value,
+                estimate=limit.exact(on_sealed),
+                interval=(bound, 1.0) if is_ratio else (0.0, bound),
+                confidence=term.confidence,
+                multiplier=certified.rung.shift,
+                on_training_rows=limit.exact(on_training),
+                workable=workable(limit, self.expected) if is_empty else None,
+                carries_nothing=is_empty,
+                pooled=[names[group] for group in small if is_pooled],
+                measured={
+                    names[group]: _with_group(limit, whole, group).exact(on_sealed + on_training)
+                    for group in small
+                    if not is_pooled
+                },
+            )
+        return verdicts
+
+
+def classes_of(rows: Rows) -> Array:
+    assert rows.label is not None
+    classes: Array = rows.label.cpu().numpy()
+    return classes
+
+
+def labelled(scorer: Scorer, rows: Rows) -> Labelled:
+    label = classes_of(rows) * (scorer.cells[1] > 1)
+    return Labelled(scorer.scored(rows), rows.group.cpu().numpy(), label, scorer.cells)
+
+
+def one_row_a_person(rows: Rows, seed: int) -> Rows:
+    order = np.random.default_rng(seed).permutation(len(rows))
+    return rows[torch.from_numpy(order[np.unique(rows.person.numpy()[order], return_index=True)[1]])]
+
+
+def _is_conditional(spec: ProblemSpec) -> bool:
+    return any(isinstance(term, GroupLimit) and term.given != "nothing" for term in spec.terms.limits)
+
+
+def _with_group(certified: Comparison, whole: Comparison, group: int) -> Comparison:
+    """The certified groups, and one of those that were left out."""
+    return replace(
+        certified, group_of=np.where(whole.group_of == group, certified.shape[1], certified.group_of)
+    )

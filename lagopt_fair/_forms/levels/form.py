@@ -1,0 +1,161 @@
+"""The levels form, as the rest of the package sees it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lagopt import Processes
+
+from ..._evidence.histograms import Array, shares
+from ..._features.task import Rows, Task, no_label
+from ..._problem.coding import CodedTable
+from ..._problem.spec import ProblemSpec
+from ..._table.chunks import Chunk
+from ..form import Form, Judged, Stored, Summary
+from .certification import certify
+from .fitting import Candidate, classes_of, labelled, one_row_a_person
+from .rule import Rule
+from .scorer import Scorer
+from .small_groups import compared, workable
+from .trees import Trees
+
+Arrays = TypeVar("Arrays", Rule, Trees)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelsForm(Form[Candidate]):
+    """Models that score a row, and the rule that gives it a level.
+
+    Attributes:
+        class_shares: Levels by the label's classes, among the training rows.
+    """
+
+    name: ClassVar[str] = "levels"
+    is_random: ClassVar[bool] = False
+
+    scorer: Scorer
+    rule: Rule
+    class_shares: Array
+    is_empty: bool
+
+    @classmethod
+    def fit(cls, spec: ProblemSpec) -> Candidate:
+        return Candidate.each_of([spec])[0]
+
+    @classmethod
+    def fit_each(cls, spec: ProblemSpec, settings: Sequence[Mapping[str, float]]) -> list[Candidate]:
+        return Candidate.each_of([spec.at(setting) for setting in settings])
+
+    @classmethod
+    def judge(cls, candidate: Candidate, table: CodedTable) -> Judged:
+        spec, learned = candidate.spec, candidate.learned
+        sealed = labelled(learned.scorer, one_row_a_person(table.sealed, spec.seed))
+        limits = [each.certified for each in candidate.limits]
+        certified = certify(candidate.rungs, learned.training, sealed, candidate.expected, limits, spec.seed)
+        verdict, rule = candidate.verdicts(certified, sealed), certified.rule
+
+        levels, classes = rule.levels(learned.training.scored), classes_of(learned.rows)
+        counts = np.zeros((rule.n_levels, spec.task.counts.shape[1]))
+        np.add.at(counts, (levels, classes), 1)
+        # One more row of the overall shares, so that no class is ruled out at any level.
+        class_shares = shares(counts + shares(counts.sum(0) + 0.5))
+        form = cls(learned.scorer, rule, class_shares, any(each.carries_nothing for each in verdict.values()))
+        loss = float(-np.log(class_shares[levels, classes]).mean())
+        history = pd.DataFrame({"objective": [loss]}).rename_axis("step")
+        return Processes().first(Judged(form, verdict, history, loss))
+
+    @classmethod
+    def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
+        sealed = spec.sealed_counts.cpu().numpy()
+        return {
+            each.whole.name: workable(each.certified, sealed)
+            for each in compared(spec, sealed, refuses=False)
+        }
+
+    def levels(self, rows: Rows) -> Array:
+        return self.rule.levels(self.scorer.scored(rows))
+
+    def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
+        return pd.DataFrame(self.levels(rows).astype(np.float32), columns=self.columns)
+
+    def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
+        total, count = 0.0, 0
+        for _, rows in table:
+            if rows.label is None:
+                raise no_label("label")
+            total -= np.log(self.class_shares[self.levels(rows), classes_of(rows)]).sum()
+            count += len(rows)
+        return float(total / count)
+
+    def store(self) -> Stored:
+        scorer = self.scorer
+        tensors = {"class_shares": torch.from_numpy(self.class_shares), **_tensors("rule", self.rule)}
+        for role, models in (("label", scorer.label_models), ("cell", scorer.cell_models)):
+            for fold, model in enumerate(models):
+                assert isinstance(model, Trees)
+                tensors |= _tensors(f"{role}.{fold}", model)
+        description = {
+            "folds": len(scorer.label_models),
+            "sees_group": scorer.sees_group,
+            "hash_seed": scorer.seed,
+            "n_classes": scorer.n_classes,
+            "cells": scorer.cells,
+            "carries_nothing": self.is_empty,
+        }
+        return Stored(description, tensors)
+
+    @classmethod
+    def load(cls, stored: Stored, task: Task, params: Mapping[str, Any]) -> Self:
+        described, tensors = stored
+        label_models, cell_models = (
+            [_arrays(Trees, f"{role}.{fold}", tensors) for fold in range(folds)]
+            for role, folds in (
+                ("label", described["folds"]),
+                ("cell", described["folds"] * (not described["sees_group"])),
+            )
+        )
+        n_groups, n_classes = described["cells"]
+        scorer = Scorer(
+            label_models, cell_models, described["hash_seed"], described["n_classes"], (n_groups, n_classes)
+        )
+        return cls(
+            scorer,
+            _arrays(Rule, "rule", tensors),
+            tensors["class_shares"].numpy(),
+            described["carries_nothing"],
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return ["z0"]
+
+    @property
+    def needs_sensitive(self) -> bool:
+        return self.scorer.sees_group
+
+    @property
+    def carries_nothing(self) -> bool:
+        return self.is_empty
+
+    def summary(self) -> Summary:
+        count = self.rule.n_levels
+        return Summary(
+            z=f"one of {count} levels, numbered from 0, with no noise" if count > 1 else "the number 0",
+            facts={"Score": f"{len(self.scorer.label_models)} cross-fitted models"},
+            record={"levels": count, "noise_share": 0.0},
+        )
+
+
+def _tensors(prefix: str, arrays: Rule | Trees) -> dict[str, Tensor]:
+    return {
+        f"{prefix}.{name}": torch.tensor(np.ascontiguousarray(each)) for name, each in vars(arrays).items()
+    }
+
+
+def _arrays(kind: type[Arrays], prefix: str, tensors: Mapping[str, Tensor]) -> Arrays:
+    return kind(*(tensors[f"{prefix}.{field.name}"].numpy() for field in fields(kind)))
