@@ -97,7 +97,7 @@ def is_constraint(term: object) -> bool:
 
 def misspelt(term: object) -> dict[str, str]:
     """The term's attributes that look like a hook or a hint which it lacks, each with the name meant."""
-    hooks = ("adversaries", "audit", "parts", "prepare")
+    hooks = ("adversaries", "audit", "prepare")  # "parts" is a letter away from too many ordinary words.
     lacking = [
         name for name in (*hooks, *(each.name for each in fields(Hints))) if getattr(term, name, None) is None
     ]

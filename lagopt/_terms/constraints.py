@@ -142,7 +142,8 @@ def with_limit(constraint: AnyConstraint, limit: float | Tensor, *, name: str | 
     changed = copy.copy(constraint)
     try:
         # Only the new copy is written to, as a frozen dataclass's own __init__ does it.
-        object.__setattr__(changed, "limit", limit)
+        if limit is not constraint.limit:
+            object.__setattr__(changed, "limit", limit)
         if name not in (None, constraint.name):
             object.__setattr__(changed, "name", name)
     except AttributeError:

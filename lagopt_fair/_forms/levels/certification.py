@@ -81,6 +81,8 @@ def _can_use_ranks(training: Labelled, limits: Sequence[Comparison]) -> bool:
 def _cut_at(ranks: Ranks, sealed: Labelled, limit: Comparison) -> Rule | None:
     """The rule with its cuts at those ranks, or None if ties or rounding keep one out of its window."""
     cuts = ranks.cuts(sealed.scored.score[:, 0], limit.group_of[sealed.group])
+    if cuts is None:
+        return None
     # The last row is for the groups that are not compared.
     cuts = np.vstack([cuts, np.average(cuts, axis=0, weights=ranks.rows + 1)])[limit.group_of]
     levels = np.arange(cuts.shape[1] + 1)

@@ -56,7 +56,10 @@ class Comparison:
         return measure(merged)
 
     def bound(self, counts: Array, risk_share: float = 1.0) -> float:
-        merged, risk = self.merged(counts), self.risk * risk_share
+        return self.bound_of(self.merged(counts), risk_share)
+
+    def bound_of(self, merged: Array, risk_share: float = 1.0) -> float:
+        risk = self.risk * risk_share
         if self.measure == "leakage":
             return histograms.leakage_bound(merged, risk, self.limit)
         return (histograms.gap_bound if self.measure == "gap" else histograms.ratio_bound)(merged, risk)

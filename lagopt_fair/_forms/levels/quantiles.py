@@ -67,13 +67,15 @@ class Ranks:
         meets = np.all([each.allows(value) for each, value in zip(limits, values, strict=True)], axis=0)
         return bool((~meets).sum() <= np.ceil(_QUICK_DRAWS * risk))
 
-    def cuts(self, score: Array, group: Array) -> Array:
-        """Groups by cuts: each between the two different scores that are nearest to its rank."""
+    def cuts(self, score: Array, group: Array) -> Array | None:
+        """Groups by cuts, each between two different scores. None if some window holds only equal ones."""
         cuts = np.zeros(self.below.shape)
         for index, wanted in enumerate(self.below):
             values = np.concatenate([[score.min() - 1], np.sort(score[group == index]), [score.max() + 1]])
             breaks = np.flatnonzero(np.diff(values) > 1e-13 * np.abs(values[1:]).clip(min=1))
             nearest = breaks[np.abs(breaks - wanted[:, None]).argmin(1)]
+            if (np.abs(nearest - wanted) > self.window[index]).any():
+                return None
             cuts[index] = (values[nearest] + values[nearest + 1]) / 2
         return cuts
 

@@ -61,19 +61,21 @@ def compared(spec: ProblemSpec, sealed: Array, *, refuses: bool = True) -> list[
 
 def workable(limit: Comparison, sealed: Array) -> float:
     """About the tightest limit at which these rows can certify a useful z, rounded to the safe side."""
-    floor = _floor(limit, sealed, _USUAL_SHARE)
+    floor = _floor(limit, sealed, _USUAL_SHARE, spread=0.7 * math.log(limit.shape[1]) ** 0.5)
     unit = 10.0 ** (math.floor(math.log10(max(floor, 1e-9))) - 1)
     return round((math.floor if limit.measure == "ratio" else math.ceil)(floor / unit) * unit, 12)
 
 
-def _floor(limit: Comparison, sealed: Array, share: float) -> float:
-    """The bound of two levels that all groups share alike. A ratio is easiest at equal levels."""
-    share = 0.5 if limit.measure == "ratio" else share
-    counts = sealed[..., None] * [1 - share, share]
-    if limit.measure == "leakage":  # Its bound is tuned to the limit, and the estimate is biased upwards.
-        bias = math.prod(limit.shape) / max(limit.merged(counts).sum(), 1.0)
-        return replace(limit, limit=10 * bias).bound(counts) + bias
-    return limit.bound(counts)
+def _floor(limit: Comparison, sealed: Array, share: float, spread: float = 0.0) -> float:
+    """The bound of two levels that all groups share alike, but for `spread` standard errors each way."""
+    share = 0.5 if limit.measure == "ratio" else share  # A ratio is easiest at equal levels.
+    rows = limit.merged(sealed[..., None])
+    signs = (-1.0) ** rows.argsort(1).argsort(1)
+    shares = (share + spread * signs * np.sqrt(share * (1 - share) / rows.clip(min=1))).clip(0, 1)
+    counts = np.concatenate([rows * (1 - shares), rows * shares], axis=-1)
+    if limit.measure == "leakage":  # Its bound is tuned to a limit, which is here about the result.
+        limit = replace(limit, limit=10 * rows.size / max(rows.sum(), 1.0))
+    return limit.bound_of(counts)
 
 
 def _comparison(term: GroupLimit, spec: ProblemSpec, n_classes: int) -> tuple[Comparison, Sequence[str]]:

@@ -231,7 +231,7 @@ def test_the_error_of_the_simulation_is_part_of_the_risk(tries, monkeypatch):
 
 def rung_at(cuts, utility, forecast):
     counts = 1000 * np.array([[[0.5 + forecast, 0.5 - forecast]], [[0.5, 0.5]]])
-    return Rung(cut_at(np.array(cuts)[:, None]), counts, utility)
+    return Rung(cut_at(np.array(cuts)[:, None]), counts, utility, shift=0.0)
 
 
 def test_the_ladder_stops_at_the_first_rung_that_fails_any_limit():
