@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lagopt import RandomStream
+from lagopt import Estimate, RandomStream, Sense
 from lagopt.text import format_table
 
-from ._evidence.downstream import widest_gap
 from ._evidence.information import audit_information
 from ._evidence.sample import Sample
+from ._evidence.separation import Guesses, gap_reached, guess_groups, ratio_reached
 from ._features.groups import Groups
 from ._features.label import Label
 from ._features.task import no_label
@@ -26,28 +26,29 @@ from ._table.alignment import aligned
 from ._table.frame import as_frame
 from ._table.ids import normalise_ids
 from ._table.roles import label_column, sensitive_columns
-from ._terms.gap import Gap, refuse_continuous
+from ._terms.gap import Gap, ParityRatio, refuse_continuous
 from ._terms.leakage import Leakage
 
 Outcome = Literal["exceeded", "undecided", "no excess found"]
 
-_ALWAYS = ("leakage", "parity_gap")
+_ALWAYS = ("leakage", "parity_gap", "parity_ratio")
 _WITH_LABEL = ("odds_leakage", "odds_gap", "opportunity_leakage", "opportunity_gap")
 _LINEAR_RANGE = 10.0
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What the audit's classifiers reached. The truth may be higher, even than the interval's upper end.
+    """What the audit's classifiers reached. The truth may be worse, even than the interval's worse end.
 
     Attributes:
         interval: For chance in the rows alone. Each end holds with the audit's one-sided confidence.
-        outcome: Whether the interval lies over the limit, across it or under it. None with no limit.
+        outcome: Whether the interval lies outside the limit, across it or inside it. A ratio's limit is a
+            floor, and is "exceeded" by an interval under it. None with no limit.
     """
 
     value: float
     interval: tuple[float, float]
-    unit: Literal["nats", "share"]
+    unit: Literal["nats", "share", "ratio"]
     limit: float | None = None
     outcome: Outcome | None = None
     kind: Literal["audited"] = "audited"
@@ -77,10 +78,13 @@ class Audit:
         table = format_table(rows)
         positive = "" if self.positive is None else f" The positive class is {self.positive!r}."
         undecided = any(each.outcome == "undecided" for each in self.findings.values())
+        has_ratio = any(each.unit == "ratio" for each in self.findings.values())
         return (
             f"{table}\n\n{sum(self.groups.values()):,} rows in {len(self.groups)} groups.{positive} Each end "
             f"of an interval holds with {self.confidence * 100:g}% confidence.\n"
-            "These are lower bounds: a better classifier may find more. Nothing here is certified."
+            "These are lower bounds: a better classifier may find more"
+            + (", or a lower ratio" if has_ratio else "")
+            + ". Nothing here is certified."
             + (
                 "\nUndecided: these rows are too few to tell on which side of its limit a figure lies."
                 * undecided
@@ -112,7 +116,7 @@ def audit(
         sensitive_features: One or more columns. Several mean their intersections.
         y: A label, which adds the odds and opportunity figures.
         ids: Whose row each is. Without them, a person's other rows can give a row away.
-        limits: Gaps and leakages to check, named as for `FairEncoder`, as are the other arguments.
+        limits: Gaps, ratios and leakages to check, named as for `FairEncoder`, as are the other arguments.
 
     Raises:
         ValueError: For bad input, before any classifier is trained.
@@ -137,6 +141,7 @@ def audit(
     projections = [groups.project(term.of or groups.columns) for term in terms]
     mean = torch.tensor(numbers.to_numpy(), dtype=torch.float32).contiguous()
     findings = {}
+    guesses: dict[object, Guesses | None] = {}  # A gap and a ratio of the same groups share a probe.
     for term, (compared, group_of) in zip(
         bar(terms, "auditing", "figure", progress), projections, strict=True
     ):
@@ -146,7 +151,15 @@ def audit(
         if label is not None and term.given == "positive":
             rows = rows[torch.from_numpy(classes == label.positive)]
         with RandomStream(random_state, mean.device):
-            findings[term.name] = _finding(term, rows)
+            if isinstance(term, Gap) and (key := (tuple(term.of), term.given)) not in guesses:
+                guesses[key] = guess_groups(rows)
+        with RandomStream(random_state, mean.device):
+            if isinstance(term, Gap):
+                measure = ratio_reached if isinstance(term, ParityRatio) else gap_reached
+                found = measure(guesses[key], term.confidence)
+            else:
+                found = audit_information(rows, None, term.confidence)
+        findings[term.name] = _finding(term, found)
     sizes = dict(zip(groups.names, np.bincount(group, minlength=len(groups)).tolist(), strict=True))
     return Audit(findings, sizes, None if label is None else label.classes[label.positive], confidence)
 
@@ -165,23 +178,22 @@ def _terms(
             refuse_continuous(term, groups)
         terms.append(term)
     stated = {term.registered_as for term in terms if not term.of}
-    others = {name: math.inf for name in _ALWAYS + _WITH_LABEL * has_label if name not in stated}
+    names = [name for name in _ALWAYS + _WITH_LABEL * has_label if name not in stated]
+    others = {name: -math.inf if name == ParityRatio.registered_as else math.inf for name in names}
     usual = (Leakage,) if groups.continuous else (Leakage, Gap)
     return [*terms, *(term for term in constraints_of(others, confidence) if isinstance(term, usual))]
 
 
-def _finding(term: Leakage | Gap, rows: Sample) -> Finding:
-    if isinstance(term, Gap):
-        found = widest_gap(rows, term.confidence)
-    else:
-        found = audit_information(rows, None, term.confidence)
+def _finding(term: Leakage | Gap, found: Estimate) -> Finding:
     value, low, high = map(float, found[:3])
-    if math.isinf(term.limit):
-        return Finding(value, (low, high), term.unit)
-    outcome: Outcome = (
-        "exceeded" if low > term.limit else "no excess found" if high <= term.limit else "undecided"
-    )
-    return Finding(value, (low, high), term.unit, term.limit, outcome)
+    unit: Literal["nats", "share", "ratio"] = "ratio" if isinstance(term, ParityRatio) else term.unit
+    sign = -1 if term.sense is Sense.AT_LEAST else 1
+    if sign * term.limit == math.inf:
+        return Finding(value, (low, high), unit)
+    excess = [sign * (end - term.limit) for end in (low, high)]
+    is_outside, is_inside = all(each > 0 for each in excess), all(each <= 0 for each in excess)
+    outcome: Outcome = "exceeded" if is_outside else "no excess found" if is_inside else "undecided"
+    return Finding(value, (low, high), unit, term.limit, outcome)
 
 
 def _standardised(z: Any) -> pd.DataFrame:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @group_options
 @click.option("--id", "id_column", metavar="COL", help="Joins the two files. [default: row by row]")
 @click.option("--drop", metavar="COL", multiple=True, help="A column of REPRESENTATION that is not z.")
-@assignments("--limit", "limits", "NAME=VALUE", float, help="A gap or a leakage to check, as in fit.")
+@assignments("--limit", "limits", "NAME=VALUE", float, help="A gap, ratio or leakage, as in fit.")
 @click.option("--seed", "random_state", metavar="N", type=SEED, default=0, help="[default: 0]")
 @click.option(
     "--out", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here."
@@ -33,8 +33,8 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
     """Try to tell the groups apart from the numbers in REPRESENTATION, whoever made them.
 
     TABLE holds the sensitive columns and the label, and the reading options apply to it. An audit can show
-    that a limit is broken, and can never certify one. The exit status is 3 if a limit is exceeded, or if the
-    rows are too few to tell.
+    that a limit is broken, and can never certify one. The exit status is 3 if a limit is exceeded (for
+    parity_ratio, if the ratio is under it), or if the rows are too few to tell.
     """
     if not is_writer():
         return

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy import stats
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from lagopt import Estimate, RandomStream
 
-from .._features import membership
 from .._rowwise import RowWise
-from .lookup import Lookup
-from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping
+from .histograms import ratio
+from .probes import Trees, fitting_and_stopping
 from .sample import Sample, log_shares
+from .separation import gap_reached, guess_groups
 
 _CPU = torch.device("cpu")
 
@@ -44,6 +42,7 @@ class Scores(NamedTuple):
     parity_gap: float
     odds_gap: float
     opportunity_gap: float
+    parity_ratio: float
 
 
 class Gaps(NamedTuple):
@@ -57,12 +56,15 @@ class Gaps(NamedTuple):
         odds: The largest of the gaps within each class of y, as in fairlearn.
         odds_sum: Their sum, as in Song et al. (2019).
         opportunity: The gap within the positive class.
+        parity_ratio: The least ratio of two groups' rates of any one decision, a rejection as much as a
+            selection. The four-fifths rule asks for 0.8.
     """
 
     parity: float
     odds: float = math.nan
     odds_sum: float = math.nan
     opportunity: float = math.nan
+    parity_ratio: float = math.nan
 
 
 class Comparison(NamedTuple):
@@ -92,51 +94,9 @@ def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> 
     return Comparison(*(_scores(each, scoring, positive) for each in (*logits, log_prior[no_stratum])))
 
 
-@torch.no_grad()
 def widest_gap(rows: Sample, confidence: float) -> Estimate:
-    """The gap that a classifier reaches when it tries to split two groups of one stratum.
-
-    It learns from half of the persons, and says yes where z is likelier in one group than in the other. On
-    the other half, the pair with the highest lower end is reported. The pairs share the risk.
-    """
-    if len(rows.person.unique()) < 8:
-        return Estimate(math.nan, 0.0, 1.0)
-    n_strata, n_groups = rows.shape
-    learns = rows.folds(2) == 0
-    learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
-    log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
-    log_prior = log_prior.to(rows.mean.device)
-    parts = fitting_and_stopping(learning)
-    probe = Lookup([Trees(*parts, log_prior), Net(*parts, log_prior)], *parts, log_prior)
-    log_ratios = probe.logits(scoring.mean, scoring.stratum) - log_prior[scoring.stratum]
-
-    # For rows of group a, how many look more like a than like b; and the same with a tie counted for a.
-    cell = (scoring.stratum * n_groups + scoring.group).cpu()
-    lead = (log_ratios.gather(1, scoring.group[:, None]) - log_ratios).cpu()
-    zeros = torch.zeros(n_strata * n_groups, n_groups, dtype=torch.float64)
-    wins, not_lost = (zeros.index_add(0, cell, each.double()).numpy() for each in (lead > 0, lead >= 0))
-    sizes = cell.bincount(minlength=n_strata * n_groups).numpy()
-    stratum, a, b = np.nonzero(np.triu(np.ones((n_strata, n_groups, n_groups)), 1))
-    first, second = stratum * n_groups + a, stratum * n_groups + b
-    seen = (sizes[first] > 0) & (sizes[second] > 0)
-    if not seen.any():
-        return Estimate(math.nan, 0.0, 1.0)
-    a, b, first, second = a[seen], b[seen], first[seen], second[seen]
-    risk = (1 - confidence) / len(a)
-    rate_a, under_a, over_a = _rate(wins[first, b], sizes[first], risk)
-    rate_b, under_b, over_b = _rate(sizes[second] - not_lost[second, a], sizes[second], risk)
-    gap = rate_a - rate_b
-    # A classifier that does worse than chance is no evidence that the gap is small.
-    low, high = gap - np.hypot(under_a, over_b), gap.clip(min=0.0) + np.hypot(over_a, under_b)
-    best = low.argmax()
-    return Estimate(max(0.0, gap[best]), max(0.0, low[best]), min(1.0, high[best]))
-
-
-def _rate(yes: NDArray[Any], rows: NDArray[Any], risk: float) -> tuple[NDArray[Any], ...]:
-    """A share, and how far its Clopper-Pearson limits lie under and over it."""
-    low = np.where(yes > 0, stats.beta.ppf(risk, np.maximum(yes, 1), rows - yes + 1), 0.0)
-    high = np.where(yes < rows, stats.beta.isf(risk, yes + 1, np.maximum(rows - yes, 1)), 1.0)
-    return yes / rows, yes / rows - low, high - yes / rows
+    """The gap that a classifier reaches when it tries to split two groups of one stratum."""
+    return gap_reached(guess_groups(rows), confidence)
 
 
 def _scores(logits: Tensor, rows: Versions, positive: int) -> Scores:
@@ -154,24 +114,31 @@ def _scores(logits: Tensor, rows: Versions, positive: int) -> Scores:
         parity_gap=gaps.parity,
         odds_gap=gaps.odds,
         opportunity_gap=gaps.opportunity,
+        parity_ratio=gaps.parity_ratio,
     )
 
 
 def gaps_of(decision: Tensor, group: Tensor, target: Tensor | None = None, positive: int = 1) -> Gaps:
     """Decisions, groups and true classes are each numbered from 0."""
     parity = _gap(decision, group)
+    parity_ratio = math.nan if math.isnan(parity) else ratio(_counts(decision, group)[None].numpy())
     if target is None:
-        return Gaps(parity)
+        return Gaps(parity, parity_ratio=parity_ratio)
     within = {int(each): _gap(decision[target == each], group[target == each]) for each in target.unique()}
     known = [gap for gap in within.values() if not math.isnan(gap)] or [math.nan]
-    return Gaps(parity, max(known), sum(known), within.get(positive, math.nan))
+    return Gaps(parity, max(known), sum(known), within.get(positive, math.nan), parity_ratio)
 
 
 def _gap(decision: Tensor, group: Tensor) -> float:
-    groups, place = group.unique(return_inverse=True)
-    if len(groups) < 2:
+    counts = _counts(decision, group)
+    if len(counts) < 2:
         return math.nan
-    counts = torch.zeros(len(groups), int(decision.max()) + 1, dtype=torch.float64)
-    counts.index_put_((place, decision), counts.new_ones(()), accumulate=True)
     rates = counts / counts.sum(1, keepdim=True)
     return float((rates.amax(0) - rates.amin(0)).max())
+
+
+def _counts(decision: Tensor, group: Tensor) -> Tensor:
+    """The groups that have rows, by decisions."""
+    groups, place = group.unique(return_inverse=True)
+    counts = torch.zeros(len(groups), int(decision.max()) + 1, dtype=torch.float64)
+    return counts.index_put_((place, decision), counts.new_ones(()), accumulate=True)

@@ -14,18 +14,18 @@ from .._table.roles import label_column, sensitive_columns
 
 
 def group_gaps(decisions: Any, sensitive_features: Any, y: Any = None, *, positive: object = None) -> Gaps:
-    """The gaps of parity, odds and opportunity, each between the two groups that lie furthest apart.
+    """The gaps of parity, odds and opportunity, and the parity ratio, each for the groups furthest apart.
 
     These are the rows' own rates, with no allowance for chance: small groups show a gap where there is none.
 
     Args:
         decisions: A class for each row, and not a score.
         sensitive_features: One column or several, which mean their intersections.
-        y: The true classes. Without them, all but `parity` are NaN.
+        y: The true classes. Without them, all but `parity` and `parity_ratio` are NaN.
         positive: The class of y that `opportunity` is about. By default 1, true or yes, or else the rarest.
 
     >>> group_gaps([1, 1, 1, 0, 1, 0, 0, 0], list("aaaabbbb"), y=[1, 1, 0, 0, 1, 1, 0, 0])
-    Gaps(parity=0.5, odds=0.5, odds_sum=1.0, opportunity=0.5)
+    Gaps(parity=0.5, odds=0.5, odds_sum=1.0, opportunity=0.5, parity_ratio=0.3333333333333333)
     """
     sensitive_features, y = aligned("decisions", decisions, sensitive_features=sensitive_features, y=y)
     values = np.asarray(decisions)

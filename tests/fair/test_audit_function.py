@@ -10,11 +10,20 @@ from lagopt import DescentAscent, RandomStream
 from lagopt_fair import FairEncoder, LimitWarning, audit
 from lagopt_fair._evidence.downstream import Versions, compare, widest_gap
 from lagopt_fair._evidence.sample import Sample
+from lagopt_fair._evidence.separation import Guesses, ratio_reached
 
 
 @pytest.fixture
 def generator():
     return np.random.default_rng(0)
+
+
+def shows_nothing(found):
+    return (
+        found["leakage"].interval[0],
+        found["parity_gap"].interval[0],
+        found["parity_ratio"].interval[1],
+    ) == (0, 0, 1)
 
 
 def test_a_known_channel_is_found_whatever_its_scale(generator):
@@ -28,7 +37,7 @@ def test_a_known_channel_is_found_whatever_its_scale(generator):
     doubt, _ = integrate.quad(lambda x: stats.norm.pdf(x) * np.logaddexp(0, x - 0.5), -10, 10)
     assert found.findings["C2"].value == pytest.approx(math.log(2) - doubt, abs=0.02)
     assert found.findings["parity_gap"].value == pytest.approx(2 * stats.norm.cdf(0.5) - 1, abs=0.04)
-    assert [each.outcome for each in found.findings.values()] == ["exceeded", "undecided"]
+    assert [each.outcome for each in found.findings.values()] == ["exceeded", "undecided", None]
     assert found.failed == ["C2", "parity_gap"]
 
 
@@ -42,13 +51,34 @@ def test_a_z_that_is_the_label_breaks_parity_and_not_the_odds(generator):
         assert found[name].interval[0] == 0
 
 
+def test_a_ratio_is_a_floor(generator):
+    group = generator.integers(2, size=12_000)
+    z = generator.random(12_000) < 0.15 + 0.15 * group
+    limits = {"parity_ratio": 0.8, "parity_ratio:a": 0.5, "parity_ratio:b": 0.2}
+    found = audit(z * 1.0, pd.DataFrame({"a": group, "b": group}), limits=limits)
+    assert [found.findings[name].outcome for name in limits] == ["exceeded", "undecided", "no excess found"]
+    assert found.findings["parity_ratio"].value == pytest.approx(0.5, abs=0.06)
+    assert "or a lower ratio" in str(found)
+
+
+def test_chance_seldom_makes_a_ratio_and_few_rows_never_bear_one_out():
+    def found(rows, n_groups):
+        group, scores = torch.arange(rows) % n_groups, torch.randn(rows, n_groups)
+        sample = Sample(scores, 0 * scores, group, 0 * group, torch.arange(rows))
+        return ratio_reached(Guesses(sample, scores, (1, n_groups)), 0.95)
+
+    with RandomStream(0, torch.device("cpu")):
+        assert sum(found(600, n_groups).high < 1 for n_groups in (2, 6) * 50) <= 5
+        assert max(found(100, 2).low for _ in range(20)) < 0.8 < found(40_000, 2).low
+
+
 def test_a_persons_rows_stay_together(generator):
     z, group, ids = (
         np.repeat(each, 12, axis=0)
         for each in (generator.normal(size=(60, 4)), generator.integers(2, size=60), np.arange(60))
     )
     assert audit(z, group, limits={"leakage": 0.1}).failed == ["leakage"]
-    assert [each.interval[0] for each in audit(z, group, ids=ids).findings.values()] == [0, 0]
+    assert shows_nothing(audit(z, group, ids=ids).findings)
 
 
 @pytest.mark.parametrize(("jitter", "width"), [(0.0, 10), (1e-3, 10), (1e-3, 20)])
@@ -61,7 +91,7 @@ def test_a_z_that_repeats_in_too_many_spots_to_learn_is_looked_up(generator, jit
     assert found["parity_gap"].value > 0.75
     assert found["leakage"].value > 0.5
     innocent = audit(z, generator.integers(2, size=6000)).findings
-    assert [each.interval[0] for each in innocent.values()] == [0, 0]
+    assert shows_nothing(innocent)
 
 
 def test_the_means_are_caught_where_the_sample_passes(generator):
@@ -98,6 +128,7 @@ def test_downstream_scores_match_a_count_by_hand():
     assert (released.accuracy, released.parity_gap) == pytest.approx((0.85, 0))
     assert (released.odds_gap, released.opportunity_gap) == pytest.approx((0.25, 0.2))
     assert (blind.accuracy, blind.balanced_accuracy, blind.parity_gap) == pytest.approx((0.65, 0.5, 0))
+    assert (raw.parity_ratio, released.parity_ratio, blind.parity_ratio) == pytest.approx((0.4, 1, 1))
 
 
 @pytest.mark.parametrize(

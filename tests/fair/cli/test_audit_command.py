@@ -61,3 +61,13 @@ def test_rows_that_the_representation_lacks_are_reported(run, tmp_path):
     found = json.loads((tmp_path / "audit.json").read_text())
     assert found["groups"] == {"sex=f": 20, "sex=m": 21}
     assert found["findings"]["parity_gap"]["value"] == 1
+
+
+def test_a_ratio_under_its_floor_ends_with_status_3(command, make_people, tmp_path):
+    table, _ = make_people(1000)
+    table.to_csv(tmp_path / "table.csv", index=False)
+    table[["height"]].to_csv(tmp_path / "z.csv", index=False)
+    files = tmp_path / "z.csv", tmp_path / "table.csv"
+    result = command("audit", *files, "--sensitive", "sex", "--limit", "parity_ratio=0.8")
+    assert result.exit_code == 3
+    assert "parity_ratio (exceeded)" in result.output

@@ -19,6 +19,10 @@ def test_agrees_with_fairlearn(n_groups):
     assert gaps.odds == pytest.approx(metrics.equalized_odds_difference(**theirs))
     assert gaps.odds_sum == pytest.approx(2 * metrics.equalized_odds_difference(**theirs, agg="mean"))
     assert gaps.opportunity == pytest.approx(metrics.equal_opportunity_difference(**theirs))
+    ratios = [
+        metrics.demographic_parity_ratio(**theirs | {"y_pred": each}) for each in (decisions, 1 - decisions)
+    ]
+    assert gaps.parity_ratio == pytest.approx(min(ratios))
 
 
 def test_several_columns_mean_their_intersections():
@@ -35,10 +39,10 @@ def test_positive_chooses_the_class_of_opportunity():
 
 
 def test_a_gap_that_the_rows_cannot_give_is_nan():
-    parity, *others = group_gaps([0, 0, 0, 0], list("aabb"))
-    assert parity == 0
+    parity, *others, ratio = group_gaps([0, 0, 0, 0], list("aabb"))
+    assert (parity, ratio) == (0, 1)
     assert all(map(math.isnan, others))
-    assert all(map(math.isnan, group_gaps([1, 1, 0, 0], list("aabb"), y=[1, 1, 0, 0])[1:]))
+    assert all(map(math.isnan, group_gaps([1, 1, 0, 0], list("aabb"), y=[1, 1, 0, 0])[1:4]))
 
 
 @pytest.mark.parametrize(
