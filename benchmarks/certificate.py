@@ -38,6 +38,7 @@ POPULATIONS = {
     "Gaussian in 4 dimensions, 30, 100 and 400": lambda: gaussian([0.0, 0.2, 0.8], [30, 100, 400], 4),
     "two points, 500 and 500": lambda: coin([0.4, 0.6], [500, 500]),
     "two points, 20 and 1000": lambda: coin([0.5, 0.9], [20, 1000]),
+    "two points, 8 groups of 200": lambda: coin([0.3, 0.7] + [0.5] * 6, [200] * 8),
 }
 
 

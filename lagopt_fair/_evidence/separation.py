@@ -106,8 +106,9 @@ def ratio_reached(guesses: Guesses | None, confidence: float) -> Estimate:
         ratio = np.where(is_made, rate.min(-1) / rate.max(-1), 1.0)
         high = highest.min(-1) / lowest.max(-1)
     low = np.where(is_made, lowest.min(-1) / highest.max(-1), 1.0)
-    best = np.unravel_index(high.argmin(), high.shape)
-    return Estimate(ratio[best], min(low[best], low[:, 0].min(), ratio.min()), min(1.0, high[best]))
+    best = high.argmin()
+    least = min(low.flat[best], low[:, 0].min(), ratio.min())
+    return Estimate(float(ratio.flat[best]), float(least), min(1.0, float(high.min())))
 
 
 def _cuts(scores: NDArray[Any]) -> NDArray[Any]:

@@ -8,14 +8,19 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, ParityGap, write_report
+from lagopt_fair._forms.gaussian.certificate import Certificate
 from lagopt_fair._problem.split import split_rows
+from lagopt_fair._terms.encoded import mean_rate
 
 QUICK = DescentAscent(lr=5e-3, steps=500, repairs=1)
+SHORT = DescentAscent(lr=5e-3, steps=150, repairs=0)
 
 
 def quick(limits, sensitive="sex", **params):
     return FairEncoder(
-        sensitive, limits, **{"objective": "label", "solver": QUICK, "random_state": 0, **params}
+        sensitive,
+        limits,
+        **{"objective": "label", "form": "gaussian", "solver": QUICK, "random_state": 0, **params},
     )
 
 
@@ -78,29 +83,50 @@ def test_the_sealed_rows_have_no_say_in_the_encoder(make_people):
     swapped = X.assign(
         score=X.score.where(~sealed, other.score), graduate=X.graduate.where(~sealed, other.graduate)
     )
-    limits, short = {"parity_gap": 0.5, "odds_gap": 0.9}, DescentAscent(lr=5e-3, steps=150, repairs=0)
+    limits = {"parity_gap": 0.5, "odds_gap": 0.9}
     first, second = (
-        quick(limits, solver=short).fit(*each) for each in ((X, y), (swapped, y.where(~sealed, other_y)))
+        quick(limits, solver=SHORT).fit(*each) for each in ((X, y), (swapped, y.where(~sealed, other_y)))
     )
     pd.testing.assert_frame_equal(first.history_, second.history_)
     assert first.verdict_["parity_gap"].value != second.verdict_["parity_gap"].value
 
 
-def test_all_looks_at_the_sealed_rows_together_spend_only_the_stated_risk(make_people, monkeypatch):
-    risks, real = [], ParityGap.certificate
+def with_bounds(monkeypatch, bounds):
+    """Make the sealed rows give each gap these bounds in turn. Returns each test's risk and rate."""
+    tests, real = [], ParityGap.certificate
 
-    def failing(gap, outputs, most_rows=None):
-        risks.extend([gap.risk] if most_rows is None else [])
-        return real(gap, outputs, 2)._replace(bound=0.99, distance=0.9)
+    def scripted(gap, outputs, most_rows=None):
+        if most_rows is not None:
+            return real(gap, outputs, 2)
+        tests.append((gap.risk, float(mean_rate(outputs[0]))))
+        return Certificate(bounds[gap.name].pop(0), 0.01)
 
-    monkeypatch.setattr(ParityGap, "certificate", failing)
-    encoder = quick(
-        {"parity_gap": 0.5, "odds_gap": 0.9}, confidence=0.9, solver=DescentAscent(steps=50, repairs=0)
+    monkeypatch.setattr(ParityGap, "certificate", scripted)
+    return tests
+
+
+def test_the_ladder_starts_from_the_most_noise_and_stops_at_the_first_failure(make_people, monkeypatch):
+    tests = with_bounds(monkeypatch, {"parity_gap": [0.1, 0.2, 0.3, 0.1], "odds_gap": [0.1, 0.2, 0.95, 0.1]})
+    encoder = quick({"parity_gap": 0.5, "odds_gap": 0.9}, confidence=0.9, solver=SHORT).fit(
+        *make_people(2000)
     )
+    risks, rates = zip(*tests, strict=True)
+    assert risks == pytest.approx([0.1] * 6)
+    assert rates[0] < rates[2] < rates[4]
+    assert encoder.fitted_.form.model.noise_share == pytest.approx(0.4)
+    assert [each.value for each in encoder.verdict_.values()] == [0.5, 0.9]
+
+
+def test_a_floor_is_judged_again_on_the_rung_that_is_released(make_people, monkeypatch):
+    with_bounds(monkeypatch, {"parity_gap": [0.99]})
+    with pytest.raises(LimitNotMetError, match="accuracy reached"):
+        quick({"parity_gap": 0.6, "accuracy": 0.76}, solver=SHORT).fit(*make_people(2000))
+
+
+def test_a_gap_with_a_fixed_multiplier_gets_one_test_and_no_noise(make_people, monkeypatch):
+    with_bounds(monkeypatch, {"parity_gap": [0.99]})
     with pytest.raises(LimitNotMetError, match=r"parity_gap reached 0.99 \(certified\)"):
-        encoder.fit(*make_people(2000))
-    assert len(risks) == 8
-    assert sum(risks) == pytest.approx(0.1)
+        quick({"parity_gap": 0.5}, multipliers={"parity_gap": 0.1}, solver=SHORT).fit(*make_people(1000))
 
 
 def test_a_limit_on_one_column_is_certified_on_a_plain_sample_of_its_groups(monkeypatch):

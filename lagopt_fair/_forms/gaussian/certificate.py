@@ -7,6 +7,9 @@ encoder's densities over n_g independent rows of group g, and except with probab
                     + an empirical Bernstein term for those draws (d2)
                     + sqrt((1/n_a + 1/n_b) ln(1/d1) / 2).
 
+Once the encoder is frozen, the pair that is truly furthest apart is fixed, though unknown. The largest of
+the pairs' bounds is at least that pair's, so each may have the whole risk.
+
 docs/promises.md gives the argument and its assumptions.
 """
 
@@ -33,7 +36,7 @@ class Certificate(NamedTuple):
 
 
 def certify(rows: Sample, shape: tuple[int, int], risk: float, effort: float = 1.0) -> Certificate:
-    """Bound every pair of groups in every stratum, wrongly with probability at most `risk`.
+    """Bound the widest gap of two groups in any stratum, wrongly with probability at most `risk`.
 
     Args:
         rows: One for each person, none of which influenced the encoder.
@@ -49,7 +52,7 @@ def certify(rows: Sample, shape: tuple[int, int], risk: float, effort: float = 1
     taken = round(effort * draws)
     by_stratum = [_distances(rows[rows.stratum == each], n_groups, taken) for each in range(n_strata)]
     distance, variance = (torch.stack(part).cpu() for part in zip(*by_stratum, strict=True))
-    log_term = _log_term(shape, risk * _SHARE_FOR_DRAWS / 2)
+    log_term = math.log(2 / (risk * _SHARE_FOR_DRAWS))
     # Maurer and Pontil (2009), theorem 11, which holds for draws that are independent but not alike.
     bernstein = (variance * log_term / draws).sqrt() + 7 * log_term / (3 * (2 * draws - 1))
     bounds = distance + bernstein + _row_term(counts.cpu().reshape(shape), risk)
@@ -59,8 +62,8 @@ def certify(rows: Sample, shape: tuple[int, int], risk: float, effort: float = 1
 
 def least_bounds(counts: Tensor, risk: float) -> Tensor:
     """What a z of pure noise would be certified at, for each stratum and pair, given the rows in `counts`."""
-    n_strata, n_groups = counts.shape
-    log_term = _log_term((n_strata, n_groups), risk * _SHARE_FOR_DRAWS / 2)
+    n_groups = counts.shape[1]
+    log_term = math.log(2 / (risk * _SHARE_FOR_DRAWS))
     least = _row_term(counts, risk) + 7 * log_term / (3 * (2 * _draws_a_group(n_groups) - 1))
     return least.masked_fill(torch.eye(n_groups, dtype=torch.bool), 0.0)
 
@@ -68,13 +71,8 @@ def least_bounds(counts: Tensor, risk: float) -> Tensor:
 def _row_term(counts: Tensor, risk: float) -> Tensor:
     """McDiarmid's inequality: one row moves TV(Q_a, Q_b) by at most 1 / n_g."""
     inverse = 1 / counts.double()
-    log_term = _log_term((counts.shape[0], counts.shape[1]), risk * (1 - _SHARE_FOR_DRAWS))
+    log_term = -math.log(risk * (1 - _SHARE_FOR_DRAWS))
     return ((inverse[:, :, None] + inverse[:, None, :]) * log_term / 2).sqrt()
-
-
-def _log_term(shape: tuple[int, int], risk: float) -> float:
-    n_strata, n_groups = shape
-    return math.log(n_strata * math.comb(n_groups, 2) / risk)
 
 
 def _draws_a_group(n_groups: int) -> int:

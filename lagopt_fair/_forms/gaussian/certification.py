@@ -1,8 +1,13 @@
-"""The looks at the sealed rows. Each takes a share of the risk, which is 1 - confidence."""
+"""The one use of the sealed rows: climbing a ladder of noise shares, from pure noise to the trained encoder.
+
+The rungs are fixed before those rows are seen, and the climb stops at the first failure. To end on a rung
+that truly breaks a limit, it must pass the first such rung, on a limit that is broken there. That is one
+fixed test, so every test may have the whole risk. docs/promises.md gives the argument.
+"""
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import torch
 
@@ -13,21 +18,15 @@ from ..._problem.spec import ProblemSpec
 from ..._progress import bar
 from ..._terms.encoded import Encoded
 from ..._verdict import Verdict
-from .certificate import least_bounds
+from .certificate import Certificate, least_bounds
+from .encoder import NoisyEncoder, outputs_of
 from .gaps import CertificatePlan, ParityGap
 from .problem import restated
 from .training import Trainer
 
-
-class _Look(NamedTuple):
-    risk: float  # Its share of the fit's risk.
-    margin: float  # The share of the forecast's slack that training for it leaves unused.
-    adds_noise: bool  # Noise costs more than training does, so the first looks go without.
-
-
-# The looks are fixed beforehand, and a failed one tells training nothing but that it failed. So the encoders
-# that can be looked at do not depend on the sealed rows, and the risks of the looks add up.
-_LOOKS = (_Look(0.6, 0.0, False), _Look(0.2, 0.2, False), _Look(0.1, 0.45, True), _Look(0.1, 0.8, True))
+# Pure noise comes before these, and needs no test. A gap shrinks about as sqrt(1 - share).
+_NOISE_SHARES = (0.75, 0.4, 0.15, 0.0)
+_AFTER_A_MISS = (0.99, 0.93)  # Further rungs at the foot, where training did not reach its own forecast.
 
 
 def gaps_in(problem: Problem[Encoded]) -> list[ParityGap]:
@@ -35,43 +34,37 @@ def gaps_in(problem: Problem[Encoded]) -> list[ParityGap]:
 
 
 def planned(problem: Problem[Encoded], spec: ProblemSpec) -> Problem[Encoded]:
-    """The problem with its gaps planned for the first look. One that even the last must fail is refused."""
-    gaps = gaps_in(problem)
+    """The problem with its gaps planned for the sealed rows. One that those cannot support is refused."""
+    plan = CertificatePlan(spec.sealed_counts, spec.risk_share)
+    gaps = [gap.with_plan(plan) for gap in gaps_in(problem)]
     if not gaps:
         return problem
     assert problem.model is not None
-    gaps = [gap.with_plan(_plan(spec, _LOOKS[-1], len(gaps))) for gap in gaps]
     with RandomStream(spec.seed, spec.device):
         with torch.no_grad():
             first = problem.model(spec.training[:2])
         for gap in gaps:
             gap.prepare(first)
             _refuse_if_unsupported(gap, gap.strata.of_counts(spec.sealed_counts), spec.sealed_share)
-    return restated(problem, [gap.with_plan(_plan(spec, _LOOKS[0], len(gaps))) for gap in gaps])
+    return restated(problem, gaps)
 
 
 def certify_gaps(trainer: Trainer, sealed: Rows) -> dict[str, Verdict]:
-    """Look at the sealed rows. While a certificate fails and a look is left, train on and look again."""
-    spec = trainer.setup.spec
-    for index, look in enumerate(_LOOKS):
-        if index:
-            _train_for(look, trainer)
-        gaps = gaps_in(trainer.problem)
-        with RandomStream(spec.seed + len(_LOOKS) + index, spec.device):
-            outputs = trainer.outputs(sealed)
-            found = {
-                gap.name: gap.certificate(outputs)
-                for gap in bar(gaps, "certifying", "gap", spec.config.progress)
-            }
-        found = Processes().first(found)  # All must take the same next step, whatever their rounding.
-        others_met = all(result.met for name, result in trainer.results.items() if name not in found)
-        steerable = any(trainer.learns(gap.name) for gap in gaps)
-        if not (others_met and steerable) or all(found[gap.name].bound <= gap.limit for gap in gaps):
-            break
+    """Leave the trainer with the least noise that the sealed rows bear out, and judge the gaps there."""
+    spec, gaps = trainer.setup.spec, gaps_in(trainer.problem)
+    names = [gap.name for gap in gaps]
+    others_met = all(result.met for name, result in trainer.results.items() if name not in names)
+    if others_met and any(map(trainer.learns, names)):
+        is_expected = all(trainer.results[name].met for name in names)
+        shares = _NOISE_SHARES if is_expected else _AFTER_A_MISS + _NOISE_SHARES
+        share, found = _climb(trainer.model, shares, gaps, sealed, spec)
+        trainer.add_noise(share)
+    else:
+        found = _certificates(trainer.model, gaps, sealed, spec, rung=0)
 
     verdicts = {}
     with RandomStream(spec.seed, spec.device):
-        trained_on = trainer.outputs(spec.training)
+        trained_on = outputs_of(trainer.model, spec.training)
         for gap in bar(gaps, "checking the training rows", "gap", spec.config.progress):
             bound, distance = found[gap.name]
             verdicts[gap.name] = dataclasses.replace(
@@ -85,14 +78,29 @@ def certify_gaps(trainer: Trainer, sealed: Rows) -> dict[str, Verdict]:
     return verdicts
 
 
-def _train_for(look: _Look, trainer: Trainer) -> None:
-    spec, gaps = trainer.setup.spec, gaps_in(trainer.problem)
-    gaps = [gap.with_plan(_plan(spec, look, len(gaps), gap.forecast.slack)) for gap in gaps]
-    trainer.train(gaps, spared=() if look.adds_noise else [gap.name for gap in gaps])
+def _climb(
+    model: NoisyEncoder, shares: Sequence[float], gaps: list[ParityGap], sealed: Rows, spec: ProblemSpec
+) -> tuple[float, dict[str, Certificate]]:
+    """The noise share of the last rung that passes, and what is certified of it."""
+    passed = 1.0, {gap.name: Certificate(0.0, 0.0) for gap in gaps}
+    for rung, share in enumerate(bar(shares, "certifying", "rung", spec.config.progress)):
+        found = _certificates(model.noisier(share), gaps, sealed, spec, rung)
+        if not all(found[gap.name].bound <= gap.limit for gap in gaps):
+            break
+        if share:
+            # If the climb ends here, the sealed rows chose this rung, and only the limits are shown to hold.
+            found = {gap.name: found[gap.name]._replace(bound=min(gap.limit, 1.0)) for gap in gaps}
+        passed = share, found
+    return passed
 
 
-def _plan(spec: ProblemSpec, look: _Look, n_gaps: int, slack: float = 0.0) -> CertificatePlan:
-    return CertificatePlan(spec.sealed_counts, spec.risk_share * look.risk / n_gaps, look.margin * slack)
+def _certificates(
+    model: NoisyEncoder, gaps: list[ParityGap], sealed: Rows, spec: ProblemSpec, rung: int
+) -> dict[str, Certificate]:
+    with RandomStream(spec.seed + 1 + rung, spec.device):
+        outputs = outputs_of(model, sealed)
+        found = {gap.name: gap.certificate(outputs) for gap in gaps}
+    return Processes().first(found)  # All must take the same next step, whatever their rounding.
 
 
 def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor, sealed_share: float | None) -> None:

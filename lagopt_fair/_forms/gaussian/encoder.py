@@ -87,6 +87,10 @@ class NoisyEncoder(nn.Module):
     def device(self) -> torch.device:
         return self.encoder.columns.scores.device
 
+    def noisier(self, share: float) -> "NoisyEncoder":
+        """The same encoder, with this share of what is left of z replaced by noise too."""
+        return NoisyEncoder(self.encoder, self.noise_share + share * (1 - self.noise_share))
+
     def forward(self, rows: Rows) -> Encoded:
         return _drawn(*self.law(rows), rows)
 
@@ -101,6 +105,11 @@ class NoisyEncoder(nn.Module):
 
 def _drawn(mean: Tensor, log_std: Tensor, rows: Rows) -> Encoded:
     return Encoded(torch.addcmul(mean, log_std.exp(), torch.randn_like(mean)), mean, log_std, rows)
+
+
+@torch.no_grad()
+def outputs_of(encoder: nn.Module, rows: Rows) -> list[Encoded]:
+    return [encoder(batch) for batch in rows.batches(BATCH_TO_JUDGE)]
 
 
 @torch.no_grad()

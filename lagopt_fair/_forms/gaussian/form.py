@@ -50,9 +50,8 @@ class GaussianForm(Form[Trainer]):
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Trainer:
         setup = Setup(spec)
-        trainer = Trainer(setup, planned(setup.problem, spec))
-        trainer.train(spared=[gap.name for gap in gaps_in(trainer.problem)])
-        return trainer
+        problem = planned(setup.problem, spec)
+        return Trainer.train(setup, problem, spared=[gap.name for gap in gaps_in(problem)])
 
     @classmethod
     def fit_each(cls, spec: ProblemSpec, settings: Sequence[Mapping[str, float]]) -> list[Trainer]:
@@ -72,7 +71,7 @@ class GaussianForm(Form[Trainer]):
         key = new_key(stated_seed, table.rows, model.state_dict().values())
         objective_value = mean_over(objective, model, spec.held_out, spec.seed)
         form = cls(model, objective, key, rate=mean_over(mean_rate, model, spec.held_out, spec.seed))
-        return Judged(form, verdict, trainer.history, objective_value)
+        return Judged(form, verdict, trainer.solution.history, objective_value)
 
     @classmethod
     def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:

@@ -29,12 +29,10 @@ class CertificatePlan:
     Attributes:
         sealed_counts: The rows expected for it, groups by classes. By default half of the training rows.
         risk_share: The share of `1 - confidence` that it may spend.
-        extra_margin: How much further under the limit to train, after a certificate that failed.
     """
 
     sealed_counts: Tensor | None = None
     risk_share: float = 1.0
-    extra_margin: float = 0.0
 
 
 class ParityGap(Gap):
@@ -73,7 +71,7 @@ class ParityGap(Gap):
         trained = self.strata.counts.clamp(min=1.0)
         self.register_buffer("balance", (trained.mean() / trained).float(), persistent=False)
         self.ideal = self.forecast.floor + self.forecast.slack / 2
-        self.headroom = self.forecast.margin + self._plan.extra_margin
+        self.headroom = self.forecast.margin
 
     def __call__(self, output: Encoded, /) -> Measurement:
         group, stratum, counted = self.strata.place(output)

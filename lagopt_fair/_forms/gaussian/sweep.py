@@ -53,8 +53,7 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
     trainers = []
     for setting in bar(settings, "repairing", "setting", spec.config.progress):
         point = points[tuple(setting.values())]
-        trainers.append(Trainer(setup, point.problem))
-        trainers[-1].accept(point.solution, spared=[gap.name for gap in tightest])
+        trainers.append(Trainer(setup, point.problem, point.solution, spared=[gap.name for gap in tightest]))
     return trainers
 
 

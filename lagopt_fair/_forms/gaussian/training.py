@@ -4,13 +4,9 @@ import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
-import torch
+from typing import Any, Self
 
 from lagopt import (
-    Constraint,
     ConstraintResult,
     Multiplier,
     Problem,
@@ -19,11 +15,10 @@ from lagopt import (
     inspect_term,
 )
 
-from ..._features.task import Rows
 from ..._precision import on_cpu
 from ..._terms.encoded import Encoded
 from ..._verdict import LimitWarning, Verdict
-from .encoder import BATCH_TO_JUDGE, Encoder, NoisyEncoder
+from .encoder import Encoder, NoisyEncoder
 from .problem import Setup, restated
 
 _LEAST_NOISE, _NOISE_GROWTH, _MOST_NOISE = 0.02, 4.0, 300.0
@@ -33,78 +28,60 @@ _CLOSE_ENOUGH = 0.85
 class Trainer:
     """Holds the latest `results`, always those of `model`: the encoder as it now stands, with any noise.
 
-    With a folder for checkpoints, each run has a file there. A restart passes through the ended ones again.
+    Args:
+        solution: Of the problem. Noise is added if that meets the limits that it missed.
+        spared: The limits that no noise is added for.
     """
 
-    def __init__(self, setup: Setup, problem: Problem[Encoded]) -> None:
+    def __init__(
+        self, setup: Setup, problem: Problem[Encoded], solution: Solution, spared: Collection[str]
+    ) -> None:
         assert isinstance(problem.model, Encoder)
-        self.setup, self.problem = setup, problem
-        self.model = NoisyEncoder(problem.model)
-        self.solutions: list[Solution] = []
-        self.results: Mapping[str, ConstraintResult] = {}
-
-    def train(self, changed: Sequence[Constraint[Encoded]] = (), spared: Collection[str] = ()) -> None:
-        """The first call runs the whole solver; later ones go on from there, briefly and gently.
-
-        The `changed` limits replace those of their names. No noise is added for the `spared` ones.
-        """
-        self.problem = restated(self.problem, changed)
-        spec, solver, multipliers = self.setup.spec, self.setup.solver, self.setup.multipliers
-        if self.solutions:
-            solver = solver.continued(self.solutions[0], 0.3)
-            multipliers = self.solutions[-1].starts(multipliers)
-        folder, name = spec.config.checkpoint, f"run-{len(self.solutions) + 1}.pt"
-        solution = self.problem.solve(
-            solver,
-            multipliers=multipliers,
-            seed=spec.seed + len(self.solutions),
-            device=spec.device,
-            progress=spec.config.progress,
-            checkpoint=None if folder is None else Path(folder, name),
-        )
-        self.accept(solution, spared)
-
-    def accept(self, solution: Solution, spared: Collection[str] = ()) -> None:
-        """Go on from a solution of the problem, with noise if that meets the limits that it missed."""
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         if solution.status is Status.NOT_FINITE:
             measurable = all(on_cpu(each.value).isfinite().all() for each in solution.constraints.values())
-            if measurable and not self.solutions and not solution.step:
+            if measurable and not solution.step:
                 raise ValueError(f"Nothing was learned. {solution.message}")
             warnings.warn(f"Training ended early. {solution.message}", LimitWarning, stacklevel=2)
-        self.solutions.append(solution)
-        self.model, self.results = self._with_noise(0.0), solution.constraints
+        self.setup, self.problem, self.solution = setup, problem, solution
+        self.model = NoisyEncoder(problem.model)
+        self.results: Mapping[str, ConstraintResult] = solution.constraints
         unmet = [name for name, result in self.results.items() if not result.met and name not in spared]
         if unmet and all(map(self._yields_to_noise, unmet)):
-            self._add_noise([name for name in self.results if name not in spared])
+            self._add_least_noise([name for name in self.results if name not in spared])
 
-    @property
-    def history(self) -> pd.DataFrame:
-        parts: list[pd.DataFrame] = []
-        steps = 0
-        for solution in self.solutions:
-            part = solution.history.iloc[1 if parts else 0 :]
-            parts.append(part.set_axis(part.index + steps))
-            steps += solution.steps
-        return pd.concat(parts)
+    @classmethod
+    def train(cls, setup: Setup, problem: Problem[Encoded], spared: Collection[str]) -> Self:
+        spec = setup.spec
+        solution = problem.solve(
+            setup.solver,
+            multipliers=setup.multipliers,
+            seed=spec.seed,
+            device=spec.device,
+            progress=spec.config.progress,
+            checkpoint=None if spec.config.checkpoint is None else Path(spec.config.checkpoint, "run-1.pt"),
+        )
+        return cls(setup, problem, solution, spared)
 
-    def outputs(self, rows: Rows) -> list[Encoded]:
-        with torch.no_grad():
-            return [self.model(batch) for batch in rows.batches(BATCH_TO_JUDGE)]
+    def add_noise(self, share: float) -> None:
+        """Replace this share of z by noise, and judge the limits again: a floor may no longer hold."""
+        if share:
+            self.model = self.model.noisier(share)
+            self.results = self._judged(self.model)
 
     def learns(self, name: str) -> bool:
         """Whether this limit's multiplier is learned, so that training can be steered to it."""
         return Multiplier.of(self.setup.multipliers.get(name)).is_learned
 
     def verdict(self, name: str) -> Verdict:
-        multiplier = self.solutions[-1].constraints[name].multiplier
+        multiplier = self.solution.constraints[name].multiplier
         return Verdict.of(self.results[name], self.problem.constraints[name], multiplier)
 
     def _yields_to_noise(self, name: str) -> bool:
         return self.learns(name) and inspect_term(self.problem.constraints[name]).hints.falls_with_noise
 
-    def _add_noise(self, names: Sequence[str]) -> None:
+    def _add_least_noise(self, names: Sequence[str]) -> None:
         """Find about the least noise that meets the limits it lowers, and keep it if all are then met."""
         lowered = list(filter(self._yields_to_noise, names))
         too_little, enough, best = _LEAST_NOISE / _NOISE_GROWTH, math.inf, self.results

@@ -52,6 +52,11 @@ def test_pure_noise_gets_the_least_bound():
     assert certify(noise, (1, 2), 0.05).bound == pytest.approx(least, abs=1e-5)
 
 
+def test_more_groups_and_strata_cost_no_share_of_the_risk():
+    two, many = (least_bounds(torch.full(shape, 200), 0.05).max().item() for shape in ((1, 2), (3, 6)))
+    assert many == pytest.approx(two, abs=0.003)  # Each of six groups gets fewer draws.
+
+
 def test_a_nearly_deterministic_encoder_cannot_be_certified():
     rows = population([0.0, 0.0], [200, 200])
     sharp = Sample(rows.mean, 1e-5 * rows.std, rows.group, rows.stratum, rows.person)
