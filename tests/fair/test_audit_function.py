@@ -101,7 +101,9 @@ def test_the_means_are_caught_where_the_sample_passes(generator):
     solver = DescentAscent(steps=300, lr=2e-2)
     # The rate bounds the sample's true leakage, and says nothing of the means.
     with pytest.warns(LimitWarning, match="carries nothing"):
-        encoder = FairEncoder("sex", {"rate": 0.1}, n_components=2, solver=solver, random_state=0).fit(X)
+        encoder = FairEncoder(
+            "sex", {"rate": 0.1}, n_components=2, solver=solver, on_unmet="warn", random_state=0
+        ).fit(X)
     with torch.no_grad():
         means, _ = encoder.fitted_.form.model.law(encoder.fitted_.task.rows(X))
     sampled, exposed = (audit(z, male, limits={"leakage": 0.1}) for z in (encoder.transform(X), means))

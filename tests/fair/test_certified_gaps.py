@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from lagopt import DescentAscent
@@ -115,6 +116,30 @@ def test_the_ladder_starts_from_the_most_noise_and_stops_at_the_first_failure(ma
     assert rates[0] < rates[2] < rates[4]
     assert encoder.fitted_.form.model.noise_share == pytest.approx(0.4)
     assert [each.value for each in encoder.verdict_.values()] == [0.5, 0.9]
+
+
+@pytest.mark.parametrize("objective", ["label", "reconstruction"])
+def test_a_ladder_that_ends_on_pure_noise_is_a_failure(make_people, monkeypatch, objective):
+    with_bounds(monkeypatch, {"parity_gap": [0.99]})
+    with pytest.raises(LimitNotMetError, match=r"carries nothing.* support about parity_gap 0\.3") as failure:
+        quick({"parity_gap": 0.25}, objective=objective, solver=SHORT).fit(*make_people(2000))
+    assert failure.value.verdict["parity_gap"].carries_nothing
+
+
+def test_a_z_with_a_high_rate_that_tells_nothing_of_the_label_is_a_failure(make_people, tmp_path):
+    X, _ = make_people(4000)
+    encoder = quick({"rate": 50, "leakage": math.inf}, network=Sharp, solver=DescentAscent(lr=1e-9, steps=5))
+    with pytest.warns(LimitWarning, match="carries nothing"):
+        encoder.set_params(on_unmet="warn", n_components=2).fit(X, make_people(4000, seed=1)[1])
+    assert encoder.verdict_["rate"].value > 2
+    assert [each.met for each in encoder.verdict_.values()] == [False, True]
+    encoder.save(tmp_path / "encoder")
+    assert FairEncoder.load(tmp_path / "encoder", network=Sharp).fitted_.form.carries_nothing
+
+
+class Sharp(torch.nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs) - 2
 
 
 def test_a_floor_is_judged_again_on_the_rung_that_is_released(make_people, monkeypatch):

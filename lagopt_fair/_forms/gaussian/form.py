@@ -1,6 +1,7 @@
 """The Gaussian form, as the rest of the package sees it."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
@@ -10,7 +11,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from lagopt import ObjectiveTerm, RandomStream, inspect_term, weighted_sum
+from lagopt import ObjectiveTerm, Processes, RandomStream, inspect_term, weighted_sum
 
 from ..._features.task import Rows, Task
 from ..._problem.coding import CodedTable
@@ -18,16 +19,18 @@ from ..._problem.spec import ProblemSpec
 from ..._problem.terms import weighted_objectives
 from ..._table.chunks import Chunk
 from ..._terms.encoded import Encoded, mean_rate
+from ..._verdict import Verdict
 from ..form import Form, Judged, Stored, Summary
 from ..keys import new_key
 from .certification import certify_gaps, gaps_in, planned
 from .encoder import Encoder, NoisyEncoder, mean_over
+from .gaps import ParityGap
 from .noise import sample_z
 from .problem import Setup
 from .sweep import train_each
 from .training import Trainer
-
-_LEAST_USEFUL_RATE = 0.1
+from .utility import LEAST_NATS, is_useless
+from .workable import workable_gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class GaussianForm(Form[Trainer]):
     Attributes:
         objective: None after loading, if it was the user's own and was not given again.
         rate: C1 on the held-out rows, whether or not it was limited.
+        is_empty: Whether the limits were kept only by a z of no use.
     """
 
     name: ClassVar[str] = "gaussian"
@@ -46,6 +50,7 @@ class GaussianForm(Form[Trainer]):
     objective: ObjectiveTerm[Encoded] | None
     key: bytes = field(repr=False)
     rate: float
+    is_empty: bool = False
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Trainer:
@@ -67,10 +72,15 @@ class GaussianForm(Form[Trainer]):
             for name, limit in trainer.setup.workable.items():
                 verdict[name] = replace(verdict[name], workable=limit)
         model, objective = trainer.model, cast("ObjectiveTerm[Encoded]", trainer.problem.objective)
+        if all(each.met for each in verdict.values()) and Processes().first(
+            is_useless(model, objective, spec.held_out, spec.seed)
+        ):
+            verdict = _carrying_nothing(verdict, gaps_in(trainer.problem))
         stated_seed = None if spec.config.random_state is None else spec.seed
         key = new_key(stated_seed, table.rows, model.state_dict().values())
         objective_value = mean_over(objective, model, spec.held_out, spec.seed)
-        form = cls(model, objective, key, rate=mean_over(mean_rate, model, spec.held_out, spec.seed))
+        rate = mean_over(mean_rate, model, spec.held_out, spec.seed)
+        form = cls(model, objective, key, rate, any(each.carries_nothing for each in verdict.values()))
         return Judged(form, verdict, trainer.solution.history, objective_value)
 
     @classmethod
@@ -104,6 +114,7 @@ class GaussianForm(Form[Trainer]):
             "gain": encoder.gain,
             "noise_share": self.model.noise_share,
             "rate": self.rate,
+            "carries_nothing": self.is_empty,
         }
         key = torch.tensor(list(self.key), dtype=torch.uint8)
         return Stored(description, {"key": key, **_modules(encoder, self.objective).state_dict()})
@@ -129,7 +140,8 @@ class GaussianForm(Form[Trainer]):
             raise ValueError(f"The stored weights do not fit the networks given: {error}") from error
         modules.eval().to(params.get("device", "cpu"))
         model = NoisyEncoder(encoder, description["noise_share"])
-        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"])
+        is_empty = description.get("carries_nothing", description["rate"] < LEAST_NATS)
+        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"], is_empty)
 
     @property
     def columns(self) -> list[str]:
@@ -141,7 +153,7 @@ class GaussianForm(Form[Trainer]):
 
     @property
     def carries_nothing(self) -> bool:
-        return self.rate < _LEAST_USEFUL_RATE
+        return self.is_empty
 
     def summary(self) -> Summary:
         count, share = len(self.columns), self.model.noise_share
@@ -154,6 +166,17 @@ class GaussianForm(Form[Trainer]):
             },
             record={"noise_share": share},
         )
+
+
+def _carrying_nothing(verdict: Mapping[str, Verdict], gaps: Sequence[ParityGap]) -> dict[str, Verdict]:
+    """A limit that is switched off has no part in the failure."""
+    workable = {gap.name: workable_gap(gap) for gap in gaps}
+    return {
+        name: each
+        if math.isinf(each.limit)
+        else replace(each, met=False, carries_nothing=True, workable=workable.get(name))
+        for name, each in verdict.items()
+    }
 
 
 def _modules(encoder: Encoder, objective: nn.Module | None) -> nn.ModuleDict:

@@ -1,10 +1,11 @@
-"""The estimate of workable limits in section 4 of Song et al. (2019).
+"""Estimates of limits that can be met.
 
-It is a heuristic. An encoder that is free to tell everything needs no more than these, and far tighter limits
-can often be met, at some cost in utility.
+Those for a rate and a leakage are from section 4 of Song et al. (2019). An encoder that is free to tell
+everything needs no more than these, and far tighter limits can often be met, at some cost in utility.
 """
 
 import copy
+import math
 
 import torch
 from torch import Tensor
@@ -19,6 +20,9 @@ from ..._terms.objectives import Reconstruction
 from ..._terms.strata import Strata
 from . import defaults
 from .encoder import BATCH_TO_JUDGE, Encoder, mean_over
+from .gaps import ParityGap
+
+_FLOORS_FOR_A_USEFUL_Z = 3
 
 
 def workable_limits(spec: ProblemSpec, untrained: Encoder) -> dict[str, float]:
@@ -45,6 +49,11 @@ def workable_limits(spec: ProblemSpec, untrained: Encoder) -> dict[str, float]:
             raise KeyboardInterrupt
         found |= dict.fromkeys(rates, mean_over(mean_rate, encoder, held_out, seed))
     return found
+
+
+def workable_gap(gap: ParityGap) -> float:
+    """About the tightest limit at which the sealed rows can certify a useful z, rounded up."""
+    return min(1.0, math.ceil(100 * _FLOORS_FOR_A_USEFUL_Z * gap.forecast.floor) / 100)
 
 
 def _entropy(counts: Tensor) -> float:
