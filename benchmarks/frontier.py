@@ -1,4 +1,4 @@
-"""Accuracy against the certified parity gap on Adult: fit on adult.data, measured on adult.test.
+"""A Gaussian z's accuracy against its certified parity gap: fit on adult.data, measured on adult.test.
 
 The vendor's classifier is boosted trees on z. The ceiling is boosted trees on the raw table with a threshold
 for each sex, set on the training rows: it needs sex at decision time, and binds no other classifier.
@@ -59,7 +59,9 @@ def main():
     rows = []
     for objective, limit in SETTINGS:
         for seed in range(3):
-            encoder = FairEncoder(["sex"], {"parity_gap": limit}, objective=objective, random_state=seed)
+            encoder = FairEncoder(
+                ["sex"], {"parity_gap": limit}, objective=objective, form="gaussian", random_state=seed
+            )
             start = time.process_time()
             encoder.fit(train.drop(columns="income"), train.income if objective == "label" else None)
             seconds = time.process_time() - start

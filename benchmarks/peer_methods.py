@@ -67,7 +67,7 @@ def earlier(make, train, seed, dimensions, lambda2, label=None):
 
 
 def fair_encoder(train, seed, objective, **limits):
-    encoder = FairEncoder(["sex"], limits, objective=objective, random_state=seed)
+    encoder = FairEncoder(["sex"], limits, objective=objective, form="gaussian", random_state=seed)
     return encoder.fit(train.drop(columns="income"), train.income if objective == "label" else None)
 
 

@@ -30,7 +30,7 @@ def compared(name, every):
     load, params, limits = SWEEPS[name]
     train, test = load()
     y, test_y = train.pop("income"), test.pop("income")
-    template = FairEncoder("sex", random_state=0, on_unmet="warn", **params)
+    template = FairEncoder("sex", form="gaussian", random_state=0, on_unmet="warn", **params)
 
     def row(how, encoder, seconds, probed):
         verdict = encoder.verdict_[name]

@@ -1,4 +1,4 @@
-"""The forms of z. This is the only module that has to know them all."""
+"""The forms of z, by the names that `_problem.choice` picks among."""
 
 from typing import Any
 
