@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ._audit import Audit as Audit
     from ._audit import Finding as Finding
     from ._audit import audit as audit
+    from ._classifier import FairClassifier as FairClassifier
     from ._estimator import FairEncoder as FairEncoder
     from ._evidence.downstream import Gaps as Gaps
     from ._features.task import Rows as Rows
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "_audit": ["Audit", "Finding", "audit"],
+    "_classifier": ["FairClassifier"],
     "_estimator": ["FairEncoder"],
     "_evidence.downstream": ["Gaps"],
     "_features.task": ["Rows", "Task"],

@@ -1,7 +1,8 @@
-"""`FairEncoder`: the scikit-learn face of the plugin."""
+"""`FairEncoder`, the scikit-learn face of the plugin, and the base that it shares with the classifier."""
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
@@ -28,10 +29,63 @@ from ._release.fitted import Fitted
 from ._table.chunks import Chunks
 from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
-from ._verdict import LimitNotMetError, LimitWarning
+from ._verdict import LimitNotMetError, LimitWarning, Verdict
 
 
-class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class FairEstimator(BaseEstimator):  # type: ignore[misc]
+    """States the problem from its parameters, holds a fit, and keeps one that missed a limit from use."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _config(self) -> Config:
+        return Config.of(self.get_params(deep=False))
+
+    def _problem(self, X: Any, y: Any, sensitive_features: Any) -> tuple[ProblemSpec, CodedTable]:
+        config = self._config()
+        return state_problem(config, config.draw_seed(), X, y, sensitive_features)
+
+    def _begin_fit(self) -> None:
+        if self.on_unmet not in ("raise", "warn"):
+            raise ValueError(f"on_unmet must be 'raise' or 'warn', not {self.on_unmet!r}.")
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)
+
+    def _miss(self, verdict: Mapping[str, Verdict]) -> LimitNotMetError | None:
+        return None if all(each.met for each in verdict.values()) else LimitNotMetError(verdict)
+
+    def _raise_or_warn(self, miss: LimitNotMetError) -> None:
+        if self.on_unmet == "raise":
+            raise miss
+        warnings.warn(str(miss), LimitWarning, stacklevel=3)
+
+    def _holding(self, fitted: Fitted) -> Self:
+        self.fitted_ = fitted
+        self.verdict_ = fitted.verdict
+        self.columns_ = fitted.task.schema.describe()
+        self.n_features_in_ = len(fitted.input_columns)
+        if fitted.has_names:
+            self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
+        return self
+
+    def _to_release(self, X: Any, sensitive_features: Any, *, with_ids: bool = True) -> Chunks | TableSample:
+        check_is_fitted(self)
+        if self.on_unmet == "raise" and (miss := self._miss(self.verdict_)):
+            raise miss
+        return chunks_for(
+            self.fitted_ if with_ids else replace(self.fitted_, id_column=None),
+            X,
+            None,
+            sensitive_features,
+            with_groups=self.fitted_.form.needs_sensitive,
+            progress=self.progress,
+            owner=type(self).__name__,
+        )
+
+
+class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     """Turn a table into a representation z that stays useful, and tells little of the sensitive columns.
 
     Args:
@@ -43,6 +97,9 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         form: "levels" makes z one of a few ordered levels, with no noise, and "gaussian" a noisy vector.
             "auto" takes levels for the objective "label", if the limits are gaps, ratios and leakages and no
             argument of the Gaussian form is set.
+        estimator: For levels, the model of the label in place of boosted trees: a scikit-learn estimator, a
+            torch module, or a function `(n_inputs, n_outputs)` that makes one. It is cloned and cross-fitted.
+            A `FrozenEstimator` is used as it is, and must have seen none of the rows of the fit.
         levels: The most levels, from 2 to 12. By default as many as the groups' sizes support, up to 8.
         small_groups: For levels, what becomes of groups too small to certify: "refuse", "pool" them as one,
             or "measure" them and certify the others.
@@ -85,6 +142,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         *,
         objective: Objectives = "reconstruction",
         form: Literal["auto", "levels", "gaussian"] = "auto",
+        estimator: Any = None,
         levels: int | None = None,
         small_groups: Literal["refuse", "pool", "measure"] = "refuse",
         n_components: int | None = None,
@@ -110,6 +168,7 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.limits = limits
         self.objective = objective
         self.form = form
+        self.estimator = estimator
         self.levels = levels
         self.small_groups = small_groups
         self.n_components = n_components
@@ -140,15 +199,10 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             LimitNotMetError: Unless `on_unmet="warn"`. The encoder is then left unfitted.
             ValueError: For bad input, before any training.
         """
-        if self.on_unmet not in ("raise", "warn"):
-            raise ValueError(f"on_unmet must be 'raise' or 'warn', not {self.on_unmet!r}.")
-        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
-            delattr(self, name)
+        self._begin_fit()
         fitted = fit_one(*self._problem(X, y, sensitive_features))
-        if not all(each.met for each in fitted.verdict.values()):
-            if self.on_unmet == "raise":
-                raise LimitNotMetError(fitted.verdict)
-            warnings.warn(str(LimitNotMetError(fitted.verdict)), LimitWarning, stacklevel=2)
+        if miss := self._miss(fitted.verdict):
+            self._raise_or_warn(miss)
         elif fitted.form.carries_nothing:
             message = "The limits are met, but z is almost pure noise and carries nothing. Loosen a limit."
             warnings.warn(message, LimitWarning, stacklevel=2)
@@ -205,41 +259,21 @@ class FairEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted encoder. The file holds the key of the noise: keep it as private as the table."""
         check_is_fitted(self)
-        storage.save(path, self.fitted_, self.get_params(deep=False))
+        storage.save(path, storage.Contents(self.fitted_, self.get_params(deep=False)))
 
     @classmethod
     def load(cls, path: str | PathLike[str], **params: Any) -> Self:
         """Open a saved encoder. The file holds no code, so pass your own `network` or `objective` again."""
-        fitted, params = storage.load(path, params)
-        return cls(**params)._holding(fitted)
+        stored = storage.load(path, params, "encoder")
+        return cls(**stored.params)._holding(stored.fitted)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _problem(self, X: Any, y: Any, sensitive_features: Any) -> tuple[ProblemSpec, CodedTable]:
-        config = Config.of(self.get_params(deep=False))
-        return state_problem(config, config.draw_seed(), X, y, sensitive_features)
-
     def _holding(self, fitted: Fitted) -> Self:
-        self.fitted_ = fitted
         self.form_ = fitted.form.name
-        self.verdict_ = fitted.verdict
         self.history_ = fitted.history
-        self.columns_ = fitted.task.schema.describe()
         self.n_components_ = len(fitted.form.columns)
-        self.n_features_in_ = len(fitted.input_columns)
-        if fitted.has_names:
-            self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
-        return self
-
-    def _to_release(self, X: Any, sensitive_features: Any) -> Chunks | TableSample:
-        check_is_fitted(self)
-        if self.on_unmet == "raise" and not all(each.met for each in self.verdict_.values()):
-            raise LimitNotMetError(self.verdict_)
-        with_groups = self.fitted_.form.needs_sensitive
-        return chunks_for(
-            self.fitted_, X, None, sensitive_features, with_groups=with_groups, progress=self.progress
-        )
+        return super()._holding(fitted)

@@ -3,6 +3,7 @@
 import click
 
 from .audit import audit
+from .classify import classify, predict
 from .demo import demo
 from .fit import fit
 from .sweep import sweep
@@ -10,7 +11,8 @@ from .transform import transform
 
 
 @click.group(
-    commands=[fit, transform, audit, sweep, demo], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[fit, transform, classify, predict, audit, sweep, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="lagopt")
 def main() -> None:

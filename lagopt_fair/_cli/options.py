@@ -63,7 +63,7 @@ def _edges(text: str) -> list[float]:
     return [float(edge) for edge in text.split(",")]
 
 
-group_options = _together(
+_sensitive_options = _together(
     click.option(
         "--sensitive",
         metavar="COL",
@@ -72,9 +72,13 @@ group_options = _together(
         help="A sensitive column. Repeat it for the intersections of several.",
     ),
     assignments("--cut", "cuts", "COL=EDGE[,EDGE]", _edges, help="Cut a sensitive number into groups."),
-    click.option("--continuous", metavar="COL", help="Keep a sensitive number whole, to limit its leakage."),
-    click.option("--keep-missing", is_flag=True, help="Keep rows with no sensitive value, as a group."),
-    click.option("--label", metavar="COL", help="The outcome that will be predicted from z."),
+)
+
+_keep_missing_option = click.option(
+    "--keep-missing", is_flag=True, help="Keep rows with no sensitive value, as a group."
+)
+
+_judging_options = _together(
     click.option(
         "--positive", metavar="CLASS", help="The positive class. [default: 1, true or yes, else the rarest]"
     ),
@@ -83,14 +87,21 @@ group_options = _together(
     ),
 )
 
+group_options = _together(
+    _sensitive_options,
+    click.option("--continuous", metavar="COL", help="Keep a sensitive number whole, to limit its leakage."),
+    _keep_missing_option,
+    click.option("--label", metavar="COL", help="The outcome that will be predicted from z."),
+    _judging_options,
+)
+
 SEED = click.IntRange(0, 2**32 - 1)
 
 device_option = click.option(
     "--device", metavar="NAME", default="cpu", show_default=True, help="Such as cuda."
 )
 
-encoder_options = _together(
-    group_options,
+_column_options = _together(
     click.option(
         "--id",
         "id_column",
@@ -101,6 +112,23 @@ encoder_options = _together(
     assignments(
         "--type", "types", "COL=TYPE", str, help="boolean, category, number, date, date-dmy or date-mdy."
     ),
+)
+
+_small_groups_option = click.option(
+    "--small-groups",
+    type=click.Choice(["refuse", "pool", "measure"]),
+    default="refuse",
+    show_default=True,
+    help="For levels: pool groups too small to certify, or measure them and certify the others.",
+)
+
+_seed_option = click.option(
+    "--seed", "random_state", metavar="N", type=SEED, help="Makes the run repeatable."
+)
+
+encoder_options = _together(
+    group_options,
+    _column_options,
     assignments(
         "--objective",
         "objective",
@@ -117,21 +145,30 @@ encoder_options = _together(
         help="z as a few ordered levels, or as a noisy vector. auto takes levels for --objective label.",
     ),
     click.option("--levels", metavar="K", type=int, help="The most levels. [default: by the groups' sizes]"),
-    click.option(
-        "--small-groups",
-        type=click.Choice(["refuse", "pool", "measure"]),
-        default="refuse",
-        show_default=True,
-        help="For levels: pool groups too small to certify, or measure them and certify the others.",
-    ),
+    _small_groups_option,
     click.option("--components", "n_components", metavar="N", type=int, help="The number of columns of z."),
     click.option(
         "--needs-sensitive/--no-needs-sensitive",
         default=True,
         help="Whether the encoder sees the sensitive columns, so that transform needs them. [default: yes]",
     ),
-    click.option("--seed", "random_state", metavar="N", type=SEED, help="Makes the run repeatable."),
+    _seed_option,
     device_option,
+)
+
+classifier_options = _together(
+    _sensitive_options,
+    _keep_missing_option,
+    click.option("--label", metavar="COL", required=True, help="The class to predict."),
+    _judging_options,
+    _column_options,
+    _small_groups_option,
+    click.option(
+        "--needs-sensitive/--no-needs-sensitive",
+        default=False,
+        help="Whether decisions may depend on the group, so that predict needs its columns. [default: no]",
+    ),
+    _seed_option,
 )
 
 _reading_options = _together(

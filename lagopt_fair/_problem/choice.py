@@ -52,6 +52,10 @@ def _against_levels(config: Config, terms: Terms) -> Iterator[str]:
 
 def _needs_levels(config: Config, terms: Terms) -> Iterator[str | Option]:
     yield from (f"'{limit.name}'" for limit in terms.limits if isinstance(limit, ParityRatio))
+    if config.decides:
+        yield "A classifier"
+    if config.estimator is not None:
+        yield "An estimator of your own"
     if config.levels is not None:
         yield Option("levels")
     if config.small_groups != "refuse":

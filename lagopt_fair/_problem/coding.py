@@ -14,6 +14,7 @@ from .._table.chunks import error_context
 from .._table.roles import feature_columns, has_names
 from .._table.sample import TableSample
 from .config import Config
+from .own_columns import OwnColumns
 from .split import MOST_SEALED_A_GROUP, Split, SplitSample
 
 _MOST_SEALED_AFTER_FILLING = 200_000
@@ -27,6 +28,8 @@ class CodedTable:
         has_names: Whether `columns` came with the table, and were not made up for an array.
         n_rows: In the whole table.
         is_whole: Whether all of them were split, and not only a sample.
+        frame: The `own_columns` of the rows.
+        label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
     """
 
     rows: Rows
@@ -35,6 +38,9 @@ class CodedTable:
     has_names: bool
     n_rows: int
     is_whole: bool
+    own_columns: OwnColumns
+    frame: pd.DataFrame
+    label_values: NDArray[Any]
 
     @property
     def training(self) -> Rows:
@@ -61,17 +67,39 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         features = feature_columns(kept.frame, kept.sensitive, config.id_column, kept.labels)
         task = Task(Schema.learn(features.iloc[split.training], config.types), table.groups, table.label)
         rows = coded_chunk(task, kept, table.person)
+        own_columns = OwnColumns.learn(kept, task, config)
+        frame = own_columns.of(kept)
     task.count(rows[torch.from_numpy(split.training)])
     if not sample.is_whole:
-        more = _check_and_fill(
-            sample, rows[:0], _sealed_quota(rows, split, bool(table.certified) and not table.merges_groups)
-        )
+        quota = _sealed_quota(rows, split, bool(table.certified) and not table.merges_groups)
+        more, more_frame = _check_and_fill(sample, rows[:0], own_columns, quota)
+        if len(more):
+            frame = pd.concat([frame, more_frame], ignore_index=True)
         more = replace(more, person=int(rows.person.max()) + 1 + more.person.unique(return_inverse=True)[1])
         split = split._replace(sealed=np.concatenate([split.sealed, len(rows) + np.arange(len(more))]))
         rows = Rows.joined([rows, more])
     return CodedTable(
-        rows, split, list(kept.frame.columns), has_names(sample.table.X), sample.n_rows, sample.is_whole
+        rows=rows,
+        split=split,
+        columns=list(kept.frame.columns),
+        has_names=has_names(sample.table.X),
+        n_rows=sample.n_rows,
+        is_whole=sample.is_whole,
+        own_columns=own_columns,
+        frame=frame,
+        label_values=_label_values(table),
     )
+
+
+def _label_values(table: SplitSample) -> NDArray[Any]:
+    """Of the spellings of one class, the commonest stands for it."""
+    label, known = table.label, table.sample.known_labels()
+    if label is None or known is None or label.means:
+        return np.array(label.means if label else ())
+    place, spellings = pd.factorize(known)
+    commonest = spellings[np.argsort(-np.bincount(place), kind="stable")]
+    first = np.unique(label.encode(pd.Series(commonest)), return_index=True)[1]
+    return np.asarray(pd.Series(np.asarray(commonest[first])).infer_objects())
 
 
 def _sealed_quota(rows: Rows, split: Split, by_group: bool) -> NDArray[np.int64]:
@@ -84,13 +112,15 @@ def _sealed_quota(rows: Rows, split: Split, by_group: bool) -> NDArray[np.int64]
     return most - np.bincount(rows.group.numpy()[split.sealed], minlength=n_groups)
 
 
-def _check_and_fill(sample: TableSample, chosen: Rows, quota: NDArray[Any]) -> Rows:
+def _check_and_fill(
+    sample: TableSample, chosen: Rows, own_columns: OwnColumns, quota: NDArray[Any]
+) -> tuple[Rows, pd.DataFrame]:
     """Code every row, so that a bad one stops the fit before training.
 
     Returns up to `quota` rows of each group from outside the sample, with their priority as `person`. So the
     certificate of a small group rests on all of its rows, and not on the sample's share of them.
     """
-    last_of_sample = sample.kept.priorities().max()
+    last_of_sample, frame = sample.kept.priorities().max(), own_columns.of(sample.kept[:1]).iloc[:0]
     for chunk in sample.read("checking"):
         priority = chunk.priorities()
         with error_context(chunk.where):
@@ -101,4 +131,5 @@ def _check_and_fill(sample: TableSample, chosen: Rows, quota: NDArray[Any]) -> R
             group = chosen.group.numpy()
             rank = pd.Series(chosen.person.numpy()).groupby(group).rank(method="first").to_numpy()
             chosen = chosen[torch.from_numpy(rank <= quota[group])]
-    return chosen
+            frame = pd.concat([frame, own_columns.of(chunk[wanted])])[rank <= quota[group]]
+    return chosen, frame

@@ -23,6 +23,10 @@ MOST_LEVELS = 12  # The certificate goes through every set of them.
 _CHOICES = {"form": ("auto", "levels", "gaussian"), "small_groups": ("refuse", "pool", "measure")}
 
 
+def is_scikit_learns(estimator: object) -> bool:
+    return hasattr(estimator, "fit") and hasattr(estimator, "get_params")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """The parameters of `FairEncoder`, which documents them."""
@@ -31,6 +35,7 @@ class Config:
     limits: Limits | None = None
     objective: Objectives = "reconstruction"
     form: str = "auto"
+    estimator: Any = None
     levels: int | None = None
     small_groups: str = "refuse"
     n_components: int | None = None
@@ -60,6 +65,14 @@ class Config:
             isinstance(self.levels, Integral) and 2 <= self.levels <= MOST_LEVELS
         ):
             raise ValueError(f"levels must be a whole number from 2 to {MOST_LEVELS}, not {self.levels!r}.")
+        estimator = self.estimator
+        if isinstance(estimator, type) and hasattr(estimator, "fit"):
+            raise ValueError(f"estimator must be an instance and not a class: write {estimator.__name__}().")
+        if not (estimator is None or is_scikit_learns(estimator) or callable(estimator)):
+            raise ValueError(
+                "estimator must be a scikit-learn estimator, a torch module, or a function "
+                f"(n_inputs, n_outputs) -> module, not {estimator!r}."
+            )
         n_components = 1 if self.n_components is None else self.n_components
         if not (isinstance(n_components, Integral) and 1 <= n_components <= MOST_COMPONENTS):
             raise ValueError(

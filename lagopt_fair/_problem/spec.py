@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lagopt import RandomStream, with_limit
@@ -17,6 +20,7 @@ from .._terms.gap import Gap
 from .choice import FormName, chosen_form
 from .coding import CodedTable, code_table
 from .config import Config
+from .own_columns import OwnColumns
 from .reading import read_sample
 from .split import SEALED_SHARE, split_sample
 from .terms import Terms
@@ -29,6 +33,8 @@ class ProblemSpec:
     Attributes:
         random: The stream to draw first weights from. The terms have drawn theirs from it.
         training: On the `device`, as are the `held_out` rows.
+        frame: The `own_columns` of the training rows, and then of the held-out ones.
+        label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
         sealed_counts: The sealed persons to expect, groups by classes.
         sealed_share: Of the table's rows. It is None for a sampled table, where the share is not fixed.
         risk_share: The share of `1 - confidence` that this fit's certificates may spend together.
@@ -42,6 +48,9 @@ class ProblemSpec:
     device: torch.device
     training: Rows
     held_out: Rows
+    own_columns: OwnColumns
+    frame: pd.DataFrame
+    label_values: NDArray[Any]
     sealed_counts: Tensor
     sealed_share: float | None
     risk_share: float = 1.0
@@ -80,6 +89,9 @@ def state_problem(
         device=device,
         training=table.training.to(device),
         held_out=table.held_out.to(device),
+        own_columns=table.own_columns,
+        frame=table.frame.iloc[np.concatenate([table.split.training, table.split.held_out])],
+        label_values=table.label_values,
         sealed_counts=_expected_counts(table.sealed),
         sealed_share=SEALED_SHARE if table.is_whole else None,
     )

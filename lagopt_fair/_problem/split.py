@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import is_regressor
 
 from lagopt import inspect_term
 
 from .._features.groups import Groups
 from .._features.label import Label, is_number
+from .._table.cells import Cells
 from .._table.sample import TableSample
 from .._terms.adversary import GroupLimit
 from .._terms.gap import refuse_continuous
-from .config import Config
+from .config import Config, is_scikit_learns
 from .terms import Terms
 
 SEALED_SHARE = 0.3
@@ -109,13 +111,7 @@ def split_sample(
             groups.encode(kept.sensitive), person, bool(certified), seed, merges_groups=merges_groups
         )
         labels = sample.known_labels()
-        if (
-            labels is not None
-            and takes_numbers
-            and not config.decides
-            and config.positive is None
-            and is_number(labels)
-        ):
+        if labels is not None and takes_numbers and _is_amount(labels, config):
             for limit in (each for each in certified if each.given != "nothing"):
                 raise ValueError(
                     f"'{limit.name}' compares groups within the label's classes, and this label is a "
@@ -125,6 +121,18 @@ def split_sample(
         else:
             label = _label(labels, config.positive, terms)
     return SplitSample(sample, groups, label, person, split, certified, merges_groups)
+
+
+def _is_amount(labels: "pd.Series[Any]", config: Config) -> bool:
+    if config.decides and labels.dtype.kind == "f" and (labels.dropna() % 1 != 0).any():
+        raise ValueError(
+            "Unknown label type: the label is continuous, and a classifier needs classes. Cut it into some."
+        )
+    if config.decides or config.positive is not None:
+        return False
+    if is_scikit_learns(config.estimator):
+        return is_regressor(config.estimator) and Cells.read(labels, "y").without_markers().is_numeric
+    return is_number(labels)
 
 
 def _label(labels: "pd.Series[Any] | None", positive: object, terms: Terms) -> Label | None:

@@ -21,7 +21,14 @@ from .row_ids import Contexts
 
 
 def chunks_for(
-    fitted: Fitted, X: Any, y: Any, sensitive_features: Any, *, with_groups: bool, progress: bool | None
+    fitted: Fitted,
+    X: Any,
+    y: Any,
+    sensitive_features: Any,
+    *,
+    with_groups: bool,
+    progress: bool | None,
+    owner: str = "FairEncoder",
 ) -> Chunks | TableSample:
     """A later table, with its columns in the roles that they had in the fit."""
     if isinstance(X, TableSample):
@@ -37,13 +44,13 @@ def chunks_for(
         X = as_frame(X)
         if X.shape[1] != len(fitted.input_columns):
             raise ValueError(
-                f"X has {X.shape[1]} features, but FairEncoder is expecting {len(fitted.input_columns)} "
+                f"X has {X.shape[1]} features, but {owner} is expecting {len(fitted.input_columns)} "
                 "features as input. Columns with no names must be those of the fit, in its order."
             )
         if not fitted.has_names:
             X = X.set_axis(fitted.input_columns, axis=1)
     if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
-        raise ValueError("The encoder was fitted with sensitive_features=, so pass it here too.")
+        raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
     return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress)
 
 

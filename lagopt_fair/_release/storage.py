@@ -1,13 +1,16 @@
-"""The stored encoder: one safetensors file with JSON metadata, and no pickle. See docs/formats.md."""
+"""A stored encoder or classifier: safetensors with JSON metadata, and no pickle. See docs/formats.md."""
 
 import dataclasses
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from torch import Tensor
 
 from lagopt.files import WeightsFile
 
@@ -21,7 +24,12 @@ from .._table.chunks import error_context
 from .._verdict import Verdict
 from .fitted import Fitted
 
-_FILE = WeightsFile("encoder", format=2, mode=0o600)  # It holds the key to the noise.
+Kind = Literal["encoder", "classifier"]
+
+_FILES = {
+    "encoder": WeightsFile("encoder", format=2, mode=0o600),  # It holds the key to the noise.
+    "classifier": WeightsFile("classifier", format=1, mode=0o600),
+}
 _UNNAMED_FORM = "gaussian"  # Format 1 had no other.
 _PLAIN_FIELDS = (
     "input_columns",
@@ -35,7 +43,19 @@ _PLAIN_FIELDS = (
 )
 
 
-def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -> None:
+class Contents(NamedTuple):
+    """A fit, its estimator's parameters, and for a classifier the value of each class of the label."""
+
+    fitted: Fitted
+    params: Mapping[str, Any]
+    classes: NDArray[Any] | None = None
+
+
+def save(path: str | PathLike[str], contents: Contents) -> None:
+    fitted, params, classes = contents
+    if classes is not None and not _is_plain(classes):
+        raise ValueError("Only classes that are text, numbers or booleans can be saved. Convert y to those.")
+    of_classifier = {} if classes is None else {"classes": classes, "classes_dtype": classes.dtype.str}
     task, own = fitted.task, fitted.form.store()
     plain = {name: value for name, value in params.items() if _is_plain(value)}
     described = json.dumps(
@@ -47,20 +67,23 @@ def save(path: str | PathLike[str], fitted: Fitted, params: Mapping[str, Any]) -
             "label": task.label and task.label.to_json(),
             "form": fitted.form.name,
             **own.description,
+            **of_classifier,
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "history": fitted.history.reset_index().to_dict("list"),
             **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
         },
         default=_listed,
     )
-    _FILE.write(path, described, {"counts": task.counts, **own.tensors})
+    _FILES["encoder" if classes is None else "classifier"].write(
+        path, described, {"counts": task.counts, **own.tensors}
+    )
 
 
-def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, dict[str, Any]]:
+def load(path: str | PathLike[str], given: Mapping[str, Any], kind: Kind) -> Contents:
     """The fit and its parameters, with those `given` in place of the stored ones."""
-    described, tensors = _FILE.read(path)
+    described, tensors = _read(path, kind)
     stored = json.loads(described)
-    params = {"form": _UNNAMED_FORM} | stored["params"] | dict(given)
+    params = ({"form": _UNNAMED_FORM} if kind == "encoder" else {}) | stored["params"] | dict(given)
     if "network" in stored["own_params"] and "network" not in given:
         raise ValueError(f"{path} was fitted with a network of your own. Pass it: load(path, network=...).")
     if (name := stored.get("form", _UNNAMED_FORM)) not in FORMS:
@@ -81,7 +104,19 @@ def load(path: str | PathLike[str], given: Mapping[str, Any]) -> tuple[Fitted, d
         history=pd.DataFrame(stored["history"]).set_index("step"),
         **{name: stored[name] for name in _PLAIN_FIELDS},
     )
-    return fitted, params
+    classes = np.array(stored["classes"], dtype=stored["classes_dtype"]) if kind == "classifier" else None
+    return Contents(fitted, params, classes)
+
+
+def _read(path: str | PathLike[str], kind: Kind) -> tuple[str, dict[str, Tensor]]:
+    try:
+        return _FILES[kind].read(path)
+    except ValueError as error:
+        other, refusal = "classifier" if kind == "encoder" else "encoder", str(error)
+        with suppress(ValueError):
+            _FILES[other].read(path)
+            refusal = f"{path} holds no {kind}, but a fitted {other}. Open it with Fair{other.title()}.load."
+        raise ValueError(refusal) from error
 
 
 def _is_plain(value: object) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
+import pandas as pd
 from scipy import stats
 
 from ..._evidence.histograms import Array
@@ -17,6 +17,8 @@ from .certification import Certified
 from .comparison import Comparison
 from .grid import grid_of
 from .ladder import Rung, candidates
+from .own_estimator import Target
+from .own_models import Own
 from .rule import Labelled
 from .scorer import DECISION, Scorer
 from .small_groups import Compared, compared, workable
@@ -37,21 +39,18 @@ class Learned:
     def of(cls, spec: ProblemSpec) -> "Learned":
         # The held-out rows train too: cross-fitting leaves every row with a score that it had no part in.
         rows, label = Rows.joined([spec.training, spec.held_out]).to("cpu"), spec.task.needed_label("label")
-        target = classes_of(rows)
-        if label.means:
-            values = np.array(label.means)[target]
-            target = (values - values.mean()) / (4 * values.std() or 1.0)
+        estimator = spec.config.estimator
         with bar(None, "scoring", "fold", spec.config.progress) as folds:
             scorer = Scorer.fit(
                 rows,
-                target,
-                1 if label.means else len(label.classes),
+                Target(label, classes_of(rows), spec.label_values),
+                None if estimator is None else Own(estimator, spec.frame),
                 sees_group=spec.config.needs_sensitive,
                 is_conditional=_is_conditional(spec),
                 seed=spec.seed,
                 on_fold=folds.update,
             )
-        return cls(scorer, rows, labelled(scorer, rows))
+        return cls(scorer, rows, labelled(scorer, rows, spec.frame))
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,14 +130,15 @@ def classes_of(rows: Rows) -> Array:
     return classes
 
 
-def labelled(scorer: Scorer, rows: Rows) -> Labelled:
+def labelled(scorer: Scorer, rows: Rows, frame: pd.DataFrame) -> Labelled:
     label = classes_of(rows) * (scorer.cells[1] > 1)
-    return Labelled(scorer.scored(rows), rows.group.cpu().numpy(), label, scorer.cells)
+    return Labelled(scorer.scored(rows, frame), rows.group.cpu().numpy(), label, scorer.cells)
 
 
-def one_row_a_person(rows: Rows, seed: int) -> Rows:
+def one_row_a_person(rows: Rows, seed: int) -> Array:
+    """Their positions among `rows`."""
     order = np.random.default_rng(seed).permutation(len(rows))
-    return rows[torch.from_numpy(order[np.unique(rows.person.numpy()[order], return_index=True)[1]])]
+    return order[np.unique(rows.person.numpy()[order], return_index=True)[1]]
 
 
 def _is_conditional(spec: ProblemSpec) -> bool:

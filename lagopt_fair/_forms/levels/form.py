@@ -14,6 +14,7 @@ from lagopt import Processes
 from ..._evidence.histograms import Array, shares
 from ..._features.task import Rows, Task, no_label
 from ..._problem.coding import CodedTable
+from ..._problem.own_columns import OwnColumns
 from ..._problem.spec import ProblemSpec
 from ..._table.chunks import Chunk
 from ..form import Form, Judged, Stored, Summary
@@ -42,6 +43,7 @@ class LevelsForm(Form[Candidate]):
     rule: Rule
     class_shares: Array
     is_empty: bool
+    own_columns: OwnColumns
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Candidate:
@@ -54,7 +56,8 @@ class LevelsForm(Form[Candidate]):
     @classmethod
     def judge(cls, candidate: Candidate, table: CodedTable) -> Judged:
         spec, learned = candidate.spec, candidate.learned
-        sealed = labelled(learned.scorer, one_row_a_person(table.sealed, spec.seed))
+        chosen = table.split.sealed[one_row_a_person(table.sealed, spec.seed)]
+        sealed = labelled(learned.scorer, table.rows[torch.from_numpy(chosen)], table.frame.iloc[chosen])
         limits = [each.certified for each in candidate.limits]
         certified = certify(candidate.rungs, learned.training, sealed, candidate.expected, limits, spec.seed)
         verdict, rule = candidate.verdicts(certified, sealed), certified.rule
@@ -64,7 +67,8 @@ class LevelsForm(Form[Candidate]):
         np.add.at(counts, (levels, classes), 1)
         # One more row of the overall shares, so that no class is ruled out at any level.
         class_shares = shares(counts + shares(counts.sum(0) + 0.5))
-        form = cls(learned.scorer, rule, class_shares, any(each.carries_nothing for each in verdict.values()))
+        is_empty = any(each.carries_nothing for each in verdict.values())
+        form = cls(learned.scorer, rule, class_shares, is_empty, spec.own_columns)
         loss = float(-np.log(class_shares[levels, classes]).mean())
         history = pd.DataFrame({"objective": [loss]}).rename_axis("step")
         return Processes().first(Judged(form, verdict, history, loss))
@@ -77,23 +81,28 @@ class LevelsForm(Form[Candidate]):
             for each in compared(spec, sealed, refuses=False)
         }
 
-    def levels(self, rows: Rows) -> Array:
-        return self.rule.levels(self.scorer.scored(rows))
+    def levels(self, chunk: Chunk, rows: Rows) -> Array:
+        return self.rule.levels(self.scorer.scored(rows, self.own_columns.of(chunk)))
 
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
-        return pd.DataFrame(self.levels(rows).astype(np.float32), columns=self.columns)
+        return pd.DataFrame(self.levels(chunk, rows).astype(np.float32), columns=self.columns)
 
     def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
         total, count = 0.0, 0
-        for _, rows in table:
+        for chunk, rows in table:
             if rows.label is None:
                 raise no_label("label")
-            total -= np.log(self.class_shares[self.levels(rows), classes_of(rows)]).sum()
+            total -= np.log(self.class_shares[self.levels(chunk, rows), classes_of(rows)]).sum()
             count += len(rows)
         return float(total / count)
 
     def store(self) -> Stored:
         scorer = self.scorer
+        if scorer.reader is not None:
+            raise ValueError(
+                "An estimator of your own cannot be saved in this file, which holds no code. Use joblib.dump "
+                "or pickle, or fit with the default trees."
+            )
         tensors = {"class_shares": torch.from_numpy(self.class_shares), **_tensors("rule", self.rule)}
         for role, models in (("label", scorer.label_models), ("cell", scorer.cell_models)):
             for fold, model in enumerate(models):
@@ -128,6 +137,7 @@ class LevelsForm(Form[Candidate]):
             _arrays(Rule, "rule", tensors),
             tensors["class_shares"].numpy(),
             described["carries_nothing"],
+            OwnColumns({}),
         )
 
     @property
@@ -143,10 +153,13 @@ class LevelsForm(Form[Candidate]):
         return self.is_empty
 
     def summary(self) -> Summary:
-        count = self.rule.n_levels
+        count, n_models = self.rule.n_levels, len(self.scorer.label_models)
+        score = f"{n_models} cross-fitted models{' of your own kind' if self.scorer.reader else ''}"
+        if n_models == 1:
+            score = "a frozen model. The limits are certified only if it was fitted on none of these rows"
         return Summary(
             z=f"one of {count} levels, numbered from 0, with no noise" if count > 1 else "the number 0",
-            facts={"Score": f"{len(self.scorer.label_models)} cross-fitted models"},
+            facts={"Score": score},
             record={"levels": count, "noise_share": 0.0},
         )
 

@@ -1,21 +1,27 @@
 """The models that score a row: for its label and, where the encoder does not see it, for its group."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows, content_of
 from .folds import fold_of, learning_rows, row_hashes
+from .own_estimator import Target
+from .own_inputs import Features, value_hashes
+from .own_models import Own, Reader, own_models
 from .rule import Scored
 from .trees import Trees
 
 # Two classes are scored by arcsin(sqrt(p)), which spreads out the rare ends. Decisions change at p = 1/2.
 DECISION = np.pi / 4
 _TIE_BREAK = 1e-7
+_WIDE_TIE_BREAK = 0.06  # Several times the smoothing under which the cuts are learned.
 _FEW_ROWS = 10_000
+_OWN_DECIMALS = 9
 
 
 class Inputs(NamedTuple):
@@ -23,7 +29,7 @@ class Inputs(NamedTuple):
 
     Attributes:
         codes: Flags, categories and bins as numbers from 0, and last the group if it is seen.
-        hashes: Of the codes without the group.
+        hashes: Of the codes without the group, or of the table's own columns if an estimator gets those.
     """
 
     codes: Array
@@ -32,17 +38,17 @@ class Inputs(NamedTuple):
     group: Array | None
 
     @classmethod
-    def of(cls, rows: Rows, *, sees_group: bool, seed: int) -> "Inputs":
+    def of(cls, rows: Rows, frame: pd.DataFrame | None, *, sees_group: bool, seed: int) -> "Inputs":
         codes = content_of(rows, sees_group)
         widths = [rows.flags.shape[1], rows.categories.shape[1], rows.bins.shape[1], sees_group]
         codes = codes + np.repeat([0, 0, 1, 0], widths).astype(np.int16)  # A missing number has the bin -1.
-        hashes = row_hashes(codes[:, : sum(widths[:3])], seed)
+        hashes = row_hashes(codes[:, : sum(widths[:3])], seed) if frame is None else value_hashes(frame, seed)
         group = rows.group.cpu().numpy() if sees_group else None
         return cls(codes, np.repeat([False, True, False, True], widths), hashes, group)
 
 
 class Model(Protocol):
-    def predict(self, codes: Array, n_classes: int) -> Array:
+    def predict(self, features: Any, n_classes: int, /) -> Array:
         """Rows by the classes' shares or, for a number, by the one mean."""
 
 
@@ -54,6 +60,8 @@ class Scorer:
         seed: Of the hash that gives a row its fold.
         n_classes: Of the label, and 1 for a number.
         cells: The groups, by the classes if a limit is conditional on the label and else by 1.
+        reader: Makes the features of the label's models, if they are the user's and not trees.
+        is_coarse: Whether those give many different rows one score, as a single tree does.
     """
 
     label_models: Sequence[Model]
@@ -61,56 +69,89 @@ class Scorer:
     seed: int
     n_classes: int
     cells: tuple[int, int]
+    reader: Reader | None = None
+    is_coarse: bool = False
 
     @classmethod
     def fit(
         cls,
         rows: Rows,
-        target: Array,
-        n_classes: int,
+        target: Target,
+        own: Own | None,
         *,
         sees_group: bool,
         is_conditional: bool,
         seed: int,
         on_fold: Callable[[], object],
     ) -> "Scorer":
-        """`target` holds the classes, or numbers with a spread of about 1/4."""
-        inputs = Inputs.of(rows, sees_group=sees_group, seed=seed)
-        cells = len(rows.task.groups), n_classes if is_conditional else 1
-        cell = rows.group.cpu().numpy() * cells[1] + (target if is_conditional else 0)
-        label_models, cell_models = [], []
+        inputs = Inputs.of(rows, own.frame if own else None, sees_group=sees_group, seed=seed)
+        cells = len(rows.task.groups), target.n_classes if is_conditional else 1
+        cell = rows.group.cpu().numpy() * cells[1] + (target.codes if is_conditional else 0)
         # With few rows, each model should miss few of them.
-        for learning in learning_rows(inputs.hashes, 10 if len(rows) < _FEW_ROWS else 5):
-            label_models.append(
-                Trees.fit(inputs.codes, inputs.is_category, target, learning, ~learning, seed)
-            )
-            if not sees_group:
-                cell_models.append(
-                    Trees.fit(inputs.codes, inputs.is_category, cell, learning, ~learning, seed)
-                )
-            on_fold()
-        return cls(label_models, cell_models, seed, n_classes, cells)
+        folds = learning_rows(inputs.hashes, 10 if len(rows) < _FEW_ROWS else 5)
+
+        def counted() -> Iterator[Array]:
+            for learning in folds:
+                if not learning.any():
+                    raise ValueError("Too few rows differ for each to be scored by a model of the others.")
+                yield learning
+                on_fold()
+
+        def trees(of: Array) -> list[Model]:
+            return [Trees.fit(inputs.codes, inputs.is_category, of, each, ~each, seed) for each in counted()]
+
+        reader, label_models = (
+            own_models(own, rows, target, counted(), sees_group=sees_group, seed=seed)
+            if own
+            else (None, trees(target.scaled))
+        )
+        scorer = cls(label_models, [] if sees_group else trees(cell), seed, target.n_classes, cells, reader)
+        if own is None:
+            return scorer
+        different = np.unique(inputs.hashes, return_index=True)[1]
+        return replace(scorer, is_coarse=_is_coarse(scorer._predicted(rows, own.frame, inputs)[different]))
 
     @property
     def sees_group(self) -> bool:
         return not self.cell_models
 
-    def scored(self, rows: Rows) -> Scored:
-        inputs = Inputs.of(rows, sees_group=self.sees_group, seed=self.seed)
-        predicted = _by_fold(self.label_models, inputs, self.n_classes)
+    def scored(self, rows: Rows, frame: pd.DataFrame | None = None) -> Scored:
+        """`frame` holds the rows' own columns, which only an estimator of the user's needs."""
+        inputs = Inputs.of(rows, frame if self.reader else None, sees_group=self.sees_group, seed=self.seed)
+        predicted = self._predicted(rows, frame, inputs)
         if not np.isfinite(predicted).all():
             raise ValueError("The model of the label gives a score that is not finite.")
         score = np.arcsin(np.sqrt(predicted[:, 1:].clip(0, 1))) if self.n_classes == 2 else predicted
         # Trees give many rows one score, and a cut cannot part those.
-        score = score + _TIE_BREAK * (inputs.hashes >> np.uint64(11))[:, None] / 2.0**53
+        score = score + _TIE_BREAK * _uniform(inputs.hashes)[:, None]
+        if self.is_coarse:
+            draws = [_uniform(row_hashes(inputs.hashes[:, None], each)) for each in range(score.shape[1])]
+            score += _WIDE_TIE_BREAK * (np.column_stack(draws) - 0.5)
         if self.sees_group:
             return Scored(score, inputs.group, predicted if self.cells[1] > 1 else np.ones((len(rows), 1)))
-        cell_shares = _by_fold(self.cell_models, inputs, self.cells[0] * self.cells[1])
+        cell_shares = _by_fold(self.cell_models, inputs.codes, inputs.hashes, self.cells[0] * self.cells[1])
         return Scored(score, None, cell_shares.reshape(len(rows), *self.cells))
 
+    def _predicted(self, rows: Rows, frame: pd.DataFrame | None, inputs: Inputs) -> Array:
+        if self.reader is None:
+            return _by_fold(self.label_models, inputs.codes, inputs.hashes, self.n_classes)
+        assert frame is not None
+        predicted = _by_fold(self.label_models, self.reader(rows, frame), inputs.hashes, self.n_classes)
+        return predicted.round(_OWN_DECIMALS)  # The last digits depend on the size of the batch.
 
-def _by_fold(models: Sequence[Model], inputs: Inputs, n_outputs: int) -> Array:
-    fold, predicted = fold_of(inputs.hashes, len(models)), np.zeros((len(inputs.codes), n_outputs))
+
+def _uniform(hashes: Array) -> Array:
+    return (hashes >> np.uint64(11)) / 2.0**53
+
+
+def _is_coarse(predicted: Array) -> bool:
+    """Whether a fifth of the rows are in large ties."""
+    ties = np.unique(predicted, axis=0, return_counts=True)[1]
+    return bool(ties[ties >= max(5, len(predicted) / 200)].sum() > len(predicted) / 5)
+
+
+def _by_fold(models: Sequence[Model], features: Features, hashes: Array, n_outputs: int) -> Array:
+    fold, predicted = fold_of(hashes, len(models)), np.zeros((len(hashes), n_outputs))
     for index in np.unique(fold):
-        predicted[fold == index] = models[index].predict(inputs.codes[fold == index], n_outputs)
+        predicted[fold == index] = models[index].predict(features[fold == index], n_outputs)
     return predicted

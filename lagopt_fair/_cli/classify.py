@@ -1,0 +1,140 @@
+"""`lagopt-fair classify` and `lagopt-fair predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .console import NotMet, is_writer, plain_messages, print_table
+from .folder import FILES, VERDICT, Folder
+from .options import EXISTING_TABLE, assignments, classifier_options, reading_options
+from .strict_json import write_json
+from .transform import _as_the_fit_read
+
+if TYPE_CHECKING:
+    from .._table.options import ReadOptions
+
+CLASSIFIER = "classifier.safetensors"
+
+_FILES = (CLASSIFIER, *FILES)  # An encoder's files go too, or they would lie beside another run's verdict.
+_PURPOSES = {CLASSIFIER: "the classifier, for predict", VERDICT: "the verdict"}
+
+
+class ClassifierFolder(Folder):
+    @property
+    def files(self) -> list[Path]:
+        return [self.path / name for name in _FILES]
+
+    @contextmanager
+    def publishing(self) -> Iterator[Path]:
+        from lagopt.files import replacing_together
+
+        with replacing_together(self.path, _FILES) as partial:
+            yield partial
+            self.check()
+
+
+@click.command(short_help="Train a classifier whose decisions keep limits.")
+@click.argument("table", type=EXISTING_TABLE)
+@click.option(
+    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
+)
+@assignments(
+    "--limit",
+    "limits",
+    "NAME=VALUE",
+    float,
+    required=True,
+    help="parity_gap, odds_gap, opportunity_gap or parity_ratio (shares); leakage, odds_leakage or "
+    "opportunity_leakage (nats). parity_gap:sex=0.05 narrows a limit to one sensitive column.",
+)
+@classifier_options
+@click.option("--overwrite", is_flag=True, help="Replace an earlier classifier or release in DIR.")
+@reading_options
+@plain_messages()
+def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **settings: Any) -> None:
+    """Train a classifier on TABLE, and certify every limit. Repeat an option for each value.
+
+    DIR gets classifier.safetensors and verdict.json. If a limit is not met, or only by a constant classifier,
+    the exit status is 3 and DIR gets only the verdict.
+    """
+    folder = ClassifierFolder(out, overwrite)
+    folder.check()
+
+    from lagopt import Processes
+
+    from .._classifier import FairClassifier
+    from . import checks, release
+    from .encoder import encoder_and_sample
+
+    for path in folder.files:
+        checks.refuse_to_replace(path, [table])
+    encoder, sample = encoder_and_sample(table, reading, settings | {"objective": {"label": 1.0}})
+    classifier = FairClassifier()
+    classifier.set_params(**{name: getattr(encoder, name) for name in classifier.get_params()})
+    # A fit that misses a limit is kept for its verdict. The stored classifier gets the safe setting back.
+    classifier.set_params(on_unmet="warn").fit(sample, None).set_params(on_unmet="raise")
+    # The decisions are a function of the levels, so their verdict is that of the levels' encoder.
+    encoder._holding(classifier.fitted_)
+    missed = release.unmet(encoder)
+    with Processes().together():
+        if is_writer():
+            with folder.publishing() as partial:
+                notes = {"command": "classify", **release.reading_notes(reading)}
+                write_json(release.verdict_record(encoder) | notes, partial / VERDICT)
+                if not missed:
+                    classifier.save(partial / CLASSIFIER)
+    release.print_verdict(encoder)
+    release._print_reading(encoder)
+    click.echo("Wrote")
+    print_table([(f"  {out / name}", use) for name, use in _PURPOSES.items() if (out / name).exists()])
+    if missed and is_writer():
+        raise NotMet(f"No classifier was written, because of {', '.join(missed)}.")
+
+
+@click.command(short_help="Decide on rows with a fitted classifier.")
+@click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("table", type=EXISTING_TABLE)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    help="A .csv, .tsv or .parquet file.",
+)
+@reading_options
+@plain_messages()
+def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> None:
+    """Predict the class of each row of TABLE with the classifier that classify wrote to DIR.
+
+    FILE gets the id, if classify had one, and the column "prediction", in the order of the rows.
+    """
+    if not is_writer():
+        return
+    folder = ClassifierFolder(directory)
+    recorded = folder.whole_verdict()
+    if recorded.get("command") != "classify":
+        raise ValueError(f"{directory} holds no {VERDICT} of classify. Give the folder that classify wrote.")
+    if not recorded.get("met"):
+        raise NotMet(f"The fit in {directory} did not meet its limits, so it left no classifier.")
+
+    from .._classifier import FairClassifier
+    from .._release.predictions import write_predictions
+    from .._table.read import Table
+    from .._verdict import LimitNotMetError
+    from . import checks
+
+    checks.refuse_to_replace(out, [table, *folder.files])
+    classifier = FairClassifier.load(directory / CLASSIFIER, on_unmet="raise")
+    reading = _as_the_fit_read(reading, recorded)
+    checks.refuse_to_drop_rows(reading, classifier.id_column)
+    try:
+        chunks = classifier._to_release(Table(table, reading), None)
+    except LimitNotMetError as error:
+        raise NotMet(f"{error} Nothing was written.") from error
+    rows = write_predictions(classifier._decisions(chunks), classifier.id_column, out)
+    click.echo(f"Wrote {rows:,} rows to {out}.")

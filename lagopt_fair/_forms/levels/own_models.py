@@ -1,0 +1,106 @@
+"""Cross-fitting the user's estimator, of whichever kind it is."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_regressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ..._evidence.histograms import Array
+from ..._features.task import Rows
+from ..._problem.config import is_scikit_learns
+from .frozen import columns_for, frozen_model
+from .own_estimator import FittedEstimator, Target, reads_tables
+from .own_inputs import AsNumbers, AsTable, Features
+from .own_network import TrainedNetwork
+
+Reader = Callable[[Rows, pd.DataFrame], Features]
+
+_ROWS_TRIED_ALONE = 8
+
+
+class Own(NamedTuple):
+    """The user's estimator, and the table's own columns for the rows that it is to learn from."""
+
+    estimator: Any
+    frame: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """Margins turned into shares, by a logistic model of the margins of rows that were not learned from."""
+
+    model: FittedEstimator
+    link: Any
+
+    def predict(self, features: Features, n_classes: int) -> Array:
+        shares = np.zeros((len(features), n_classes))
+        shares[:, self.link.classes_] = self.link.predict_proba(self.model.predict(features, n_classes))
+        return shares
+
+
+def own_models(
+    own: Own, rows: Rows, target: Target, folds: Iterable[Array], *, sees_group: bool, seed: int
+) -> tuple[Reader, Sequence[Any]]:
+    """How the rows are read, and a model for each fold's learning rows. A frozen one serves all folds."""
+    estimator, frame = own
+    if is_scikit_learns(estimator) and is_regressor(estimator) != (target.n_classes == 1):
+        raise ValueError(
+            f"The label is taken as classes here, so the estimator must be a classifier, and not a "
+            f"{type(estimator).__name__}."
+        )
+    reader: Reader
+    if isinstance(estimator, FrozenEstimator):
+        reader = columns_for(estimator, frame)
+    elif is_scikit_learns(estimator) and reads_tables(estimator):
+        reader = AsTable(list(frame.columns))
+    else:
+        reader = AsNumbers.learn(rows, frame, sees_group)
+    features = reader(rows, frame)
+
+    models: list[Any] = []
+    unseen = []
+    for learning in folds:
+        unseen.append(~learning)
+        if isinstance(estimator, FrozenEstimator):
+            models = models or [frozen_model(estimator, features, target, learning, seed)]
+        elif is_scikit_learns(estimator):
+            models.append(FittedEstimator.fit(estimator, features, target, learning, seed))
+        else:
+            inputs = np.asarray(features)
+            models.append(
+                TrainedNetwork.fit(estimator, inputs, target.scaled, target.n_classes, learning, seed)
+            )
+    _refuse_batch_effects(models[0], features, target.n_classes)
+    if any(isinstance(model, FittedEstimator) and model.gives_margins for model in models):
+        models = _calibrated(models, unseen, features, target)
+    return reader, models
+
+
+def _calibrated(
+    models: Sequence[FittedEstimator], unseen: Sequence[Array], features: Features, target: Target
+) -> list[Calibrated]:
+    margins = np.zeros((len(features), target.n_classes))
+    for fold, rows in enumerate(unseen):
+        if rows.any():
+            margins[rows] = models[fold % len(models)].predict(features[rows], target.n_classes)
+    link = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1_000)).fit(margins, target.codes)
+    return [Calibrated(model, link) for model in models]
+
+
+def _refuse_batch_effects(model: Any, features: Features, n_classes: int) -> None:
+    """The certificate is for one fixed function of a row."""
+    together = model.predict(features[:256], n_classes)
+    tried = np.linspace(0, len(together) - 1, _ROWS_TRIED_ALONE).astype(int)
+    alone = np.vstack([model.predict(features[row : row + 1], n_classes) for row in tried])
+    if not np.allclose(alone, together[tried], rtol=1e-4, atol=1e-4, equal_nan=True):
+        raise ValueError(
+            "The estimator gives a row another score alone than among other rows, so no limit could be "
+            "certified. It must predict without chance, and without statistics of the batch."
+        )

@@ -1,0 +1,161 @@
+"""The score of levels from an estimator of the user's."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from torch import nn
+
+from lagopt_fair import FairEncoder, Table, write_report
+
+
+def fit(estimator, X, y, limit=0.2, **params):
+    usual = {"objective": "label", "estimator": estimator, "random_state": 0}
+    return FairEncoder("sex", {"parity_gap": limit}, **usual | params).fit(X, y)
+
+
+def gap(z, group):
+    return np.ptp(pd.crosstab(np.asarray(group), z[:, 0], normalize="index").to_numpy(), axis=0).sum() / 2
+
+
+def by_name(model):
+    columns = make_column_transformer((StandardScaler(), ["skill", "height"]), (OneHotEncoder(), ["region"]))
+    return make_pipeline(columns, model)
+
+
+def with_gaps_and_dates(X):
+    rows = np.arange(len(X))
+    return X.assign(
+        height=X.height.mask(rows % 7 == 0),
+        region=X.region.mask(rows % 11 == 0),
+        seen=pd.Timestamp("2020-01-01") + pd.to_timedelta(rows % 300, "D"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("estimator", "spoil"),
+    [
+        (LogisticRegression(), with_gaps_and_dates),
+        (make_pipeline(StandardScaler(), RidgeClassifier()), with_gaps_and_dates),
+        (by_name(LogisticRegression(class_weight={"yes": 1.1})), pd.DataFrame.copy),
+        (nn.Linear, with_gaps_and_dates),
+    ],
+    ids=["bare", "margins", "pipeline", "torch"],
+)
+def test_levels_keep_the_limit_and_follow_the_row_alone(estimator, spoil, applicants, newcomers):
+    encoder, new = fit(estimator, spoil(applicants[0]), applicants[1]), spoil(newcomers[0])
+    z = encoder.transform(new)
+    assert gap(z, new.sex) <= encoder.verdict_["parity_gap"].value <= 0.2
+    assert roc_auc_score(newcomers[1], z) > 0.82
+    assert np.array_equal(np.vstack([encoder.transform(new[row : row + 1]) for row in range(12)]), z[:12])
+    assert np.array_equal(pickle.loads(pickle.dumps(encoder)).transform(new.iloc[299::-1, ::-1]), z[299::-1])
+
+
+def test_a_regressor_scores_a_number_and_the_report_is_written(applicants, newcomers, tmp_path):
+    X, new = applicants[0], newcomers[0]
+    cost = 5_000 + 1_000 * X.skill
+    encoder = fit(Ridge(), X, cost)
+    z = encoder.transform(new)
+    assert gap(z, new.sex) <= 0.2
+    assert np.corrcoef(z[:, 0], new.skill)[0, 1] > 0.8
+    write_report(encoder, X, cost, tmp_path / "report.html")
+    with pytest.raises(ValueError, match=r"joblib\.dump"):
+        encoder.save(tmp_path / "encoder")
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    columns = None
+
+    def fit(self, X, y):
+        Spy.columns, self.classes_ = list(X.columns), np.unique(y)
+        return self
+
+    def decision_function(self, X):
+        return X.skill
+
+
+@pytest.mark.parametrize("needs_sensitive", [True, False])
+def test_it_gets_the_feature_columns_alone(applicants, needs_sensitive, tmp_path):
+    X, y = applicants
+    X.assign(person=np.arange(len(X)), hired=y, secret=y)[:600].to_csv(tmp_path / "table.csv", index=False)
+    params = {"id_column": "person", "types": {"secret": "drop"}, "needs_sensitive": needs_sensitive}
+    fit(make_pipeline(Spy()), Table(tmp_path / "table.csv"), "hired", 0.6, **params)
+    assert Spy.columns == ["sex"] * needs_sensitive + ["region", "skill", "height"]
+
+
+def test_a_fitted_model_that_memorises_is_seeded_and_does_not_flatter_the_release(newcomers):
+    """With one column many rows share a bin, and the model can still tell them apart."""
+    X, y = newcomers[0][["sex", "skill"]], newcomers[1]
+    forest = ExtraTreesClassifier(3).fit(X[["skill"]], y)
+    z, again = (fit(forest, X[:12_000], y[:12_000]).transform(X) for _ in range(2))
+    assert np.array_equal(z, again)
+    assert roc_auc_score(y[:12_000], z[:12_000]) - roc_auc_score(y[12_000:], z[12_000:]) < 0.02
+    assert forest.random_state is None
+
+
+def test_a_module_is_trained_afresh_and_left_as_it_was(applicants):
+    X, y = (each[:600] for each in applicants)
+    module = nn.Linear(8, 2)
+    nn.init.constant_(module.weight, torch.nan)
+    assert fit(module, X, y, 0.4).verdict_["parity_gap"].met
+    assert module.weight.isnan().all()
+
+
+class TestFrozen:
+    def test_it_is_used_as_it_was_at_the_fit(self, applicants, newcomers):
+        X, y = newcomers
+        model = by_name(LogisticRegression()).fit(X[["height", "region", "skill"]][:500], y[:500])
+        encoder = fit(FrozenEstimator(model), *applicants)
+        z = encoder.transform(X)
+        assert gap(z, X.sex) <= 0.2
+        assert roc_auc_score(y, z) > 0.82
+        model[-1].coef_ *= -1
+        assert np.array_equal(encoder.transform(X), z)
+
+    def test_one_that_knows_the_rows_by_heart_is_refused(self, applicants, newcomers):
+        with pytest.raises(ValueError, match="fitted on these rows"):
+            fit(FrozenEstimator(by_name(DecisionTreeClassifier()).fit(*applicants)), *applicants)
+        fresh = by_name(DecisionTreeClassifier(random_state=0)).fit(*newcomers)
+        assert fit(FrozenEstimator(fresh), *applicants).verdict_["parity_gap"].met
+
+    def test_it_cannot_ask_for_a_group_that_is_not_seen(self, applicants, newcomers):
+        model = FrozenEstimator(by_name(LogisticRegression()).fit(*newcomers))
+        with pytest.raises(ValueError, match=r"fitted with 'sex'.*needs_sensitive=True"):
+            fit(model, *applicants, needs_sensitive=False)
+
+
+class Ranking(Spy):
+    def decision_function(self, X):
+        return X.skill.rank(pct=True)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "params", "message"),
+    [
+        (LogisticRegression(), {"objective": "reconstruction"}, "estimator of your own needs z as levels"),
+        (LogisticRegression(), {"form": "gaussian"}, "estimator of your own needs z as levels"),
+        (LogisticRegression, {}, r"write LogisticRegression\(\)"),
+        ("trees", {}, "must be a scikit-learn estimator"),
+        (Ridge(), {}, "must be a classifier"),
+        (nn.Linear(3, 2), {}, "must map 8 numbers a row to 2"),
+        (nn.ParameterList([torch.ones(2)]), {}, "reset_parameters"),
+        (make_pipeline(Ranking()), {}, "another score alone"),
+        (DummyClassifier(strategy="stratified"), {}, "another score alone"),
+        (make_pipeline(LogisticRegression()), {}, "a Pipeline, failed"),
+    ],
+)
+def test_what_cannot_serve_is_named(estimator, params, message, applicants):
+    with pytest.raises(ValueError, match=message):
+        fit(estimator, *applicants, **params)
