@@ -8,7 +8,7 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -17,7 +17,8 @@ from torch import Tensor
 from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, tensors_in
 from .._layout import checked_objective, measure, require_shape
 from .._protocols import Measurement
-from .kept import KeptOutputs
+from .._randomness import RandomStream
+from .kept import KeptOutputs, Ragged
 from .outputs import Outputs
 from .reads import Reads
 
@@ -29,30 +30,30 @@ def on_all_rows(
 ) -> tuple[float, dict[str, Tensor]]:
     """The objective's mean over the rows, and each term's value."""
     with torch.set_grad_enabled(outputs.needs_grad):
-        tallies = [_Tally(name, term) for name, term in terms.items()]
+        accumulators = [_Accumulator(name, term) for name, term in terms.items()]
         total, kept = 0.0, KeptOutputs(outputs)
         for batch in outputs.batches():
             output = outputs.of(batch)
             if objective is not None:
                 total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
-            for tally in tallies:
-                tally.add(output)
-            plain = [tally for tally in tallies if not tally.is_mean]
+            for accumulator in accumulators:
+                accumulator.add(output)
+            plain = [each for each in accumulators if not each.is_mean]
             kept.add(batch, output if plain else None)
-            for tally in plain:
-                tally.watch(kept.first)
+            for accumulator in plain:
+                accumulator.watch(kept.first)
         if not sum(kept.rows):
             raise ValueError(
                 "validation= gave no batch. It must not be empty, and must start again on each pass."
             )
 
-        values = {tally.name: tally.value for tally in tallies}
+        values = {each.name: each.value for each in accumulators}
         if plain and len(kept.rows) > 1:
             values |= _plain_values(plain, kept, outputs)
         return total / sum(kept.rows), values
 
 
-class _Tally:
+class _Accumulator:
     """One term over the batches so far. `value` is the mean, or else the latest batch's."""
 
     def __init__(self, name: str, term: Term) -> None:
@@ -92,40 +93,62 @@ class _Tally:
                 self._first_reads = self._first_reads or reads
                 self.reads_only_its_argument = reads.same_as(self._first_reads)
 
+    def differs_when_jagged(self, first_output: object, ragged: Ragged) -> bool:
+        """Whether the term's value on the first batch changes beyond rounding if it is made jagged."""
 
-def _plain_values(tallies: Sequence[_Tally], kept: KeptOutputs, outputs: Outputs) -> dict[str, Tensor]:
+        def on(output: object) -> Tensor:
+            with RandomStream(0, self.value.device):
+                return self.on(output).value
+
+        with suppress(*SHAPE_ERRORS):
+            dense = on(first_output)
+            with ragged.operations:
+                jagged = on(ragged.first)
+            if not torch.allclose(jagged, dense, rtol=0.02, atol=1e-5, equal_nan=True):
+                # A term with a generator of its own differs from itself too.
+                return torch.allclose(on(first_output), dense, rtol=0, atol=0, equal_nan=True)
+        return False
+
+
+def _plain_values(
+    accumulators: Sequence[_Accumulator], kept: KeptOutputs, outputs: Outputs
+) -> dict[str, Tensor]:
     kept.run_first_and_last_as_one()
-    for tally in tallies:
-        tally.watch(kept.first)
-    values = _on_concatenated_outputs(tallies, kept, trusts_equal=False)
-    if not (rest := [tally for tally in tallies if tally.name not in values]):
+    for accumulator in accumulators:
+        accumulator.watch(kept.first)
+    values = _on_concatenated_outputs(accumulators, kept, trusts_equal=False)
+    if not (rest := [each for each in accumulators if each.name not in values]):
         return values
     try:
         batch = as_one_batch(list(outputs.batches()))
     except NotConcatenable:
         # A figure that is equal on all batches, the doubled one included, must be one of the weights.
         values |= _on_concatenated_outputs(rest, kept, trusts_equal=True)
-        if refused := [tally for tally in rest if tally.name not in values]:
-            raise _refusal(refused[0], "the batches differ in more than their rows") from None
+        if refused := [each for each in rest if each.name not in values]:
+            raise _refusal(refused[0].name, "the batches differ in more than their rows") from None
         return values
     try:
         output = outputs.of(batch)
     except (RuntimeError, ValueError) as error:
-        raise _refusal(rest[0], f"the model does not take them as one batch ({error})") from error
+        raise _refusal(rest[0].name, f"the model does not take them as one batch ({error})") from error
     if _has_rows_second(batch, output):
-        raise _refusal(rest[0], "the batches seem to have their rows second, as without batch_first=True")
-    return values | {tally.name: tally.on(output).value for tally in rest}
+        raise _refusal(
+            rest[0].name, "the batches seem to have their rows second, as without batch_first=True"
+        )
+    return values | {each.name: each.on(output).value for each in rest}
 
 
 def _on_concatenated_outputs(
-    tallies: Sequence[_Tally], kept: KeptOutputs, *, trusts_equal: bool
+    accumulators: Sequence[_Accumulator], kept: KeptOutputs, *, trusts_equal: bool
 ) -> dict[str, Tensor]:
     values = {}
-    if kept.is_whole and (readers := [tally for tally in tallies if tally.reads_only_its_argument]):
-        output, operations = kept.concatenated(trusts_equal=trusts_equal)
-        for tally in readers:
-            with suppress(*SHAPE_ERRORS), operations:  # It read a part that cannot be concatenated.
-                values[tally.name] = tally.on(output).value
+    if kept.is_whole and (readers := [each for each in accumulators if each.reads_only_its_argument]):
+        output, ragged = kept.concatenated(trusts_equal=trusts_equal)
+        for accumulator in readers:
+            if ragged is None or not accumulator.differs_when_jagged(kept.first, ragged):
+                # It fails if it reads a part that cannot be concatenated.
+                with suppress(*SHAPE_ERRORS), ragged.operations if ragged else nullcontext():
+                    values[accumulator.name] = accumulator.on(output).value
     return values
 
 
@@ -139,9 +162,9 @@ def _has_rows_second(batch: object, output: object) -> bool:
     return is_sequences and inputs.shape[1] in lengths and len(inputs) not in lengths
 
 
-def _refusal(tally: _Tally, reason: str) -> ValueError:
+def _refusal(name: str, reason: str) -> ValueError:
     return ValueError(
-        f"Constraint '{tally.name}' cannot be judged on all rows: it cannot be called on the concatenated "
+        f"Constraint '{name}' cannot be judged on all rows: it cannot be called on the concatenated "
         f"outputs, and {reason}. If it is a mean, return Measurement(value, rows=...). Otherwise have the "
         "model return what it needs with one entry for each row, and the rows first."
     )

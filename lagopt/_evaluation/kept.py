@@ -1,9 +1,9 @@
 """The outputs of one pass over the data, and their concatenation."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -32,6 +32,13 @@ class _Unreadable:
 
     def __bool__(self) -> bool:
         raise TypeError
+
+
+class Ragged(NamedTuple):
+    """The context to call a term on jagged tensors in, and the first output with the same parts jagged."""
+
+    operations: Jagged
+    first: Any
 
 
 class KeptOutputs:
@@ -70,12 +77,12 @@ class KeptOutputs:
                 self._pair = self._outputs.of(batch), count_rows(batch)
                 return
 
-    def concatenated(self, *, trusts_equal: bool) -> tuple[Any, AbstractContextManager[object]]:
-        """The output for all rows, and the context to call a term on it in.
+    def concatenated(self, *, trusts_equal: bool) -> tuple[Any, Ragged | None]:
+        """The output for all rows, and what a term needs if parts of it are jagged.
 
         A part with no rows is kept if it is one object in all outputs or, with `trusts_equal`, equal in all.
         """
-        jagged, made = Jagged(), []
+        jagged, made = Jagged(), set()
 
         def without_rows(leaves: Sequence[Any]) -> Any:
             first = leaves[0]
@@ -92,8 +99,8 @@ class KeptOutputs:
                 and all(map(has_rows, leaves, self.rows))
                 and len({t.shape[2:] for t in leaves}) == 1
             ):
-                made.append(jagged.of(leaves))
-                return made[-1]
+                made.add(id(leaves[0]))
+                return jagged.of(leaves)
             return without_rows(leaves)
 
         first, *rest = self._kept
@@ -105,4 +112,8 @@ class KeptOutputs:
                 rows,
             )
         output = concatenate([first, *rest], self.rows, ragged)
-        return output, jagged if made else nullcontext()
+        if not made:
+            return output, None
+        return output, Ragged(
+            jagged, map_tensors(self.first, lambda t: jagged.of([t]) if id(t) in made else t)
+        )

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+_RESHAPING = ("view", "reshape", "expand")
+
 
 class Jagged(TorchFunctionMode):
     """Makes jagged tensors and, while it is entered, adds common operations that torch lacks for them."""
@@ -27,7 +29,11 @@ class Jagged(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = func.__name__, kwargs or {}
-        if not (args and isinstance(args[0], Tensor) and args[0].is_nested):
+        is_jagged = bool(args) and _is_jagged(args[0])
+        reshapes = is_jagged and name in _RESHAPING and not _ignores_rows(name, args[1:], kwargs)
+        if not reshapes and _holds_a_length([args, *kwargs.values()]):
+            raise TypeError("Sequences of differing length have no one length to compute with.")
+        if not is_jagged:
             return func(*args, **kwargs)
         first, *rest = args
         if name == "__getitem__" and not isinstance(rest[0], Tensor):
@@ -40,14 +46,28 @@ class Jagged(TorchFunctionMode):
 
     def _indexed(self, tensor: Tensor, index: object) -> Any:
         """`tensor[:, ...]`, one sequence at a time."""
+        if isinstance(index[0] if isinstance(index, tuple) else index, int):
+            raise TypeError("One sequence does not stand for the others, as it would in len(tensor[0]).")
         if not (isinstance(index, tuple) and (index[0] is Ellipsis or index[0] == slice(None))):
             return tensor[index]  # type: ignore[index]
-        parts = [sequence[None][index] for sequence in tensor.unbind()]
-        return torch.cat(parts) if len({part.shape for part in parts}) == 1 else self.of(parts)
+        sequences = tensor.unbind()
+        parts = [sequence[None][index] for sequence in sequences]
+        keeps_length = [part.shape[1:2] for part in parts] == [each.shape[:1] for each in sequences]
+        is_dense = not keeps_length and len({part.shape for part in parts}) == 1
+        return torch.cat(parts) if is_dense else self.of(parts)
 
 
 def _is_jagged(operand: object) -> bool:
     return isinstance(operand, Tensor) and operand.is_nested
+
+
+def _holds_a_length(operand: object) -> bool:
+    """A jagged tensor's length is a symbol, which torch's arithmetic takes for an arbitrary number."""
+    if isinstance(operand, slice):
+        operand = operand.start, operand.stop, operand.step
+    if isinstance(operand, tuple | list):
+        return any(map(_holds_a_length, operand))
+    return isinstance(operand, torch.SymInt)
 
 
 def _ignores_rows(name: str, rest: Sequence[Any], kwargs: dict[str, Any]) -> bool:

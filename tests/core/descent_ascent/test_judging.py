@@ -1,5 +1,7 @@
 """What "met" rests on: the validation data, the audits, and the iterate that is returned."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -279,6 +281,8 @@ TOKENS = torch.cat([batch.flatten() for batch in RAGGED])
         (lambda x, y: (x[:, 1:].reshape(-1) * y[:, :-1].flatten()).sum(), 156),
         (lambda x, y: nn.functional.mse_loss(x, 2 * y), TOKENS.square().mean()),
         (lambda x, _: x.sum() / (x > 1).sum().item(), 62 / 18),
+        (lambda x, _: x.sum() / x.numel(), TOKENS.mean()),
+        (lambda x, _: x.mean(1).mean(), 14 / 6),
     ],
 )
 def test_a_value_for_each_token_is_judged_on_all_sequences(read, expected):
@@ -293,6 +297,32 @@ def test_sequences_of_differing_length_may_come_with_a_figure_of_the_weights():
 def test_a_limit_that_has_no_value_on_all_sequences_is_refused(read):
     with pytest.raises(ValueError, match=r"cannot be judged on all rows.*rows=\.\.\."):
         on_ragged(read, torch.sum)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, _: (x.sum(1) / x.shape[1]).mean(),
+        lambda x, _: x.sum() / (x.size(0) * x.size(1)),
+        lambda x, _: (x - 1).sum().div(other=x.shape[1]),
+        lambda x, _: x.sum() / x.shape.numel(),
+        lambda x, _: x.sum() / len(x[0]),
+        lambda x, _: x.sum() / int(x.shape[1]),
+        lambda x, _: x.sum() / float(x.shape[1]),
+        lambda x, _: x.sum() / math.sqrt(x.shape[1]),
+        lambda x, _: x.sum() / torch.tensor(x.shape).prod(),
+        lambda x, _: x.sum() * (x.shape[1] == 3),
+        lambda x, _: x.sum() * (x[:, :].shape[1] == 3),
+    ],
+)
+def test_a_limit_that_computes_with_the_length_of_differing_sequences_is_refused(read):
+    with pytest.raises(ValueError, match="cannot be judged on all rows"):
+        on_ragged(read)
+
+
+@pytest.mark.parametrize("generator", [None, torch.Generator()])
+def test_a_limit_on_differing_sequences_may_draw_at_random(generator):
+    assert 62 <= on_ragged(lambda x, _: x.sum() * (1 + torch.rand((), generator=generator))) <= 124
 
 
 def test_training_reaches_a_limit_on_all_tokens():
