@@ -8,8 +8,11 @@ from importlib.metadata import EntryPoint, distributions
 from inspect import signature
 from typing import Any, Literal
 
-from ._inspection import declares_a_sense
+import torch
+
+from ._inspection import declares_a_sense, is_constraint
 from ._names import nearest
+from ._randomness import RandomStream
 from ._terms import ObjectiveTerm
 
 Factory = Callable[..., Any]
@@ -68,7 +71,7 @@ def find_component(name: str) -> Component:
 
 
 def _kind_of(make: Factory) -> Kind:
-    """By its class, or else by whether it needs a limit to be called with."""
+    """By its class, by whether it needs a limit to be called with, or else by what it makes."""
     if isinstance(make, type) and issubclass(make, ObjectiveTerm):
         return "objective"
     if declares_a_sense(make):
@@ -77,7 +80,16 @@ def _kind_of(make: Factory) -> Kind:
         signature(make).bind()
     except TypeError:
         return "constraint"
-    return "constraint" if "limit" in signature(make).parameters else "objective"
+    parameters = signature(make).parameters
+    if "limit" in parameters:
+        return "constraint"
+    if not parameters or isinstance(make, type):
+        return "objective"
+    try:
+        with RandomStream(0, torch.device("cpu")):  # It may draw weights.
+            return "constraint" if is_constraint(make()) else "objective"
+    except TypeError:  # It passes its arguments on, and the limit is missing.
+        return "constraint"
 
 
 def _loaded(entry: EntryPoint) -> Factory:

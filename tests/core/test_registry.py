@@ -43,3 +43,17 @@ def test_importing_the_core_loads_no_plugin():
 )
 def test_a_component_says_what_it_is(name, kind):
     assert lagopt.find_component(name) == lagopt.Component(name, kind, lagopt.component(name))
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (lambda eps=0.1: lagopt.at_most(sum, eps), "constraint"),
+        (lambda *given, **named: lagopt.at_most(sum, *given, **named), "constraint"),
+        (lambda weight=0.1: lagopt.weighted_sum((weight, sum)), "objective"),
+    ],
+)
+def test_a_function_with_optional_arguments_is_of_the_kind_that_it_makes(make, kind, monkeypatch):
+    monkeypatch.setattr("lagopt._registry._registered", {})
+    lagopt.register("made", make)
+    assert lagopt.find_component("made").kind == kind
