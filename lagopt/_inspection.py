@@ -6,10 +6,9 @@ from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ._protocols import Adversary, Estimate, Hints, Sense
-from ._references import held_by
 
 Audit = Callable[[Iterable[Any], Iterable[Any]], Estimate]
 
@@ -114,12 +113,44 @@ def misspelt(term: object) -> dict[str, str]:
 
 def require_audit_kept(name: str, info: TermInfo) -> None:
     """Only a constraint's own audit is run, so one without must not stand on a term that needs one."""
-    if info.audit is None and any(each.audit for each in info.walk()):
-        raise ValueError(
-            f"Constraint '{name}' is made of a term that has an audit, and has none itself, so it could be "
-            "called met when it is not. Give it an audit(validation, training) that calls that term's, or "
-            "build it with at_most and weighted_sum, which keep audits."
-        )
+    for each in info.walk():
+        if each.audit and not info.audit:
+            raise audit_is_lost(name, each.term)
+
+
+def audit_is_lost(name: str, audited: object) -> ValueError:
+    return ValueError(
+        f"Constraint '{name}' is made of {describe(audited)}, which has an audit, and has none itself, so it "
+        "could be called met when it is not. Give it an audit(validation, training) that calls that term's, "
+        "or build it with at_most and weighted_sum, which keep audits."
+    )
+
+
+def describe(term: object) -> str:
+    """For a message: its class or function, and its name if it has one."""
+    kind, name = getattr(term, "__name__", type(term).__name__), getattr(term, "name", None)
+    if isinstance(term, Wrapper):
+        kind = "the constraint" if name else "a constraint"
+    return f"{kind} '{name}'" if isinstance(name, str) and name else kind
+
+
+def is_audited(thing: object) -> bool:
+    """For an object that was not given as a term, so that it may have an `audit` by chance."""
+    return _takes(_hook(thing, "audit"), 2)
+
+
+def opposed_parameters(terms: Iterable[object]) -> list[Tensor]:
+    """What the adversaries of these terms and their parts would train."""
+    listed = (each for info in walk(terms) if info.adversaries for each in info.adversaries())
+    return [p for each in listed if _hook(each, "loss") for p in each.parameters() if p.requires_grad]
+
+
+def _takes(function: Any, arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True
 
 
 def _hook(term: object, name: str) -> Any:
@@ -132,13 +163,7 @@ def _listing(term: object, name: str) -> Callable[[], Iterable[Any]] | None:
     found = getattr(term, name, None)
     if isinstance(found, list | tuple | nn.ModuleList):
         return lambda: found
-    if not callable(found) or isinstance(found, nn.Module):
-        return None
-    try:
-        inspect.signature(found).bind()
-    except TypeError:
-        return None
-    return found  # type: ignore[no-any-return]
+    return found if not isinstance(found, nn.Module) and _takes(found, 0) else None
 
 
 def _is_foreign(hint: object) -> bool:
@@ -147,22 +172,16 @@ def _is_foreign(hint: object) -> bool:
 
 
 def _parts(term: object) -> list[object]:
-    """Those that it lists, and those that it merely holds if their audit or adversaries would be lost."""
+    """Those that it lists, and its submodules if their audit or adversaries would be lost."""
     listing = _listing(term, "parts")
     listed = None if listing is None else listing()
     parts = [
         part for part in (listed if isinstance(listed, Iterable) else ()) if callable(part) or _owned(part)
     ]
-    owned = _owned(term)
-
-    def would_be_lost(each: object) -> bool:
-        return callable(each) and not isinstance(each, type) and bool(_owned(each) - owned)
-
-    if isinstance(term, Composed):
+    if isinstance(term, Composed) or not isinstance(term, nn.Module):
         return parts
-    held = held_by(term, would_be_lost, lambda each: callable(each) and not isinstance(each, nn.Module))
-    if isinstance(term, nn.Module):
-        held += [module for module in term.modules() if would_be_lost(module)]
+    owned = _owned(term)
+    held = [module for module in term.modules() if _owned(module) - owned]
     return list({id(part): part for part in (*parts, *held)}.values())
 
 

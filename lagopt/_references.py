@@ -46,6 +46,7 @@ def _referents(holder: object) -> Iterable[object]:
 
 def _of_function(function: FunctionType) -> Iterator[object]:
     yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The variable has no value yet.
             yield cell.cell_contents

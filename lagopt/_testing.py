@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ._batches import combine, count_rows, map_tensors
-from ._inspection import inspect_term, misspelt, walk
+from ._evaluation import watched
+from ._inspection import inspect_term, misspelt, opposed_parameters, walk
 from ._layout import Layout, measure
 from ._problem import by_name
 from ._protocols import Constraint, Estimate, Measurement
@@ -54,7 +55,7 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
                 raise ValueError(
                     f"Constraint '{name}' has '{given}', which is never read. Did you mean '{meant}'?"
                 )
-        found = measure(name, constraint, example)
+        found = measure(name, watched(constraint, name, opposed_parameters([constraint])), example)
         Layout(named, [found], leaves[0])
         unchanged = (
             torch.allclose(*pair, rtol=0, atol=0, equal_nan=True) for pair in zip(leaves, copies, strict=True)

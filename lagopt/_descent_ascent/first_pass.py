@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import tensors_in
+from .._evaluation import watched
 from .._gradients import Graph, reaches
-from .._layout import Layout, checked_objective, measure_all
+from .._layout import Layout, checked_objective, measure, measure_all
 from .._modes import set_apart, start_training
 from .._processes import Forward
 from .._solver import ProblemSpec
@@ -33,7 +34,10 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     players = Players(spec, model, output)
     weights = players.trained[0]
     like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
-    layout = Layout(spec.constraints, measure_all(spec.constraints, output), like)
+    first = [
+        measure(name, watched(term, name, players.opposed), output) for name, term in spec.constraints.items()
+    ]
+    layout = Layout(spec.constraints, first, like)
     terms = _terms_with_gradients(spec, layout, output, players.trained)
     if players.train_those_reached([*terms, *tensors_in(output)]):
         terms = _terms_with_gradients(

@@ -1,7 +1,7 @@
 """The terms' values, and their audits, for the model as it now stands."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._evaluation import Outputs, on_all_rows
+from .._evaluation import Outputs, on_all_rows, watched
 from .._inspection import inspect_term
 from .._layout import Layout
 from .._loaders import persistent_loaders, with_new_workers
@@ -61,6 +61,11 @@ class Validator:
         self._audits = {name: audit for name, audit in audits.items() if audit is not None}
         self.audited = layout.spread([float(name in self._audits) for name in layout.slices]).bool()
         self._needs_autocast = False
+        # The first evaluation is watched: a term may call another only on some batches, or only when frozen.
+        self._objective = watched(spec.objective, None, players.opposed)
+        self._terms: Mapping[str, Callable[[Any], Any]] = {
+            name: watched(term, name, players.opposed) for name, term in spec.constraints.items()
+        }
         self._training_loaders = persistent_loaders(data)
 
     @property
@@ -74,6 +79,7 @@ class Validator:
         with self._frozen(), communicator.working():
             self._players.agree()
             found = self._in_each_precision()
+            self._objective, self._terms = self._spec.objective, self._spec.constraints
             if step == 0:
                 communicator.require_same_values(*found)
             objective, values = communicator.first("an evaluation", found)
@@ -149,7 +155,7 @@ class Validator:
     def _on_all_rows(self) -> tuple[float, Tensor]:
         spec, layout = self._spec, self._layout
         with RandomStream(self.seed, spec.device):
-            objective, found = on_all_rows(spec.constraints, self._validation, spec.objective)
+            objective, found = on_all_rows(self._terms, self._validation, self._objective)
         return objective, layout.flatten(list(found.values()))
 
 

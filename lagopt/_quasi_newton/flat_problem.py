@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._evaluation import watched
 from .._inspection import walk
 from .._layout import Layout, checked_objective, measure
 from .._solver import ProblemSpec
@@ -37,8 +38,8 @@ class FlatProblem:
 
         leaf = self.shaped(x).requires_grad_()
         _prepare_terms(spec, leaf)
-        objective = checked_objective(spec.objective(leaf))
-        first = [measure(name, term, leaf) for name, term in spec.constraints.items()]
+        objective = checked_objective(watched(spec.objective, None, ())(leaf))
+        first = [measure(name, watched(term, name, ()), leaf) for name, term in spec.constraints.items()]
         self.layout = Layout(spec.constraints, first, x)
         self._labels = ["The objective", *(f"Constraint '{name}'" for name in spec.constraints)]
         for label, found in zip(self._labels[1:], first, strict=True):

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .._evaluation import Outputs, on_all_rows
+from .._evaluation import Outputs, on_all_rows, watched
 from .._inspection import inspect_term
 from .._protocols import Estimate, Hints, Measurement, Objective, Output_contra
 from .hints import Hinted, inherited
@@ -94,7 +94,8 @@ class _AuditedSum(_WeightedSum[Output_contra]):
 def _plain_estimate(term: Objective[Any], outputs: Iterable[Any]) -> Estimate:
     if not isinstance(outputs, Outputs):
         outputs = Outputs(lambda output: output, outputs, torch.device("cpu"))
-    (found,) = on_all_rows({"a part of the sum": term}, outputs)[1].values()
+    name = "a part of the sum"
+    (found,) = on_all_rows({name: watched(term, name)}, outputs)[1].values()
     return Estimate(found, found, found)
 
 

@@ -1,5 +1,7 @@
 """Whatever wraps, weighs or sweeps a term keeps all that the term declares."""
 
+import cProfile
+import sys
 from functools import partial
 
 import pytest
@@ -15,6 +17,7 @@ from lagopt import (
     Problem,
     at_least,
     at_most,
+    check_constraint,
     equal_to,
     inspect_term,
     sweep,
@@ -100,7 +103,21 @@ class PlainHolder:
         return self.inner(output).value
 
 
+class Experiment:
+    def __init__(self, term):
+        self.term = term
+
+    def size(self, output):
+        return self.term(output)
+
+
+def audited_function(output):
+    return output.mean()
+
+
+audited_function.audit = Audited().audit
 INNER = Audited()
+TERMS = nn.ModuleDict({"a": INNER})
 
 
 @pytest.mark.parametrize(
@@ -114,32 +131,84 @@ INNER = Audited()
         INNER.__call__,
         lambda output: 2 * INNER(output).value,
         (lambda term: lambda output: term(output))(INNER),
+        Experiment(INNER).size,
+        lambda output: TERMS["a"](output),
+        lambda output, *, term=INNER: term(output),
+        lambda output: INNER(output) if output.max() > 4 else output.mean(),
+        lambda output: audited_function(output),
+        torch.compile(lambda output: INNER(output), backend="eager"),
+        weighted_sum((1.0, Audited()), (1.0, lambda output: INNER(output))),
     ],
 )
 def test_a_wrapper_that_would_drop_an_audit_is_refused(hiding):
-    with pytest.raises(ValueError, match="has an audit, and has none itself"):
-        problem(at_most(hiding, 5.0))
+    with pytest.raises(ValueError, match=r"(Audited 'inner'|audited_function), which has an audit"):
+        problem(at_most(hiding, 5.0)).start().finish()
+
+
+def test_a_hidden_audit_is_refused_on_plain_variables_and_by_check_constraint():
+    hiding = at_most(Experiment(INNER).size, 5.0)
+    with pytest.raises(ValueError, match="has an audit"):
+        Problem(torch.sum, [hiding], variables=torch.ones(2)).solve()
+    with pytest.raises(ValueError, match="has an audit"):
+        check_constraint(hiding, torch.ones(2))
+
+
+def test_a_hidden_audit_is_refused_under_a_profiler_which_keeps_running():
+    with cProfile.Profile():
+        before = sys.getprofile(), sys.gettrace()
+        with pytest.raises(ValueError, match="has an audit"):
+            problem(at_most(Experiment(INNER).size, 5.0)).start()
+        assert (sys.getprofile(), sys.gettrace()) == before
+
+
+def test_a_function_may_hold_an_audited_term_that_it_does_not_call():
+    settings = {"budget": 2.0, "audited": Audited()}
+    share = at_most(lambda output: output.mean() / settings["budget"] / settings["audited"].limit, 1.0)
+    assert problem(share).start().finish().feasible
+
+
+class Follower(nn.Linear):
+    steps = 1
+
+    def loss(self, output):
+        return (self.bias - 1).square().sum()
+
+
+class Opposed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.follower = Follower(1, 1)
+        nn.init.zeros_(self.follower.bias)
+
+    def adversaries(self):
+        return [self.follower]
+
+    def forward(self, output):
+        return output.mean() + self.follower.bias.sum()
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda term: Experiment(term).size,
+        lambda term: partial(lambda terms, output: terms[0](output), nn.ModuleList([term])),
+    ],
+)
+def test_an_adversary_that_would_never_be_trained_is_refused(hide):
+    with pytest.raises(ValueError, match="Constraint 'it' calls Opposed, whose adversaries"):
+        problem(at_most(hide(Opposed()), 5.0, name="it")).start()
+    for solver in (None, BRIEF):
+        with pytest.raises(ValueError, match="The objective calls Opposed, whose adversaries"):
+            Problem(hide(Opposed()), variables=torch.ones(2)).start(solver)
+
+
+def test_a_function_may_call_a_term_whose_adversary_is_trained_elsewhere():
+    term = Opposed()
+    Problem(lambda x: term(x), [at_most(term, 5.0)], variables=torch.ones(2)).solve(BRIEF)
+    assert term.follower.bias > 0
 
 
 def test_the_adversary_of_a_term_inside_a_module_is_not_trained_with_the_model():
-    class Follower(nn.Linear):
-        steps = 1
-
-        def loss(self, output):
-            return (self.bias - 1).square().sum()
-
-    class Opposed(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.follower = Follower(1, 1)
-            nn.init.zeros_(self.follower.bias)
-
-        def adversaries(self):
-            return [self.follower]
-
-        def forward(self, output):
-            return output.mean() + self.follower.bias.sum()
-
     outer = nn.Sequential(Opposed())
     problem(at_most(outer, -50.0)).solve(BRIEF)
     assert outer[0].follower.bias > 0

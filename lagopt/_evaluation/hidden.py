@@ -1,0 +1,89 @@
+"""Refuses a term that calls another whose audit or adversaries the solver would never run."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from inspect import isfunction
+from types import FrameType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from .._inspection import audit_is_lost, describe, inspect_term, is_audited, opposed_parameters, walk
+from .._references import held_by
+
+Value = TypeVar("Value")
+
+
+def watched(
+    term: Callable[[Any], Value], name: str | None, opposed: Iterable[Tensor] | None = None
+) -> Callable[[Any], Value]:
+    """`term`, but each call raises ValueError if it calls a term whose audit or adversaries are lost.
+
+    Args:
+        term: An objective or a constraint.
+        name: The constraint's. None for the objective, which needs no audit.
+        opposed: The parameters of the adversaries that are trained. Left out, only audits are looked for.
+    """
+    needs_audit = name is not None and inspect_term(term).audit is None
+    trained = None if opposed is None else set(map(id, opposed))
+
+    # A frame does not know its function, which may carry hooks too.
+    functions = [each for info in walk([term]) for each in held_by(info.term, _has_attributes, callable)]
+    cleared: dict[int, object] = {}
+
+    def call(output: object) -> Value:
+        seen: dict[int, object] = {}
+        try:
+            with _noting_calls(seen, output, functions):
+                value = term(output)
+        finally:  # A hidden term may fail because it was never prepared.
+            called = [each for key, each in seen.items() if key not in cleared]
+            for each in called:
+                if name is not None and needs_audit and is_audited(each):
+                    raise audit_is_lost(name, each)
+        for each in called:
+            if trained is not None and not trained.issuperset(map(id, opposed_parameters([each]))):
+                label = "The objective" if name is None else f"Constraint '{name}'"
+                raise ValueError(
+                    f"{label} calls {describe(each)}, whose adversaries would never be trained. Return "
+                    "that term from parts(), or build with at_most and weighted_sum, which keep adversaries."
+                )
+        cleared.update(seen)
+        return value
+
+    return call
+
+
+def _has_attributes(thing: object) -> bool:
+    return isfunction(thing) and bool(vars(thing))
+
+
+@contextmanager
+def _noting_calls(seen: dict[int, object], output: object, functions: Sequence[Any]) -> Iterator[None]:
+    """Add to `seen` each callable that is called or has a method called on data, and the `functions` run."""
+
+    def note(frame: FrameType, event: str, _: object) -> None:
+        if event != "call":
+            return
+        code = frame.f_code
+        for function in functions:
+            if function.__code__ is code:
+                seen[id(function)] = function
+        owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        if callable(owner) and hasattr(type(owner), code.co_name):
+            has_data = (each is output or isinstance(each, Tensor) for each in frame.f_locals.values())
+            if code.co_name in ("__call__", "forward") or any(has_data):
+                seen[id(owner)] = owner
+
+    # Module hooks miss a term that defines __call__. A running profiler could not be put back, so it stays.
+    previous: Any
+    previous, install = (sys.gettrace(), sys.settrace) if sys.getprofile() else (None, sys.setprofile)
+    # Compiled code makes no calls. Asking for the stance would import the compiler, which is slow.
+    with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
+        install(note)
+        try:
+            yield
+        finally:
+            install(previous)
