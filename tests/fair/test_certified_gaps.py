@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, ParityGap, write_report
@@ -43,6 +44,22 @@ def test_a_vendor_who_tries_stays_under_the_certified_gap_and_z_still_predicts(m
     assert gap_of_a_vendor_who_tries(new[["height"]].to_numpy(), new.sex) > 0.6
     assert gap_of_a_vendor_who_tries(z, new.sex) < verdict.value <= 0.15
     assert HistGradientBoostingClassifier(max_iter=30).fit(z, hired).score(z, hired) > 0.84
+
+
+def test_a_release_does_not_flatter_itself():
+    random = np.random.default_rng(0)
+    X = (
+        pd.DataFrame(random.normal(size=(16_000, 40)))
+        .add_prefix("x")
+        .assign(sex=random.integers(2, size=16_000))
+    )
+    y = X.x0 + 2 * random.normal(size=16_000) > 0
+    z = quick({"rate": 3}, n_components=1).fit(X[:8000], y[:8000]).transform(X)[:, 0]
+    inside, outside = (
+        abs(roc_auc_score(y[part], z[part]) - 0.5) for part in (slice(8000), slice(8000, None))
+    )
+    assert outside > 0.15
+    assert inside == pytest.approx(outside, abs=0.02)
 
 
 def test_odds_and_opportunity_gaps_hold_together_for_three_groups(make_people):

@@ -10,7 +10,9 @@ from lagopt import Constraint, Multiplier, Problem, weighted_sum
 
 from ..._problem.spec import ProblemSpec
 from ..._terms.encoded import Encoded
+from ..._terms.objectives import LabelLoss
 from . import defaults
+from .distillation import DistilledLabelLoss, GuessedRows
 from .encoder import BATCH_TO_JUDGE, Encoder
 from .workable import workable_limits
 
@@ -31,6 +33,13 @@ class Setup:
                 least_std=usual.least_std,
                 gain=usual.gain if config.network is None else 1.0,
             ).to(spec.device)
+        training = spec.training
+        if training.label is not None and any(type(term) is LabelLoss for _, term in objectives):
+            training = GuessedRows.of(training, sees_group=config.needs_sensitive, seed=spec.seed)
+            objectives = [
+                (weight, DistilledLabelLoss(term) if type(term) is LabelLoss else term)
+                for weight, term in objectives
+            ]
         self.spec = spec
         self.solver = config.solver or usual.solver
         self.multipliers: Mapping[str, float | Multiplier] = {
@@ -41,7 +50,7 @@ class Setup:
             weighted_sum(*objectives),
             [*limits, *defaults.unstated_rate(limits, n_components, usual.rate)],
             model=encoder,
-            data=spec.training.batches(config.batch_size or usual.batch_size, shuffle=True),
+            data=training.batches(config.batch_size or usual.batch_size, shuffle=True),
             validation=spec.held_out.batches(BATCH_TO_JUDGE),
         )
         self._untrained = copy.deepcopy(encoder)

@@ -139,7 +139,7 @@ def test_an_excess_on_the_training_rows_is_said_at_the_top(fit, tmp_path):
     changed = dataclasses.replace(encoder.verdict_["parity_gap"], on_training_rows=0.9)
     encoder.verdict_ = {"parity_gap": changed}
     write_report(encoder, *fit[1:], tmp_path / "report.html")
-    assert "over the limit" in words(tmp_path / "report.html").partition("What this covers")[0]
+    assert "outside the limit" in words(tmp_path / "report.html").partition("What this covers")[0]
 
 
 @pytest.mark.parametrize(
