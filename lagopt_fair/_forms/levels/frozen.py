@@ -1,6 +1,7 @@
 """A fitted estimator that is used as it is. The certificate holds only if it never saw the sealed rows."""
 
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import pandas as pd
 
 from ..._evidence.histograms import Array
 from ..._table.spelling import listed
+from ..._verdict import LimitWarning
 from .own_estimator import FittedEstimator, Target
 from .own_inputs import AsTable, Features
 
 _TOO_GOOD = 3.0  # times less error than a model that has not seen the rows
-_STANDARD_ERRORS = 4.0
+_STANDARD_ERRORS, _STANDARD_ERRORS_TO_WARN = 4.0, 2.5
 
 
 def columns_for(frozen: Any, frame: pd.DataFrame) -> AsTable:
@@ -34,7 +36,8 @@ def frozen_model(
     """A copy, unless it knows the rows by heart.
 
     It does if it errs far less on them than a clone that has not seen them, and that clone errs as much less
-    on the rows that it has seen. A model that overfits only a little passes.
+    on the rows that it has seen. A weaker likeness to that pattern gets a warning, as a model
+    of many more rows can show it too. One that overfits only a little passes.
     """
     model = FittedEstimator.of(copy.deepcopy(frozen), target)
     errors = _errors(model, features, target)
@@ -54,6 +57,14 @@ def frozen_model(
             f"{errors.mean():.2g}, against {unseen.mean():.2g} for a clone that has not seen them. No limit "
             "could be certified for new rows. Give rows that it has not seen, or pass it without "
             "FrozenEstimator to have it fitted again."
+        )
+    lead, lag = unseen - errors[~learning], errors[learning] - seen
+    if lead.mean() > max(2 * abs(lag.mean()), _STANDARD_ERRORS_TO_WARN * lead.std() / np.sqrt(len(lead))):
+        warnings.warn(
+            "The frozen estimator predicts these rows about as well as a clone that was fitted on them, and "
+            "better than one that was not. If it has seen them, the certificate does not hold.",
+            LimitWarning,
+            stacklevel=2,
         )
     return model
 

@@ -9,7 +9,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import roc_auc_score
@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
-from lagopt_fair import FairEncoder, Table, write_report
+from lagopt_fair import FairEncoder, LimitWarning, Table, write_report
 
 
 def fit(estimator, X, y, limit=0.2, **params):
@@ -129,6 +129,12 @@ class TestFrozen:
             fit(FrozenEstimator(by_name(DecisionTreeClassifier()).fit(*applicants)), *applicants)
         fresh = by_name(DecisionTreeClassifier(random_state=0)).fit(*newcomers)
         assert fit(FrozenEstimator(fresh), *applicants).verdict_["parity_gap"].met
+
+    def test_one_that_seems_to_have_seen_the_rows_gets_a_warning(self, applicants):
+        X, y = applicants
+        model = GradientBoostingClassifier(random_state=0).fit(X[["skill", "height"]], y)
+        with pytest.warns(LimitWarning, match="the certificate does not hold"):
+            fit(FrozenEstimator(model), X, y)
 
     def test_it_cannot_ask_for_a_group_that_is_not_seen(self, applicants, newcomers):
         model = FrozenEstimator(by_name(LogisticRegression()).fit(*newcomers))
