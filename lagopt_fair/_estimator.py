@@ -203,9 +203,6 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         fitted = fit_one(*self._problem(X, y, sensitive_features))
         if miss := self._miss(fitted.verdict):
             self._raise_or_warn(miss)
-        elif fitted.form.carries_nothing:
-            message = "The limits are met, but z is almost pure noise and carries nothing. Loosen a limit."
-            warnings.warn(message, LimitWarning, stacklevel=2)
         return self._holding(fitted)
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:

@@ -115,6 +115,6 @@ def nothing_message(verdict: Mapping[str, Verdict]) -> str:
     advice = (
         f"These rows could support about {looser}."
         if looser
-        else "Loosen a limit, drop one that conflicts, or give more rows or columns that tell more."
+        else "Loosen a limit, drop one that conflicts, train for longer, or give more rows or better columns."
     )
     return f"Only a z that carries nothing of use keeps the limits. {advice}"

@@ -2,40 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from .console import NotMet, is_writer, plain_messages, print_table
-from .folder import FILES, VERDICT, Folder
+from .folder import CLASSIFIER, VERDICT, Folder
 from .options import EXISTING_TABLE, assignments, classifier_options, reading_options
-from .strict_json import write_json
-from .transform import _as_the_fit_read
+from .transform import as_the_fit_read
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
 
-CLASSIFIER = "classifier.safetensors"
-
-_FILES = (CLASSIFIER, *FILES)  # An encoder's files go too, or they would lie beside another run's verdict.
 _PURPOSES = {CLASSIFIER: "the classifier, for predict", VERDICT: "the verdict"}
-
-
-class ClassifierFolder(Folder):
-    @property
-    def files(self) -> list[Path]:
-        return [self.path / name for name in _FILES]
-
-    @contextmanager
-    def publishing(self) -> Iterator[Path]:
-        from lagopt.files import replacing_together
-
-        with replacing_together(self.path, _FILES) as partial:
-            yield partial
-            self.check()
 
 
 @click.command(short_help="Train a classifier whose decisions keep limits.")
@@ -62,7 +42,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
     DIR gets classifier.safetensors and verdict.json. If a limit is not met, or only by a constant classifier,
     the exit status is 3 and DIR gets only the verdict.
     """
-    folder = ClassifierFolder(out, overwrite)
+    folder = Folder(out, overwrite)
     folder.check()
 
     from lagopt import Processes
@@ -70,6 +50,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
     from .._classifier import FairClassifier
     from . import checks, release
     from .encoder import encoder_and_sample
+    from .strict_json import write_json
 
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
@@ -89,7 +70,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
                 if not missed:
                     classifier.save(partial / CLASSIFIER)
     release.print_verdict(encoder)
-    release._print_reading(encoder)
+    release.print_reading(encoder)
     click.echo("Wrote")
     print_table([(f"  {out / name}", use) for name, use in _PURPOSES.items() if (out / name).exists()])
     if missed and is_writer():
@@ -115,7 +96,7 @@ def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> No
     """
     if not is_writer():
         return
-    folder = ClassifierFolder(directory)
+    folder = Folder(directory)
     recorded = folder.whole_verdict()
     if recorded.get("command") != "classify":
         raise ValueError(f"{directory} holds no {VERDICT} of classify. Give the folder that classify wrote.")
@@ -130,7 +111,7 @@ def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> No
 
     checks.refuse_to_replace(out, [table, *folder.files])
     classifier = FairClassifier.load(directory / CLASSIFIER, on_unmet="raise")
-    reading = _as_the_fit_read(reading, recorded)
+    reading = as_the_fit_read(reading, recorded)
     checks.refuse_to_drop_rows(reading, classifier.id_column)
     try:
         chunks = classifier._to_release(Table(table, reading), None)

@@ -13,10 +13,11 @@ RELEASE = "release.csv"
 VERDICT = "verdict.json"
 REPORT = "report.html"
 ENCODER = "encoder.safetensors"
+CLASSIFIER = "classifier.safetensors"
 VERDICT_FORMAT = 1
 
 # Old files go in this order and new ones come in reverse, so the release is the first out and the last in.
-FILES = (RELEASE, ENCODER, VERDICT, REPORT)
+FILES = (RELEASE, ENCODER, CLASSIFIER, VERDICT, REPORT)
 
 _REPORT_MARK = b'<meta name="generator" content="lagopt'
 

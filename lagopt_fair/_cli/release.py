@@ -89,7 +89,7 @@ def print_verdict(encoder: FairEncoder) -> None:
 
 def conclude(encoder: FairEncoder, folder: Folder) -> None:
     """List the files, and end with status 3 if there is no release."""
-    _print_reading(encoder)
+    print_reading(encoder)
     if not unmet(encoder):
         click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
@@ -101,7 +101,7 @@ def conclude(encoder: FairEncoder, folder: Folder) -> None:
         raise NotMet(f"No release was written, because of {', '.join(missed)}.")
 
 
-def _print_reading(encoder: FairEncoder) -> None:
+def print_reading(encoder: FairEncoder) -> None:
     """The choices that were made for the user, who may not open the report."""
     counts = encoder.columns_["type"].value_counts()
     types = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())

@@ -61,7 +61,7 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
             "had any, give them again before you hand out this file.",
             stacklevel=1,
         )
-    reading = _as_the_fit_read(reading, recorded)
+    reading = as_the_fit_read(reading, recorded)
     checks.refuse_to_drop_rows(reading, encoder.id_column)
     click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
     if encoder.id_column is None and encoder.fitted_.form.is_random:
@@ -71,7 +71,7 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
         )
 
 
-def _as_the_fit_read(reading: ReadOptions, recorded: dict[str, Any]) -> ReadOptions:
+def as_the_fit_read(reading: ReadOptions, recorded: dict[str, Any]) -> ReadOptions:
     if reading.decimal is None and recorded.get("decimal") == ",":
         raise ValueError(
             "The fit's table had decimal commas, so 1.234 in this one could be a thousand and more. Say "

@@ -16,7 +16,7 @@ from .bins import learn_bins
 from .numbers import numbers_of
 
 MAX_CLASSES = 100
-MOST_NUMBERED_CLASSES = 12
+_MOST_FRACTIONAL_CLASSES = 12
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,10 @@ def is_number(values: pd.Series[Any]) -> bool:
     """Whether a label is an amount, such as a cost, and not a code for a class."""
     cells = _read(values)
     try:
-        numbers = np.sort(numbers_of(cells))
+        numbers = numbers_of(cells)
     except ValueError:
         return False
-    counts_up = len(numbers) <= MAX_CLASSES and (np.diff(numbers) == 1).all()
-    return len(numbers) > MOST_NUMBERED_CLASSES and not counts_up
+    return len(numbers) > (MAX_CLASSES if (numbers.round() == numbers).all() else _MOST_FRACTIONAL_CLASSES)
 
 
 def _read(values: pd.Series[Any]) -> Cells:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._table.chunks import Chunk
 from .._table.parquet import is_parquet
 from .._table.write import write_table
-from .writer import _ids_to_write
+from .writer import ids_to_write
 
 COLUMN = "prediction"
 
@@ -28,7 +28,7 @@ def write_predictions(
             sizes.append(len(chunk))
             table = pd.DataFrame({COLUMN: decided})
             if id_column is not None:
-                table.insert(0, id_column, _ids_to_write(chunk, id_column, not is_parquet(path)))
+                table.insert(0, id_column, ids_to_write(chunk, id_column, not is_parquet(path)))
             yield table
 
     write_table(tables(), path)

@@ -33,7 +33,7 @@ def write_release(fitted: Fitted, table: Chunks | TableSample, path: str | PathL
                 z = z.astype(dict.fromkeys(z.select_dtypes(np.float32).columns, np.float64))
             if fitted.id_column is not None:
                 z = pd.concat(
-                    [_ids_to_write(chunk, fitted.id_column, as_text).rename(fitted.id_column), z], axis=1
+                    [ids_to_write(chunk, fitted.id_column, as_text).rename(fitted.id_column), z], axis=1
                 )
             yield z
 
@@ -48,7 +48,7 @@ def write_release(fitted: Fitted, table: Chunks | TableSample, path: str | PathL
     return int(order.sizes.sum())
 
 
-def _ids_to_write(chunk: Chunk, id_column: str, as_text: bool) -> "pd.Series[Any]":
+def ids_to_write(chunk: Chunk, id_column: str, as_text: bool) -> "pd.Series[Any]":
     """As they came, but in a text file other types get the spelling that reads back as the same id."""
     ids = without_dictionary(chunk.frame[find_columns(chunk.frame, [id_column])[0]].reset_index(drop=True))
     if as_text and pd.api.types.infer_dtype(ids) not in ("string", "integer"):

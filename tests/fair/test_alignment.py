@@ -19,7 +19,7 @@ from lagopt_fair import (
 )
 
 BRIEFLY = DescentAscent(steps=5, repairs=0)
-pytestmark = pytest.mark.filterwarnings("ignore:.*z is almost pure noise")
+pytestmark = pytest.mark.filterwarnings("ignore:.*carries nothing")
 
 
 def shuffled(rows, seed=0):
@@ -37,7 +37,12 @@ def people(make_people):
 def encoder(people):
     X, y, sex = people
     encoder = FairEncoder(
-        limits={"rate": 50}, objective="label", n_components=2, solver=BRIEFLY, random_state=0
+        limits={"rate": 50},
+        objective="label",
+        n_components=2,
+        solver=BRIEFLY,
+        on_unmet="warn",
+        random_state=0,
     )
     return encoder.fit(X, y, sensitive_features=sex)
 
@@ -49,7 +54,9 @@ def written(write, path):
 
 def method_z(X, y, sex):
     table, method = X.assign(sex=sex), methods.Method(Encoder, "label", [])
-    return method.fit(table, y, sensitive="sex", solver=BRIEFLY, random_state=0).transform(table)
+    return method.fit(table, y, sensitive="sex", solver=BRIEFLY, on_unmet="warn", random_state=0).transform(
+        table
+    )
 
 
 ENTRIES = {

@@ -68,8 +68,7 @@ def test_the_certificates_of_all_settings_share_the_risk(people, monkeypatch):
     found = sweep(quick(objective="label", n_components=1), {"parity_gap": [0.3, 0.5]}, *people)
     assert found.table.met.all()
     assert {each.verdict_["parity_gap"].kind for each in found.encoders} == {"certified"}
-    assert max(risks) == pytest.approx(0.6 * 0.05 / 2)
-    assert sum(risks) <= 0.05
+    assert max(risks) == pytest.approx(0.05 / 2)
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,6 @@ def test_a_term_that_needs_the_label_can_ask_for_it(fit):
         fit(lambda limit: at_most(lambda encoded: encoded.labels("theirs").float().mean(), limit))
 
 
-@pytest.mark.filterwarnings("ignore:The limits are met, but")
 @pytest.mark.parametrize("wrap", [lambda term: term, lambda term: weighted_sum((1.0, term))])
 def test_a_wrapped_leakage_is_audited_and_gets_a_rate(fit, wrap):
     encoder = fit(None, limits=[at_most(wrap(Leakage(9.0)), 0.5, name="outer")])

@@ -128,7 +128,7 @@ def test_a_stored_encoder_gives_the_same_bits_and_verdict(by_id, table, tmp_path
         (lambda data: data[:-100], "cut short"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "altered or damaged"),
         (lambda data: data.replace(b'limit\\": 50.0', b'limit\\": 10.0'), "altered or damaged"),
-        (lambda data: data.replace(b'"lagopt_encoder":"1"', b'"lagopt_encoder":"9"'), "has format 9"),
+        (lambda data: data.replace(b'"lagopt_encoder":"2"', b'"lagopt_encoder":"9"'), "has format 9"),
         (lambda data: b"id,z0\n", "not a stored encoder"),
     ],
 )

@@ -15,8 +15,8 @@ from torch.nn import functional
 from ..._features.task import Rows, content_of
 from ..._terms.encoded import Encoded
 from ..._terms.objectives import LabelLoss
-from ..levels.folds import learning_rows, row_hashes
-from ..levels.trees import Trees
+from ..folds import Folds, row_hashes
+from ..trees import Trees
 
 _FOLDS = 5
 
@@ -38,7 +38,7 @@ class GuessedRows(Rows):
         n_classes = len(rows.task.needed_label("label").classes)
         # Where all rows are alike and fall into one fold, nothing but the classes' shares can be guessed.
         guess = np.tile(np.bincount(label, minlength=n_classes) / len(label), (len(label), 1))
-        for learning in learning_rows(row_hashes(codes, seed), _FOLDS):
+        for learning in Folds.learn(row_hashes(codes, seed), rows.person.cpu().numpy(), _FOLDS)[1]:
             if learning.any() and not learning.all():
                 trees = Trees.fit(codes, is_category, label, learning, ~learning, seed)
                 guess[~learning] = trees.predict(codes[~learning], n_classes)

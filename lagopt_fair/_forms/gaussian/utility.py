@@ -1,7 +1,5 @@
 """Whether z is of any use: what each objective gains on the held-out rows over what needs no z."""
 
-from dataclasses import replace
-
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -10,15 +8,14 @@ from sklearn.preprocessing import scale
 from lagopt import Objective, RandomStream, inspect_term
 
 from ..._features.task import Rows
-from ..._terms.encoded import Encoded, mean_rate
-from ..._terms.objectives import LabelLoss, Reconstruction
+from ..._terms.encoded import Encoded
+from ..._terms.objectives import LabelLoss
 from .encoder import NoisyEncoder, outputs_of
 
 LEAST_NATS = 0.1
 
 _LEAST_SHARE_OF_THE_LABEL = 0.01  # of its entropy: an AUC of about 0.57
 _MOST_ROWS = 20_000
-_SHRINKAGES = (1.0, 0.5, 0.25)
 
 
 @torch.no_grad()
@@ -34,13 +31,8 @@ def is_useless(model: NoisyEncoder, objective: Objective[Encoded], held_out: Row
 def _gains(term: object, outputs: list[Encoded]) -> bool:
     if isinstance(term, LabelLoss):
         return _explained_share(term, outputs) >= _LEAST_SHARE_OF_THE_LABEL
-    # No use of z can gain more than the rate, which is all that is known for an objective in other units.
-    if not _mean(mean_rate, outputs) >= LEAST_NATS:
-        return False
-    if not isinstance(term, Reconstruction):
-        return True
-    of_other_rows = [replace(each, z=each.z.roll(1, 0)) for each in outputs]
-    return _least_loss(term, of_other_rows) - _least_loss(term, outputs) >= LEAST_NATS
+    # That is what reconstruction can gain, and the most that any other objective can.
+    return _expressiveness(outputs) >= LEAST_NATS
 
 
 def _explained_share(term: LabelLoss, outputs: list[Encoded]) -> float:
@@ -57,9 +49,15 @@ def _explained_share(term: LabelLoss, outputs: list[Encoded]) -> float:
     return 1 - min(refitted, _mean(term, outputs)) / float(torch.special.entr(counts / len(label)).sum())
 
 
-def _least_loss(term: Reconstruction, outputs: list[Encoded]) -> float:
-    """A decoder that was trained on less noise trusts z too much, which shrinking z makes up for."""
-    return min(_mean(term, [replace(each, z=kept * each.z) for each in outputs]) for kept in _SHRINKAGES)
+def _expressiveness(outputs: list[Encoded]) -> float:
+    """I(x; z | u) if z were Gaussian within each group, which it nearly is when it tells little."""
+    means = torch.cat([each.mean for each in outputs]).cpu().double()
+    noise = torch.cat([each.log_std for each in outputs]).cpu().double().mul(2).exp().mean(0).sqrt()
+    group = torch.cat([each.rows.group for each in outputs]).cpu()
+    for each in group.unique():
+        means[group == each] -= means[group == each].mean(0)
+    signal = means / noise
+    return float(torch.logdet(torch.eye(len(noise)) + signal.T @ signal / len(signal))) / 2
 
 
 def _mean(term: Objective[Encoded], outputs: list[Encoded]) -> float:

@@ -64,7 +64,14 @@ def _climb(
         counts = sealed.counts(rung.rule)
         bounds = [each.bound(counts, risk_share) for each in limits]
         if not all(each.allows(bound) for each, bound in zip(limits, bounds, strict=True)):
-            break
+            if not passed.rung.utility:
+                break
+            # The sealed rows chose this rung, so its own bounds may flatter it. The limits are what is shown.
+            shown = [
+                each.limit if each.is_active else bound
+                for each, bound in zip(limits, passed.bounds, strict=True)
+            ]
+            return passed._replace(bounds=shown)
         passed = Certified(rung.rule, rung, bounds)
     return passed
 

@@ -88,9 +88,11 @@ class Candidate:
     def carries_nothing(self, certified: Certified) -> bool:
         """Whether the levels keep under a tenth of the score, or tell of the label only by chance."""
         scored = self.learned.training.scored
-        if certified.rung.utility <= _LEAST_UTILITY * scored.score.var(0).sum():
+        levels = certified.rule.levels(scored)
+        kept = pd.DataFrame(scored.score).groupby(levels).transform("mean").to_numpy().var(0).sum()
+        if levels.min() == levels.max() or kept <= _LEAST_UTILITY * scored.score.var(0).sum():
             return True
-        table = stats.contingency.crosstab(certified.rule.levels(scored), classes_of(self.learned.rows)).count
+        table = stats.contingency.crosstab(levels, classes_of(self.learned.rows)).count
         return bool(stats.chi2_contingency(table).pvalue > _CHANCE)
 
     def verdicts(self, certified: Certified, sealed: Labelled) -> dict[str, Verdict]:

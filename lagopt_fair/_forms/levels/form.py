@@ -17,15 +17,16 @@ from ..._problem.coding import CodedTable
 from ..._problem.own_columns import OwnColumns
 from ..._problem.spec import ProblemSpec
 from ..._table.chunks import Chunk
+from ..folds import Folds
 from ..form import Form, Judged, Stored, Summary
+from ..trees import Trees
 from .certification import certify
 from .fitting import Candidate, classes_of, labelled, one_row_a_person
 from .rule import Rule
 from .scorer import Scorer
 from .small_groups import compared, workable
-from .trees import Trees
 
-Arrays = TypeVar("Arrays", Rule, Trees)
+Arrays = TypeVar("Arrays", Folds, Rule, Trees)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,7 @@ class LevelsForm(Form[Candidate]):
                 "or pickle, or fit with the default trees."
             )
         tensors = {"class_shares": torch.from_numpy(self.class_shares), **_tensors("rule", self.rule)}
+        tensors |= _tensors("folds", scorer.folds)
         for role, models in (("label", scorer.label_models), ("cell", scorer.cell_models)):
             for fold, model in enumerate(models):
                 assert isinstance(model, Trees)
@@ -130,7 +132,12 @@ class LevelsForm(Form[Candidate]):
         )
         n_groups, n_classes = described["cells"]
         scorer = Scorer(
-            label_models, cell_models, described["hash_seed"], described["n_classes"], (n_groups, n_classes)
+            label_models,
+            cell_models,
+            _arrays(Folds, "folds", tensors),
+            described["hash_seed"],
+            described["n_classes"],
+            (n_groups, n_classes),
         )
         return cls(
             scorer,
@@ -164,7 +171,7 @@ class LevelsForm(Form[Candidate]):
         )
 
 
-def _tensors(prefix: str, arrays: Rule | Trees) -> dict[str, Tensor]:
+def _tensors(prefix: str, arrays: Folds | Rule | Trees) -> dict[str, Tensor]:
     return {
         f"{prefix}.{name}": torch.tensor(np.ascontiguousarray(each)) for name, each in vars(arrays).items()
     }

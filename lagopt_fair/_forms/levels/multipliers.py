@@ -25,8 +25,8 @@ from torch import Tensor
 from lagopt import Problem, Processes, QuasiNewton, Status
 
 from ..._evidence.histograms import Array, shares
+from ..folds import row_hashes
 from .comparison import Comparison
-from .folds import row_hashes
 from .rule import Labelled, Rule, Scored
 
 _SMOOTHING = 0.01  # in units of the score
@@ -111,13 +111,14 @@ def shifted_offsets(
         penalties = (part.penalty(each, share) for part, each in zip(parts, shifts, strict=True))
         return sum(penalties, (bias * table).sum() - smooth_cost(table))
 
-    free, bias, solutions = torch.zeros(sum(sizes), dtype=torch.float64), torch.zeros_like(usual), []
+    free, table, solutions = torch.zeros(sum(sizes), dtype=torch.float64), usual, []
     for share in _SHARES:
+        # The first solve needs it too: the dual is unbounded if the models miss the groups' sizes.
+        found = training.counts(replace(unshifted, offsets=table.numpy())) / counts.sum()
+        bias = torch.func.grad(smooth_cost)(table) - torch.from_numpy(found)
         free = _minimiser(partial(minus_dual, share=share, bias=bias), free)
         table = offsets(free)[0]
         solutions.append(table.numpy())
-        found = training.counts(replace(unshifted, offsets=solutions[-1])) / counts.sum()
-        bias = torch.func.grad(smooth_cost)(table) - torch.from_numpy(found)
     return solutions[2:]
 
 

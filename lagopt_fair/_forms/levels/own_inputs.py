@@ -11,7 +11,7 @@ from ..._features.dates import dates_of
 from ..._features.task import Rows
 from ..._problem.own_columns import numbers_by_row
 from ..._table.cells import Cells
-from .folds import row_hashes
+from ..folds import row_hashes
 
 Features = pd.DataFrame | Array
 

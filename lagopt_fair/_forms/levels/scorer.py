@@ -9,12 +9,12 @@ import pandas as pd
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows, content_of
-from .folds import fold_of, learning_rows, row_hashes
+from ..folds import Folds, row_hashes
+from ..trees import Trees
 from .own_estimator import Target
 from .own_inputs import Features, value_hashes
 from .own_models import Own, Reader, own_models
 from .rule import Scored
-from .trees import Trees
 
 # Two classes are scored by arcsin(sqrt(p)), which spreads out the rare ends. Decisions change at p = 1/2.
 DECISION = np.pi / 4
@@ -66,6 +66,7 @@ class Scorer:
 
     label_models: Sequence[Model]
     cell_models: Sequence[Model]
+    folds: Folds
     seed: int
     n_classes: int
     cells: tuple[int, int]
@@ -88,10 +89,12 @@ class Scorer:
         cells = len(rows.task.groups), target.n_classes if is_conditional else 1
         cell = rows.group.cpu().numpy() * cells[1] + (target.codes if is_conditional else 0)
         # With few rows, each model should miss few of them.
-        folds = learning_rows(inputs.hashes, 10 if len(rows) < _FEW_ROWS else 5)
+        folds, learning_rows = Folds.learn(
+            inputs.hashes, rows.person.numpy(), 10 if len(rows) < _FEW_ROWS else 5
+        )
 
         def counted() -> Iterator[Array]:
-            for learning in folds:
+            for learning in learning_rows:
                 if not learning.any():
                     raise ValueError("Too few rows differ for each to be scored by a model of the others.")
                 yield learning
@@ -105,7 +108,9 @@ class Scorer:
             if own
             else (None, trees(target.scaled))
         )
-        scorer = cls(label_models, [] if sees_group else trees(cell), seed, target.n_classes, cells, reader)
+        scorer = cls(
+            label_models, [] if sees_group else trees(cell), folds, seed, target.n_classes, cells, reader
+        )
         if own is None:
             return scorer
         different = np.unique(inputs.hashes, return_index=True)[1]
@@ -129,15 +134,23 @@ class Scorer:
             score += _WIDE_TIE_BREAK * (np.column_stack(draws) - 0.5)
         if self.sees_group:
             return Scored(score, inputs.group, predicted if self.cells[1] > 1 else np.ones((len(rows), 1)))
-        cell_shares = _by_fold(self.cell_models, inputs.codes, inputs.hashes, self.cells[0] * self.cells[1])
+        cell_shares = self._by_fold(
+            self.cell_models, inputs.codes, inputs.hashes, self.cells[0] * self.cells[1]
+        )
         return Scored(score, None, cell_shares.reshape(len(rows), *self.cells))
 
     def _predicted(self, rows: Rows, frame: pd.DataFrame | None, inputs: Inputs) -> Array:
         if self.reader is None:
-            return _by_fold(self.label_models, inputs.codes, inputs.hashes, self.n_classes)
+            return self._by_fold(self.label_models, inputs.codes, inputs.hashes, self.n_classes)
         assert frame is not None
-        predicted = _by_fold(self.label_models, self.reader(rows, frame), inputs.hashes, self.n_classes)
+        predicted = self._by_fold(self.label_models, self.reader(rows, frame), inputs.hashes, self.n_classes)
         return predicted.round(_OWN_DECIMALS)  # The last digits depend on the size of the batch.
+
+    def _by_fold(self, models: Sequence[Model], features: Features, hashes: Array, n_outputs: int) -> Array:
+        fold, predicted = self.folds.of(hashes, len(models)), np.zeros((len(hashes), n_outputs))
+        for index in np.unique(fold):
+            predicted[fold == index] = models[index].predict(features[fold == index], n_outputs)
+        return predicted
 
 
 def _uniform(hashes: Array) -> Array:
@@ -148,10 +161,3 @@ def _is_coarse(predicted: Array) -> bool:
     """Whether a fifth of the rows are in large ties."""
     ties = np.unique(predicted, axis=0, return_counts=True)[1]
     return bool(ties[ties >= max(5, len(predicted) / 200)].sum() > len(predicted) / 5)
-
-
-def _by_fold(models: Sequence[Model], features: Features, hashes: Array, n_outputs: int) -> Array:
-    fold, predicted = fold_of(hashes, len(models)), np.zeros((len(hashes), n_outputs))
-    for index in np.unique(fold):
-        predicted[fold == index] = models[index].predict(features[fold == index], n_outputs)
-    return predicted

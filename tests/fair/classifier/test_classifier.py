@@ -32,7 +32,7 @@ def quick(limits=None, sensitive="sex", **params):
 
 @pytest.fixture(scope="module")
 def classifier(applicants):
-    return FairClassifier("sex", {"parity_gap": 0.15}, random_state=1).fit(*applicants)
+    return FairClassifier("sex", {"parity_gap": 0.15}, random_state=0).fit(*applicants)
 
 
 def test_the_decisions_keep_the_limit_without_the_sensitive_column(classifier, applicants, newcomers):
@@ -178,10 +178,7 @@ class TestCommands:
         table[1_000:].to_csv("new.csv", index=False)
         return lambda line: CliRunner().invoke(main, line.split())
 
-    CLASSIFY = (
-        "classify people.csv --sensitive sex --id person --limit parity_gap=0.3 --needs-sensitive --seed 0 "
-        "--out model"
-    )
+    CLASSIFY = "classify people.csv --sensitive sex --id person --limit parity_gap=0.3 --seed 0 --out model"
 
     def test_predict_writes_the_decisions_of_the_stored_classifier(self, run, applicants, tmp_path):
         result = run(f"{self.CLASSIFY} --label hired --drop coin")

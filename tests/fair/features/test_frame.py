@@ -7,13 +7,15 @@ import scipy.sparse
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*z is almost pure noise")
+pytestmark = pytest.mark.filterwarnings("ignore:.*carries nothing")
 
 SEX = ["F", "M"] * 20
 
 
 def fit(X, **params):
-    encoder = FairEncoder(limits={"rate": np.inf}, solver=DescentAscent(steps=2), random_state=0, **params)
+    encoder = FairEncoder(
+        limits={"rate": np.inf}, solver=DescentAscent(steps=2), on_unmet="warn", random_state=0, **params
+    )
     return encoder.fit(X, sensitive_features=None if "sensitive" in params else SEX)
 
 

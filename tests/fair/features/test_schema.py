@@ -68,12 +68,12 @@ def test_row_order_and_dtypes_do_not_change_the_schema(people):
     assert Schema.learn(people.astype("string")) == schema
 
 
-@pytest.mark.filterwarnings("ignore:.*z is almost pure noise")
+@pytest.mark.filterwarnings("ignore:.*carries nothing")
 def test_a_polars_table_is_typed_like_a_pandas_one(people):
     polars = pytest.importorskip("polars")
     frame = pd.concat([people] * 10, ignore_index=True).assign(sex=["F"] * 20 + ["M"] * 20)
     ours, usual = (
-        FairEncoder("sex", {"rate": np.inf}, solver=DescentAscent(steps=2), random_state=0)
+        FairEncoder("sex", {"rate": np.inf}, solver=DescentAscent(steps=2), on_unmet="warn", random_state=0)
         .fit(X)
         .fitted_.task
         for X in (polars.from_pandas(frame), frame)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lagopt_fair import FairEncoder
+from lagopt_fair import FairClassifier, FairEncoder
 
 HERE = Path(__file__).parent
 
@@ -27,3 +27,19 @@ def test_a_stored_encoder_still_gives_its_z_and_verdict(name, limits, score):
     assert {key: each.limit for key, each in encoder.verdict_.items() if each.met} == limits
     assert "objective" in encoder.history_
     assert {"boolean", "category", "number", "date"} <= set(encoder.columns_["type"])
+
+
+def test_stored_levels_still_give_their_z_and_verdict():
+    encoder = FairEncoder.load(HERE / "format_2_levels.safetensors")
+    rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
+    np.testing.assert_array_equal(encoder.transform(rows), pd.read_csv(HERE / "format_2_levels.csv"))
+    assert encoder.score(rows, rows.hired) == pytest.approx(-0.98396, abs=1e-4)
+    met = {key: each.limit for key, each in encoder.verdict_.items() if each.met}
+    assert met == {"parity_gap": 0.3, "parity_ratio": 0.4}
+
+
+def test_a_stored_classifier_still_gives_its_decisions_and_verdict():
+    classifier = FairClassifier.load(HERE / "classifier_1.safetensors")
+    decisions = classifier.predict(pd.read_csv(HERE / "rows.csv", dtype={"id": str}))
+    assert decisions.tolist() == pd.read_csv(HERE / "classifier_1.csv").prediction.tolist()
+    assert (classifier.verdict_["parity_gap"].limit, classifier.verdict_["parity_gap"].met) == (0.3, True)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from ..._evidence.histograms import Array
+from .._evidence.histograms import Array
 
 _BLOCK_CELLS = 100_000  # rows times trees, so that a block stays in the processor's cache
 
