@@ -1,6 +1,7 @@
 """The tables of the paper's experiments, each split into training and test rows."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
@@ -28,6 +29,12 @@ def load_diabetes(path):
     stays = stays[stays.gender != "Unknown/Invalid"].drop(columns="encounter_id")
     (split,) = GroupShuffleSplit(1, test_size=0.25, random_state=0).split(stays, groups=stays.patient_nbr)
     return [stays.iloc[rows] for rows in split]
+
+
+def load_acs(folder):
+    """The adults of 2018 and of 2019. The label is `PINCP`, and columns that give it away are left out."""
+    years = [pd.read_csv(Path(folder, f"national{year}.csv"), na_values="N") for year in (2018, 2019)]
+    return [year[year.AGEP >= 18].drop(columns=["PINCP_DECILE", "POVPIP", "PWGTP", "WGTP"]) for year in years]
 
 
 def paper_tables(diabetes=None):
