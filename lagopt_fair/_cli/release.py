@@ -105,7 +105,7 @@ def print_reading(encoder: FairEncoder) -> None:
     """The choices that were made for the user, who may not open the report."""
     counts = encoder.columns_["type"].value_counts()
     types = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-    click.echo(f"Column types: {types}. The report lists them, and --type changes one.")
+    click.echo(f"Column types: {types}. --type changes one.")
     if (label := encoder.fitted_.task.label) is not None and not label.means:
         click.echo(f"The positive class is {label.classes[label.positive]!r}, and --positive changes it.")
     click.echo()

@@ -36,7 +36,7 @@ def fit(people, own_registry):
     def fitted(theirs, **params):
         if theirs is not None:
             lagopt.register("theirs", theirs)
-        solver = DescentAscent(steps=20, repairs=0, check_every=10)
+        solver = DescentAscent(lr=2e-2, steps=60, repairs=0, check_every=30)
         params = {"limits": {"theirs": 40}, "solver": solver, "random_state": 0} | params
         return FairEncoder("sex", **params).fit(people)
 

@@ -13,7 +13,7 @@ from lagopt import DescentAscent
 from lagopt_fair import Encoder, FairEncoder, Table, methods
 
 COLUMNS = ["sex", "job", "graduate"]  # Eight different rows in all.
-BRIEFLY = DescentAscent(steps=20, repairs=0)
+BRIEFLY = DescentAscent(lr=2e-2, steps=60, repairs=0)
 
 
 @pytest.fixture(scope="module")

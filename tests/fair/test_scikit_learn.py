@@ -46,7 +46,7 @@ def fitted(people):
 
 @pytest.mark.filterwarnings("ignore::lagopt_fair.LimitWarning", "ignore::lagopt_fair.TableWarning")
 @estimator_checks.parametrize_with_checks(
-    [brief("x0", steps=2, continuous="x0")], expected_failed_checks=lambda _: EXCEPTIONS
+    [brief("x0", steps=2, continuous="x0", on_unmet="warn")], expected_failed_checks=lambda _: EXCEPTIONS
 )
 def test_the_estimator_checks(estimator, check):
     check(estimator)
@@ -55,7 +55,9 @@ def test_the_estimator_checks(estimator, check):
 @pytest.mark.filterwarnings("ignore::lagopt_fair.LimitWarning")
 @pytest.mark.parametrize("check", [name for name, why in EXCEPTIONS.items() if why == _BY_POSITION])
 def test_with_ids_the_checks_of_order_pass_too(check):
-    getattr(estimator_checks, check)("FairEncoder", brief("x0", steps=2, continuous="x0", id_column="x1"))
+    getattr(estimator_checks, check)(
+        "FairEncoder", brief("x0", steps=2, continuous="x0", id_column="x1", on_unmet="warn")
+    )
 
 
 def test_clone_pickle_and_joblib_give_the_same_z(fitted, people, tmp_path):

@@ -1,5 +1,6 @@
 """Train to the limits, and add noise where training alone does not reach them."""
 
+import copy
 import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -110,7 +111,10 @@ class Trainer:
     def _judged(self, model: NoisyEncoder) -> Mapping[str, ConstraintResult]:
         """Judge the limits afresh, with no step of training."""
         spec, problem = self.setup.spec, restated(self.problem, model=model)
-        return problem.start(self.setup.solver, seed=spec.seed, device=spec.device).finish().constraints
+        state = copy.deepcopy(model.state_dict())
+        run = problem.start(self.setup.solver, seed=spec.seed, device=spec.device)
+        model.load_state_dict(state)  # The start moves batch statistics, and the encoder may be certified.
+        return run.finish().constraints
 
 
 def _uses_its_limit(result: Any) -> bool:

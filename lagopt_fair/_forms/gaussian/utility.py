@@ -21,6 +21,8 @@ _MOST_ROWS = 20_000
 @torch.no_grad()
 def is_useless(model: NoisyEncoder, objective: Objective[Encoded], held_out: Rows, seed: int) -> bool:
     """Whether no part of the objective gains from z. It is about z, and not about a poorly trained reader."""
+    if model.noise_share == 1:
+        return True  # On few rows, even pure noise can seem to gain.
     device = held_out.group.device
     with RandomStream(seed, device):
         outputs = outputs_of(model, held_out[torch.randperm(len(held_out), device=device)[:_MOST_ROWS]])

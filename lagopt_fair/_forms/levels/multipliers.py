@@ -30,6 +30,7 @@ from .comparison import Comparison
 from .rule import Labelled, Rule, Scored
 
 _SMOOTHING = 0.01  # in units of the score
+_RIDGE = 1e-3  # Keeps the multipliers finite where the other columns tell next to nothing of the groups.
 _STEPS = 40
 _SHARE_STEP = 0.05
 # The shares of its budget that each limit is solved at. The budget is the limit less the room for chance, and
@@ -109,7 +110,7 @@ def shifted_offsets(
     def minus_dual(free: Tensor, share: float | None, bias: Tensor) -> Tensor:
         table, shifts = offsets(free)
         penalties = (part.penalty(each, share) for part, each in zip(parts, shifts, strict=True))
-        return sum(penalties, (bias * table).sum() - smooth_cost(table))
+        return sum(penalties, (bias * table).sum() - smooth_cost(table) + _RIDGE * free @ free)
 
     free, table, solutions = torch.zeros(sum(sizes), dtype=torch.float64), usual, []
     for share in _SHARES:

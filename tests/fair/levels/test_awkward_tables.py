@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from lagopt_fair import FairEncoder, LimitWarning
+from lagopt_fair import FairClassifier, FairEncoder, LimitWarning
 
 
 def table(rows):
@@ -51,3 +51,13 @@ def test_whole_numbers_with_steps_between_are_classes():
     X, _ = table(3_000)
     code = 100 + 10 * pd.qcut(X.a, 14, labels=False)
     assert "opportunity_gap" in encoder({"opportunity_gap": 0.5}).workable_limits(X, code)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_that_is_already_fair_keeps_its_score_without_the_group(seed):
+    random = np.random.default_rng(seed)
+    X = pd.DataFrame(random.normal(size=(3_000, 3)), columns=list("abc")).assign(
+        sex=random.integers(0, 2, 3_000)
+    )
+    y = (X.a + random.logistic(size=len(X)) > 0) * 1
+    assert FairClassifier("sex", {"parity_gap": 0.2}, random_state=0).fit(X, y).score(X, y) > 0.64
