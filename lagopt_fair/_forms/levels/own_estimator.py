@@ -1,6 +1,5 @@
 """A scikit-learn estimator of the user's as the model of the label."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,8 +72,7 @@ class FittedEstimator:
     def fit(
         cls, estimator: Any, features: Features, target: Target, learning: Array, seed: int
     ) -> "FittedEstimator":
-        # A clone still shares any frozen part with the original, which its owner may go on to change.
-        model = copy.deepcopy(clone(estimator))
+        model = clone(estimator)
         params = model.get_params()
         unseeded = [
             name for name in params if name.split("__")[-1] == "random_state" and params[name] is None

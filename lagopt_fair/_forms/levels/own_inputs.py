@@ -7,9 +7,8 @@ import pandas as pd
 
 from ..._evidence.histograms import Array
 from ..._features.columns import Binned
-from ..._features.dates import dates_of
 from ..._features.task import Rows
-from ..._problem.own_columns import numbers_by_row
+from ..._problem.own_columns import numbers_by_row, seconds_by_row
 from ..._table.cells import Cells
 from ..folds import row_hashes
 
@@ -55,11 +54,16 @@ class AsNumbers:
 
 
 def value_hashes(frame: pd.DataFrame, seed: int) -> Array:
-    """Of the cells themselves: an estimator can tell apart, and so memorise, rows whose bins are equal."""
+    """Of the cells themselves: an estimator can tell apart, and so memorise, rows whose bins are equal.
+
+    `OwnColumns` has written them as in the fit. Numbers are rounded, as a later table may hold float32.
+    """
     columns = []
     for name, column in frame.items():
         cells = Cells.read(column, str(name)).without_markers()
-        bits = (cells.numbers + 0.0).view(np.uint64)  # The sum makes -0 into 0.
+        with np.errstate(over="ignore"):
+            rounded = cells.numbers.astype(np.float32).astype(np.float64)
+        bits = (rounded + 0.0).view(np.uint64)  # The sum makes -0 into 0.
         if (is_text := np.isnan(cells.numbers)).any():
             bits[is_text] = pd.util.hash_array(np.array(cells.keys, dtype=object)[is_text])
         columns.append(cells.per_row(bits, 1))
@@ -70,8 +74,7 @@ def _numbers(rows: Rows, frame: pd.DataFrame) -> Array:
     columns = []
     for column in rows.task.schema.columns:
         if isinstance(column, Binned) and column.is_date:
-            cells = Cells.read(frame[column.name], column.name).without_markers()
-            columns.append(cells.per_row(dates_of(cells, column.day_first)[0], np.nan))
+            columns.append(seconds_by_row(frame[column.name], column.name, column.day_first))
         elif isinstance(column, Binned):
             columns.append(numbers_by_row(frame[column.name], column.name))
     return np.array(columns, dtype=np.float64).reshape(len(columns), len(frame)).T

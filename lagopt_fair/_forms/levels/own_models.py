@@ -15,14 +15,14 @@ from sklearn.preprocessing import StandardScaler
 from ..._evidence.histograms import Array
 from ..._features.task import Rows
 from ..._problem.config import is_scikit_learns
-from .frozen import columns_for, frozen_model
+from .frozen import columns_for, frozen_model, holds_frozen
 from .own_estimator import FittedEstimator, Target, reads_tables
 from .own_inputs import AsNumbers, AsTable, Features
 from .own_network import TrainedNetwork
 
 Reader = Callable[[Rows, pd.DataFrame], Features]
 
-_ROWS_TRIED_ALONE = 8
+_ROWS_TRIED_ALONE, _GAPS_TRIED_ALONE = 8, 24
 
 
 class Own(NamedTuple):
@@ -58,6 +58,11 @@ def own_models(
     reader: Reader
     if isinstance(estimator, FrozenEstimator):
         reader = columns_for(estimator, frame)
+    elif holds_frozen(estimator):
+        raise ValueError(
+            f"The estimator, a {type(estimator).__name__}, holds a FrozenEstimator, which may have seen "
+            "these rows. Fit the whole on other rows and pass FrozenEstimator(whole), or freeze no part."
+        )
     elif is_scikit_learns(estimator) and reads_tables(estimator):
         reader = AsTable(list(frame.columns))
     else:
@@ -69,14 +74,16 @@ def own_models(
     for learning in folds:
         unseen.append(~learning)
         if isinstance(estimator, FrozenEstimator):
-            models = models or [frozen_model(estimator, features, target, learning, seed)]
-        elif is_scikit_learns(estimator):
+            continue
+        if is_scikit_learns(estimator):
             models.append(FittedEstimator.fit(estimator, features, target, learning, seed))
         else:
             inputs = np.asarray(features)
             models.append(
                 TrainedNetwork.fit(estimator, inputs, target.scaled, target.n_classes, learning, seed)
             )
+    if isinstance(estimator, FrozenEstimator):
+        models = [frozen_model(estimator, features, target, unseen, seed)]
     _refuse_batch_effects(models[0], features, target.n_classes)
     if any(isinstance(model, FittedEstimator) and model.gives_margins for model in models):
         models = _calibrated(models, unseen, features, target)
@@ -96,10 +103,20 @@ def _calibrated(
 
 def _refuse_batch_effects(model: Any, features: Features, n_classes: int) -> None:
     """The certificate is for one fixed function of a row."""
-    together = model.predict(features[:256], n_classes)
-    tried = np.linspace(0, len(together) - 1, _ROWS_TRIED_ALONE).astype(int)
+    in_batch = np.arange(len(features)) < 256
+    tried = np.linspace(0, in_batch.sum() - 1, _ROWS_TRIED_ALONE).astype(int)
+    # Only a row with a gap shows that gaps are filled from the batch.
+    gaps = np.asarray(pd.isna(features))
+    some = [
+        np.flatnonzero(column)[: max(1, _GAPS_TRIED_ALONE // gaps.any(0).sum())]
+        for column in gaps.T
+        if column.any()
+    ]
+    tried = np.unique(np.concatenate([tried, *some]))
+    in_batch[tried] = True
+    together = model.predict(features[in_batch], n_classes)[np.cumsum(in_batch)[tried] - 1]
     alone = np.vstack([model.predict(features[row : row + 1], n_classes) for row in tried])
-    if not np.allclose(alone, together[tried], rtol=1e-4, atol=1e-4, equal_nan=True):
+    if not np.allclose(alone, together, rtol=1e-4, atol=1e-4, equal_nan=True):
         raise ValueError(
             "The estimator gives a row another score alone than among other rows, so no limit could be "
             "certified. It must predict without chance, and without statistics of the batch."

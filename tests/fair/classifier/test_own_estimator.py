@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
@@ -14,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
@@ -130,6 +131,22 @@ class TestFrozen:
         fresh = by_name(DecisionTreeClassifier(random_state=0)).fit(*newcomers)
         assert fit(FrozenEstimator(fresh), *applicants).verdict_["parity_gap"].met
 
+    def test_one_that_has_seen_some_of_the_rows_is_refused(self, applicants):
+        X, y = applicants
+        model = by_name(DecisionTreeClassifier(random_state=0)).fit(X[:1_500].drop(columns="sex"), y[:1_500])
+        with pytest.raises(ValueError, match="or on some of them"):
+            fit(FrozenEstimator(model), X, y)
+
+    def test_one_inside_another_estimator_is_found(self, applicants, newcomers):
+        X, y = applicants
+        inner = FrozenEstimator(ExtraTreesClassifier(3, random_state=0).fit(X[["skill", "height"]], y))
+        for outer in (make_pipeline(inner), CalibratedClassifierCV(make_pipeline(inner))):
+            with pytest.raises(ValueError, match=r"FrozenEstimator\(whole\)"):
+                fit(outer, X, y)
+        whole = CalibratedClassifierCV(inner).fit(newcomers[0][["skill", "height"]][:500], newcomers[1][:500])
+        with pytest.raises(ValueError, match="fitted on these rows"):
+            fit(FrozenEstimator(whole), X, y)
+
     def test_one_that_seems_to_have_seen_the_rows_gets_a_warning(self, applicants):
         X, y = applicants
         model = GradientBoostingClassifier(random_state=0).fit(X[["skill", "height"]], y)
@@ -140,6 +157,14 @@ class TestFrozen:
         model = FrozenEstimator(by_name(LogisticRegression()).fit(*newcomers))
         with pytest.raises(ValueError, match=r"fitted with 'sex'.*needs_sensitive=True"):
             fit(model, *applicants, needs_sensitive=False)
+
+
+def test_gaps_filled_from_the_batch_are_refused(applicants):
+    X, y = applicants
+    filling = FunctionTransformer(lambda table: table.fillna(table.median()).fillna(0))
+    X = X[["sex", "skill"]].assign(skill=X.skill.mask(X.index % 400 == 399))
+    with pytest.raises(ValueError, match="another score alone"):
+        fit(make_pipeline(filling, LogisticRegression()), X, y, needs_sensitive=False)
 
 
 class Ranking(Spy):
