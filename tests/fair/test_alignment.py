@@ -54,9 +54,7 @@ def written(write, path):
 
 def method_z(X, y, sex):
     table, method = X.assign(sex=sex), methods.Method(Encoder, "label", [])
-    return method.fit(table, y, sensitive="sex", solver=BRIEFLY, on_unmet="warn", random_state=0).transform(
-        table
-    )
+    return method.fit(table, y, sensitive="sex", solver=BRIEFLY, random_state=0).transform(table)
 
 
 ENTRIES = {
@@ -169,6 +167,6 @@ def test_unrelated_indexes_and_arrays_are_paired_by_position(encoder, people):
 def test_an_array_has_no_index_to_disagree_with(people):
     X, _, sex = (shuffled(each.reset_index(drop=True)) for each in people)
     array = X[["height", "score"]].to_numpy()
-    encoder = FairEncoder(limits={"rate": 50}, solver=BRIEFLY, random_state=0)
+    encoder = FairEncoder(limits={"rate": 50}, solver=BRIEFLY, on_unmet="warn", random_state=0)
     z = encoder.fit_transform(array, sensitive_features=sex)
     np.testing.assert_array_equal(encoder.transform(array, sensitive_features=sex.to_numpy()), z)

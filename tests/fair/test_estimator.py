@@ -135,9 +135,10 @@ def test_noise_repairs_what_a_blind_adversary_missed(people):
     assert 0.015 < encoder.verdict_["leakage"].value <= 0.03
 
 
-def test_a_limit_of_zero_is_met_by_noise_alone_with_a_warning(people):
-    with pytest.warns(LimitWarning, match="carries nothing"):
-        assert quick({"rate": 0}).fit(people[0]).verdict_["rate"].met
+def test_a_limit_that_only_noise_keeps_is_not_met(people):
+    with pytest.raises(LimitNotMetError, match="carries nothing") as failure:
+        quick({"rate": 0}).fit(people[0])
+    assert (failure.value.verdict["rate"].value, failure.value.verdict["rate"].carries_nothing) == (0, True)
 
 
 def test_a_fixed_multiplier_is_not_repaired(people):

@@ -17,20 +17,22 @@ pytestmark = tasks.barely_trained
 
 def test_a_fit_is_audited_on_the_device(simulated_device):
     verdict, z, _ = tasks.audited_fit(device=simulated_device)
-    assert verdict.count("met=True") == 3
+    # So few steps teach z nothing, which is said only of a z that keeps every limit.
+    assert verdict.count("carries_nothing=True") == 3
     assert np.isfinite(z).all()
 
 
 def test_a_sweep_is_certified_on_the_device(simulated_device):
     for verdict, _, _ in tasks.certified_sweep(device=simulated_device):
-        assert "met=True, kind='certified'" in verdict
+        assert "kind='certified'" in verdict
+        assert verdict.count("met=False") == verdict.count("carries_nothing=True")
 
 
 def test_an_encoder_on_the_device_is_reported_measured_and_stored(simulated_device, tmp_path):
     X, y = tasks.people()
     limits = [MMD(2.0), AdversaryGap(1.0)]
     fitted = tasks.encoder(limits, device=simulated_device).fit(X, y)
-    assert all(each.met for each in fitted.verdict_.values())
+    assert all(each.value <= each.limit for each in fitted.verdict_.values())
 
     write_report(fitted, X, y, tmp_path / "report.html")
     fitted.save(tmp_path / "encoder")

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -39,7 +40,7 @@ def test_an_unusable_table_gets_one_message_and_no_output(run, people, tmp_path,
 
 def test_odd_groups_three_classes_and_an_id_named_like_a_formula(run, people, tmp_path):
     odd = people.rename(columns={"person": "=id"}).assign(
-        a=["x_y", "x", None] * 200, b=["z", "y_z", "z"] * 200, hired=[1, 1, 2, 3] * 150
+        a=["x_y", "x", None] * 200, b=["z", "y_z", "z"] * 200, hired=np.digitize(people.age, [44, 57]) + 1
     )
     odd.to_parquet(tmp_path / "t.parquet")
     options = (
@@ -58,11 +59,10 @@ def test_odd_groups_three_classes_and_an_id_named_like_a_formula(run, people, tm
     assert release["=id"].tolist() == odd["=id"].tolist()
 
 
-def test_a_release_of_noise_is_met_with_a_warning(run, table, tmp_path):
+def test_noise_is_not_released(run, table, tmp_path):
     options = "--sensitive sex --id person --limit rate=0 --seed 0"
     result = run("fit", table, *options.split(), "--out", tmp_path)
-    assert result.exit_code == 0
-    (warning,) = result.stderr.splitlines()
-    assert warning.startswith("Warning: ")
-    assert "carries nothing" in warning
-    assert json.loads((tmp_path / "verdict.json").read_text())["met"] is True
+    assert result.exit_code == 3
+    assert "carries nothing" in result.stderr
+    assert not (tmp_path / "release.csv").exists()
+    assert json.loads((tmp_path / "verdict.json").read_text())["met"] is False
