@@ -30,7 +30,7 @@ from .comparison import Comparison
 from .rule import Labelled, Rule, Scored
 
 _SMOOTHING = 0.01  # in units of the score
-_RIDGE = 1e-3  # Keeps the multipliers finite where the other columns tell next to nothing of the groups.
+_RIDGE = 1e-4  # Keeps the multipliers finite where the other columns tell next to nothing of the groups.
 _STEPS = 40
 _SHARE_STEP = 0.05
 # The shares of its budget that each limit is solved at. The budget is the limit less the room for chance, and
