@@ -33,9 +33,12 @@ def log_density(z: Tensor, coefficients: Tensor) -> Tensor:
     powers = torch.cat([z.square(), z, z.new_ones(len(z), 1)], dim=1)
     scale = 1 if z.is_cpu else 16
     total = z.new_full((len(z),), -math.inf)
+    part = torch.empty_like(total)  # Small results kept between the blocks would fragment the heap.
+    draws = list(zip(powers.split(_BLOCK_OF_DRAWS * scale), part.split(_BLOCK_OF_DRAWS * scale), strict=True))
     for block in coefficients.split(_BLOCK_OF_ROWS * scale):
-        parts = [_log_sum_exp(some @ block.T) for some in powers.split(_BLOCK_OF_DRAWS * scale)]
-        total = torch.logaddexp(total, torch.cat(parts))
+        for some, into in draws:
+            into.copy_(_log_sum_exp(some @ block.T))
+        total = torch.logaddexp(total, part)
     return total
 
 
