@@ -9,7 +9,15 @@ import click
 
 from .console import NotMet, is_writer, plain_messages, print_table
 from .folder import CLASSIFIER, VERDICT, Folder
-from .options import EXISTING_TABLE, assignments, classifier_options, reading_options
+from .options import (
+    EXISTING_TABLE,
+    assignments,
+    classifier_options,
+    fitted_folder_argument,
+    out_folder_option,
+    out_table_option,
+    reading_options,
+)
 from .transform import as_the_fit_read
 
 if TYPE_CHECKING:
@@ -20,9 +28,7 @@ _PURPOSES = {CLASSIFIER: "the classifier, for predict", VERDICT: "the verdict"}
 
 @click.command(short_help="Train a classifier whose decisions keep limits.")
 @click.argument("table", type=EXISTING_TABLE)
-@click.option(
-    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
-)
+@out_folder_option
 @assignments(
     "--limit",
     "limits",
@@ -78,15 +84,9 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
 
 
 @click.command(short_help="Decide on rows with a fitted classifier.")
-@click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@fitted_folder_argument
 @click.argument("table", type=EXISTING_TABLE)
-@click.option(
-    "--out",
-    metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
-    required=True,
-    help="A .csv, .tsv or .parquet file.",
-)
+@out_table_option
 @reading_options
 @plain_messages()
 def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> None:

@@ -9,7 +9,7 @@ import click
 
 from .console import plain_messages
 from .folder import Folder
-from .options import EXISTING_TABLE, assignments, encoder_options, reading_options
+from .options import EXISTING_TABLE, assignments, encoder_options, out_folder_option, reading_options
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Train an encoder, and release a table under limits.")
 @click.argument("table", type=EXISTING_TABLE)
-@click.option(
-    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
-)
+@out_folder_option
 @assignments(
     "--limit",
     "limits",

@@ -15,6 +15,20 @@ Command = Callable[..., None]
 
 EXISTING_TABLE = click.Path(exists=True, path_type=Path)
 
+out_folder_option = click.option(
+    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
+)
+out_table_option = click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    help="A .csv, .tsv or .parquet file.",
+)
+fitted_folder_argument = click.argument(
+    "directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+
 
 def assignments(
     flag: str, name: str, form: str, read: Callable[[str], object], bare: object = None, **settings: Any

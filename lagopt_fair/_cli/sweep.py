@@ -11,7 +11,7 @@ import click
 
 from .console import NotMet, is_writer, plain_messages, print_table
 from .folder import ENCODER, VERDICT, refuse_unwritable
-from .options import EXISTING_TABLE, encoder_options, reading_options
+from .options import EXISTING_TABLE, encoder_options, out_folder_option, reading_options
 
 if TYPE_CHECKING:
     from .._sweep import Sweep
@@ -40,9 +40,7 @@ def _lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
 
 @click.command(short_help="Fit at several limits, and show what each costs.")
 @click.argument("table", type=EXISTING_TABLE)
-@click.option(
-    "--out", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder to write."
-)
+@out_folder_option
 @click.option(
     "--limit",
     "limits",

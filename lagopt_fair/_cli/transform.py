@@ -11,22 +11,16 @@ import click
 
 from .console import NotMet, is_writer, plain_messages
 from .folder import ENCODER, VERDICT, Folder
-from .options import EXISTING_TABLE, device_option, reading_options
+from .options import EXISTING_TABLE, device_option, fitted_folder_argument, out_table_option, reading_options
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
 
 
 @click.command(short_help="Release more rows with a fitted encoder.")
-@click.argument("directory", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@fitted_folder_argument
 @click.argument("table", type=EXISTING_TABLE)
-@click.option(
-    "--out",
-    metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
-    required=True,
-    help="A .csv, .tsv or .parquet file.",
-)
+@out_table_option
 @device_option
 @reading_options
 @plain_messages()
