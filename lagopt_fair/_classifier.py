@@ -22,7 +22,7 @@ from ._release.fitted import Fitted
 from ._table.alignment import aligned
 from ._table.chunks import Chunk, Chunks
 from ._table.sample import TableSample
-from ._verdict import LimitNotMetError, Verdict
+from ._verdict import LimitNotMetError, Verdict, carries_nothing
 
 DEFAULT_LIMITS = {"parity_gap": 0.1}
 
@@ -152,8 +152,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         return replace(super()._config(), limits=limits, objective="label", decides=True)
 
     def _miss(self, verdict: Mapping[str, Verdict]) -> LimitNotMetError | None:
-        is_useless = any(each.carries_nothing for each in verdict.values())
-        return UselessClassifierError(verdict) if is_useless else super()._miss(verdict)
+        return UselessClassifierError(verdict) if carries_nothing(verdict) else super()._miss(verdict)
 
     def _deciding(self, fitted: Fitted, label_values: NDArray[Any]) -> Self:
         self.label_values_ = label_values  # In the order of the fit's own codes.

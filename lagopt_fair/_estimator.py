@@ -15,13 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
 
-from ._fit import fit_one
+from ._fit import fit_one, state_problem
 from ._forms import form_for
 from ._networks import Network
 from ._precision import for_training
 from ._problem.coding import CodedTable
 from ._problem.config import Config
-from ._problem.spec import ProblemSpec, state_problem
+from ._problem.spec import ProblemSpec
 from ._problem.terms import Limits, Objectives
 from ._release import storage, writer
 from ._release.encoding import chunks_for, coded_chunks, z_of

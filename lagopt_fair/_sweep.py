@@ -15,10 +15,10 @@ import lagopt
 from lagopt import RandomStream
 
 from ._estimator import FairEncoder
-from ._fit import fit_each
+from ._fit import fit_each, state_problem
 from ._problem.config import Config
-from ._problem.spec import state_problem
 from ._problem.terms import PAPERS_LIMITS, constraints_of, refuse_repeated_limits
+from ._verdict import carries_nothing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ class Sweep:
             | {"utility": -encoder.fitted_.objective_value}
             | {"met": all(each.met for each in encoder.verdict_.values())}
             | {name: each.value for name, each in encoder.verdict_.items()}
-            | {"carries_nothing": encoder.fitted_.form.carries_nothing}
+            | {"carries_nothing": carries_nothing(encoder.verdict_)}
             for setting, encoder in zip(self.settings, self.encoders, strict=True)
         )
 

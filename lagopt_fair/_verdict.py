@@ -69,6 +69,10 @@ class Verdict:
         )
 
 
+def carries_nothing(verdict: Mapping[str, Verdict]) -> bool:
+    return any(each.carries_nothing for each in verdict.values())
+
+
 class LimitWarning(UserWarning):
     """A limit is not met, is met only by a z that carries nothing, or training ended early."""
 
@@ -85,7 +89,7 @@ class LimitNotMetError(RuntimeError):
         self.verdict = verdict
 
     def __str__(self) -> str:
-        if any(each.carries_nothing for each in self.verdict.values()):
+        if carries_nothing(self.verdict):
             return nothing_message(self.verdict)
         missed = "; ".join(
             f"{name} reached {each.value:.4g} ({each.kind}), and must be {each.sense} {each.limit:g}"

@@ -1,7 +1,7 @@
-"""What every form of z provides: fit, judge, apply and store."""
+"""What every form of z provides: say when it applies, fit, judge, apply and store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -9,8 +9,12 @@ import pandas as pd
 from torch import Tensor
 
 from .._features.task import Rows, Task
+from .._options import Option
 from .._problem.coding import CodedTable
+from .._problem.config import Config
 from .._problem.spec import ProblemSpec
+from .._problem.split import SplitPlan
+from .._problem.terms import Terms
 from .._table.chunks import Chunk
 from .._verdict import Verdict
 
@@ -61,11 +65,27 @@ class Form(ABC, Generic[Candidate]):
 
     Attributes:
         name: Its key in `FORMS`, and in a stored file.
+        described: Completes "z must be ..." in a message.
         is_random: Whether z has noise, which must follow the id that `apply` is given for each row.
     """
 
     name: ClassVar[str]
+    described: ClassVar[str]
     is_random: ClassVar[bool]
+
+    @classmethod
+    def needed_by(cls, config: Config, terms: Terms) -> Iterator[str | Option]:
+        """The settings and limits given that no other form serves."""
+        return iter(())
+
+    @classmethod
+    def obstacles(cls, config: Config, terms: Terms) -> Iterator[str]:
+        """Why this form cannot serve the problem."""
+        return iter(())
+
+    @classmethod
+    @abstractmethod
+    def split_plan(cls, terms: Terms) -> SplitPlan: ...
 
     @classmethod
     @abstractmethod
@@ -112,10 +132,6 @@ class Form(ABC, Generic[Candidate]):
     @abstractmethod
     def needs_sensitive(self) -> bool:
         """Whether `apply` reads the groups."""
-
-    @property
-    @abstractmethod
-    def carries_nothing(self) -> bool: ...
 
     @abstractmethod
     def summary(self) -> Summary: ...

@@ -71,7 +71,7 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         frame = own_columns.of(kept)
     task.count(rows[torch.from_numpy(split.training)])
     if not sample.is_whole:
-        quota = _sealed_quota(rows, split, bool(table.certified) and not table.merges_groups)
+        quota = _sealed_quota(rows, split, table.seals_by_group)
         more, more_frame = _check_and_fill(sample, rows[:0], own_columns, quota)
         if len(more):
             frame = pd.concat([frame, more_frame], ignore_index=True)

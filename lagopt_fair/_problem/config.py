@@ -20,7 +20,7 @@ from .terms import Limits, Objectives
 
 MOST_COMPONENTS = 1_024
 MOST_LEVELS = 12  # The certificate goes through every set of them.
-_CHOICES = {"form": ("auto", "levels", "gaussian"), "small_groups": ("refuse", "pool", "measure")}
+_SMALL_GROUPS = ("refuse", "pool", "measure")
 
 
 def is_scikit_learns(estimator: object) -> bool:
@@ -58,9 +58,10 @@ class Config:
     decides: bool = False  # Whether the levels are to be the decisions themselves, as for a classifier.
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        if self.small_groups not in _SMALL_GROUPS:
+            raise ValueError(
+                f"small_groups must be one of {', '.join(_SMALL_GROUPS)}, not {self.small_groups!r}."
+            )
         if self.levels is not None and not (
             isinstance(self.levels, Integral) and 2 <= self.levels <= MOST_LEVELS
         ):

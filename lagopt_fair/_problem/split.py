@@ -16,13 +16,14 @@ from .._features.label import Label, is_number
 from .._table.cells import Cells
 from .._table.sample import TableSample
 from .._terms.adversary import GroupLimit
-from .._terms.gap import refuse_continuous
+from .._terms.gap import Gap, refuse_continuous
 from .config import Config, is_scikit_learns
 from .terms import Terms
 
 SEALED_SHARE = 0.3
 MOST_SEALED_A_GROUP = 50_000
 _MOST_HELD_OUT = 50_000
+_SMALL_GROUP = 1 / 3  # of the mean size
 FEWEST_PERSONS = 20
 
 
@@ -32,10 +33,31 @@ class Split(NamedTuple):
     sealed: NDArray[Any]
 
 
+@dataclass(frozen=True)
+class SplitPlan:
+    """What a form of z asks of the split.
+
+    Attributes:
+        certified: The limits that rows are sealed for.
+        takes_numbers: Whether the label may be a number.
+        favours_small_groups: Whether to seal up to twice the usual share of a small group. It sets what can
+            be certified, and adds little to the training.
+    """
+
+    certified: Sequence[GroupLimit] = ()
+    takes_numbers: bool = False
+    favours_small_groups: bool = False
+
+    @property
+    def weighs_groups(self) -> bool:
+        """A leakage does, so its sealed rows must hold the groups in the table's proportions."""
+        return not all(isinstance(each, Gap) for each in self.certified)
+
+
 def split_rows(
-    group: NDArray[Any], person: NDArray[Any], seals: bool, seed: int, *, merges_groups: bool = False
+    group: NDArray[Any], person: NDArray[Any], plan: SplitPlan, seed: int, *, merges_groups: bool = False
 ) -> Split:
-    """Row numbers, with each person on one side and each group shared out alike.
+    """Row numbers, with each person on one side.
 
     The sealed rows of whatever a certificate compares must be a plain random sample of it. So the label plays
     no part, and nor do the groups where a limit `merges_groups` or a person is in several.
@@ -46,16 +68,16 @@ def split_rows(
             f"The id column has only {len(first_row)} different values, and a fit needs {FEWEST_PERSONS} "
             "or more persons. Name the column that tells persons apart, or none."
         )
-    held_out_share = min(0.12 if seals else 0.2, _MOST_HELD_OUT / len(group))
+    held_out_share = min(0.12 if plan.certified else 0.2, _MOST_HELD_OUT / len(group))
     generator = np.random.default_rng(seed)
     side = np.zeros(len(first_row), dtype=np.int8)
     of_person = group[first_row]
-    if seals:
+    if plan.certified:
         strata = 0 * of_person if merges_groups or (of_person[person] != group).any() else of_person
-        most = MOST_SEALED_A_GROUP * len(np.unique(group)) // len(np.unique(strata))
-        for each in np.unique(strata):
-            members = generator.permutation(np.flatnonzero(strata == each))
-            side[members[: min(round(SEALED_SHARE * len(members)), most)]] = 2
+        names, sizes = np.unique(strata, return_counts=True)
+        most = MOST_SEALED_A_GROUP * len(np.unique(group)) // len(names)
+        for each, count in zip(names, _sealed_persons(sizes, most, plan).round().astype(int), strict=True):
+            side[generator.permutation(np.flatnonzero(strata == each))[:count]] = 2
     for each in np.unique(of_person):
         persons = int((of_person == each).sum())
         members = generator.permutation(np.flatnonzero((of_person == each) & (side == 0)))
@@ -65,30 +87,36 @@ def split_rows(
     return Split(*(np.flatnonzero(side[person] == each) for each in range(3)))
 
 
+def _sealed_persons(sizes: NDArray[Any], most: int, plan: SplitPlan) -> NDArray[Any]:
+    counts = SEALED_SHARE * sizes
+    if plan.weighs_groups:
+        return counts * min(1.0, most / float(counts.max()))
+    if plan.favours_small_groups:
+        counts = np.clip(_SMALL_GROUP * counts.mean(), counts, 2 * counts)
+    return counts.clip(max=most)
+
+
 @dataclass(frozen=True)
 class SplitSample:
-    """A table sample with its groups, its label, each kept row's person as a number, and their split."""
+    """A table sample with its groups, its label, each kept row's person as a number, and their split.
+
+    Attributes:
+        seals_by_group: Whether any number of each group's rows may be sealed.
+    """
 
     sample: TableSample
     groups: Groups
     label: Label | None
     person: NDArray[Any]
     split: Split
-    certified: Sequence[GroupLimit]
-    merges_groups: bool
+    seals_by_group: bool
 
 
 def split_sample(
-    sample: TableSample,
-    config: Config,
-    terms: Terms,
-    seed: int,
-    *,
-    certified: Sequence[GroupLimit],
-    takes_numbers: bool = False,
+    sample: TableSample, config: Config, terms: Terms, seed: int, plan: SplitPlan
 ) -> SplitSample:
-    """Find the groups and classes, and split the rows. Some are sealed if a limit is to be `certified`."""
-    kept = sample.kept
+    """Find the groups and classes, and split the rows."""
+    kept, certified = sample.kept, plan.certified
     if len(kept) < FEWEST_PERSONS:
         raise ValueError(
             f"The table is too small (n_samples={len(kept)}, n_features={kept.frame.shape[1]}). A fit "
@@ -107,11 +135,9 @@ def split_sample(
             refuse_continuous(gap, groups)
         person = pd.factorize(kept.ids)[0]
         merges_groups = any(gap.of for gap in certified) or config.small_groups == "pool"
-        split = split_rows(
-            groups.encode(kept.sensitive), person, bool(certified), seed, merges_groups=merges_groups
-        )
+        split = split_rows(groups.encode(kept.sensitive), person, plan, seed, merges_groups=merges_groups)
         labels = sample.known_labels()
-        if labels is not None and takes_numbers and _is_amount(labels, config):
+        if labels is not None and plan.takes_numbers and _is_amount(labels, config):
             for limit in (each for each in certified if each.given != "nothing"):
                 raise ValueError(
                     f"'{limit.name}' compares groups within the label's classes, and this label is a "
@@ -120,7 +146,8 @@ def split_sample(
             label: Label | None = Label.of_number(labels.iloc[split.training])
         else:
             label = _label(labels, config.positive, terms)
-    return SplitSample(sample, groups, label, person, split, certified, merges_groups)
+    seals_by_group = bool(certified) and not merges_groups and not plan.weighs_groups
+    return SplitSample(sample, groups, label, person, split, seals_by_group)
 
 
 def _is_amount(labels: "pd.Series[Any]", config: Config) -> bool:

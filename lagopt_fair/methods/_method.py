@@ -20,7 +20,7 @@ from .._precision import for_training
 from .._problem.coding import code_table
 from .._problem.config import Config
 from .._problem.reading import read_sample
-from .._problem.split import split_sample
+from .._problem.split import SplitPlan, split_sample
 from .._problem.terms import Objectives, Terms, weighted_objectives
 from .._release.row_ids import Contexts
 from .._table.frame import as_frame
@@ -92,7 +92,7 @@ class Method:
             terms = Terms(
                 weighted_objectives(self.objective), [copy.deepcopy(term) for _, term in self.penalties]
             )
-        split = split_sample(read_sample(config, X, y), config, terms, seed, certified=())
+        split = split_sample(read_sample(config, X, y), config, terms, seed, SplitPlan())
         table = code_table(split, config)
         with random:
             encoder = self.encoder(table.rows.task, n_components)

@@ -9,13 +9,14 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, LimitNotMetError, LimitWarning, ParityGap, write_report
+from lagopt_fair import FairEncoder, Leakage, LimitNotMetError, LimitWarning, ParityGap, write_report
 from lagopt_fair._forms.gaussian.certificate import Certificate
-from lagopt_fair._problem.split import split_rows
+from lagopt_fair._problem.split import SplitPlan, split_rows
 from lagopt_fair._terms.encoded import mean_rate
 
 QUICK = DescentAscent(lr=5e-3, steps=500, repairs=1)
 SHORT = DescentAscent(lr=5e-3, steps=150, repairs=0)
+SEALING = SplitPlan([ParityGap(0.1)])
 
 
 def quick(limits, sensitive="sex", **params):
@@ -87,16 +88,14 @@ def test_many_rows_of_few_people_are_still_too_few(make_people):
 
 def test_a_person_stays_on_one_side_of_the_split():
     person = np.arange(3000) % 700
-    sides = [set(person[rows]) for rows in split_rows(person % 3, person, seals=True, seed=0)]
+    sides = [set(person[rows]) for rows in split_rows(person % 3, person, SEALING, seed=0)]
     assert sum(map(len, sides)) == 700
     assert len(sides[2]) == pytest.approx(0.3 * 700, abs=2)
 
 
 def test_the_sealed_rows_have_no_say_in_the_encoder(make_people):
     X, y = make_people(4000)
-    sealed = X.index.isin(
-        split_rows((X.sex == "M").to_numpy(int), np.arange(4000), seals=True, seed=0).sealed
-    )
+    sealed = X.index.isin(split_rows((X.sex == "M").to_numpy(int), np.arange(4000), SEALING, seed=0).sealed)
     other, other_y = make_people(4000, seed=1)
     swapped = X.assign(
         score=X.score.where(~sealed, other.score), graduate=X.graduate.where(~sealed, other.graduate)
@@ -151,7 +150,7 @@ def test_a_z_with_a_high_rate_that_tells_nothing_of_the_label_is_a_failure(make_
     assert encoder.verdict_["rate"].value > 2
     assert [each.met for each in encoder.verdict_.values()] == [False, True]
     encoder.save(tmp_path / "encoder")
-    assert FairEncoder.load(tmp_path / "encoder", network=Sharp).fitted_.form.carries_nothing
+    assert FairEncoder.load(tmp_path / "encoder", network=Sharp).verdict_ == encoder.verdict_
 
 
 class Sharp(torch.nn.Linear):
@@ -175,8 +174,23 @@ def test_a_limit_on_one_column_is_certified_on_a_plain_sample_of_its_groups(monk
     """Capping each intersection apart would overweigh the small ones in the group that they merge into."""
     monkeypatch.setattr("lagopt_fair._problem.split.MOST_SEALED_A_GROUP", 600)
     group = np.repeat([0, 1, 2, 3], [18_000, 2_000, 2_000, 2_000])
-    sizes = np.bincount(group[split_rows(group, np.arange(len(group)), True, 0, merges_groups=True).sealed])
+    sizes = np.bincount(
+        group[split_rows(group, np.arange(len(group)), SEALING, 0, merges_groups=True).sealed]
+    )
     assert sizes[0] / sizes[1] == pytest.approx(9, rel=0.2)
+
+
+def test_small_groups_are_favoured_for_a_gap_but_never_for_a_leakage(monkeypatch):
+    """A leakage weighs the groups by their sealed rows."""
+    group = np.repeat([0, 1, 2], [18_000, 2_000, 100])
+
+    def sealed(*limits):
+        plan = SplitPlan(limits, favours_small_groups=True)
+        return np.bincount(group[split_rows(group, np.arange(len(group)), plan, 0).sealed]).tolist()
+
+    assert sealed(ParityGap(0.1)) == [5_400, 670, 60]
+    monkeypatch.setattr("lagopt_fair._problem.split.MOST_SEALED_A_GROUP", 1_800)
+    assert sealed(ParityGap(0.1), Leakage(0.1)) == [1_800, 200, 10]
 
 
 def test_repeated_ids_are_warned_of_and_named_in_the_report(make_people, tmp_path):

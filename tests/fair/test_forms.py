@@ -11,18 +11,23 @@ import torch
 from lagopt_fair import FairEncoder, Verdict, information, sweep, write_report
 from lagopt_fair._forms import FORMS
 from lagopt_fair._forms.form import Form, Judged, Stored, Summary
+from lagopt_fair._problem.split import SplitPlan
 
 
 @dataclass(frozen=True)
 class Threshold(Form):
     """z is whether the last number column lies above its median bin."""
 
-    name = "threshold"
+    name = described = "threshold"
     is_random = False
     columns = ["z0"]  # noqa: RUF012
-    needs_sensitive = carries_nothing = False
+    needs_sensitive = False
 
     cut: torch.Tensor
+
+    @classmethod
+    def split_plan(cls, terms):
+        return SplitPlan(terms.limits)
 
     @classmethod
     def fit(cls, spec):
@@ -92,6 +97,13 @@ def test_in_python(people, tmp_path, monkeypatch):
     monkeypatch.delitem(FORMS, "threshold")
     with pytest.raises(ValueError, match="in the form 'threshold', which this lagopt lacks"):
         FairEncoder.load(tmp_path / "encoder")
+
+
+def test_it_can_be_asked_for_by_name(people):
+    encoder = FairEncoder("sex", {"parity_gap": 0.5}, objective="label", form="threshold", random_state=0)
+    assert encoder.fit(*people).form_ == "threshold"
+    with pytest.raises(ValueError, match=r"levels because of the argument levels, but threshold because"):
+        encoder.set_params(levels=3).fit(*people)
 
 
 def test_a_sweep_fits_each_setting_with_its_share_of_the_risk(people):

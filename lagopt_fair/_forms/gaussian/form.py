@@ -15,10 +15,13 @@ from lagopt import ObjectiveTerm, Processes, RandomStream, inspect_term, weighte
 
 from ..._features.task import Rows, Task
 from ..._problem.coding import CodedTable
+from ..._problem.config import Config
 from ..._problem.spec import ProblemSpec
-from ..._problem.terms import weighted_objectives
+from ..._problem.split import SplitPlan
+from ..._problem.terms import Terms, weighted_objectives
 from ..._table.chunks import Chunk
 from ..._terms.encoded import Encoded, mean_rate
+from ..._terms.gap import Gap
 from ..._verdict import Verdict
 from ..form import Form, Judged, Stored, Summary
 from ..keys import new_key
@@ -32,6 +35,8 @@ from .training import Trainer
 from .utility import LEAST_NATS, is_useless
 from .workable import workable_gap
 
+_OWN_SETTINGS = ("n_components", "network", "multipliers", "solver", "batch_size")
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianForm(Form[Trainer]):
@@ -40,17 +45,24 @@ class GaussianForm(Form[Trainer]):
     Attributes:
         objective: None after loading, if it was the user's own and was not given again.
         rate: C1 on the held-out rows, whether or not it was limited.
-        is_empty: Whether the limits were kept only by a z of no use.
     """
 
     name: ClassVar[str] = "gaussian"
+    described: ClassVar[str] = "Gaussian"
     is_random: ClassVar[bool] = True
 
     model: NoisyEncoder
     objective: ObjectiveTerm[Encoded] | None
     key: bytes = field(repr=False)
     rate: float
-    is_empty: bool = False
+
+    @classmethod
+    def needed_by(cls, config: Config, terms: Terms) -> Iterator[str]:
+        return (f"the argument {name}" for name in _OWN_SETTINGS if getattr(config, name) is not None)
+
+    @classmethod
+    def split_plan(cls, terms: Terms) -> SplitPlan:
+        return SplitPlan([each for each in terms.limits if isinstance(each, Gap)])
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Trainer:
@@ -80,8 +92,7 @@ class GaussianForm(Form[Trainer]):
         key = new_key(stated_seed, table.rows, model.state_dict().values())
         objective_value = mean_over(objective, model, spec.held_out, spec.seed)
         rate = mean_over(mean_rate, model, spec.held_out, spec.seed)
-        form = cls(model, objective, key, rate, any(each.carries_nothing for each in verdict.values()))
-        return Judged(form, verdict, trainer.solution.history, objective_value)
+        return Judged(cls(model, objective, key, rate), verdict, trainer.solution.history, objective_value)
 
     @classmethod
     def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
@@ -114,7 +125,6 @@ class GaussianForm(Form[Trainer]):
             "gain": encoder.gain,
             "noise_share": self.model.noise_share,
             "rate": self.rate,
-            "carries_nothing": self.is_empty,
         }
         key = torch.tensor(list(self.key), dtype=torch.uint8)
         return Stored(description, {"key": key, **_modules(encoder, self.objective).state_dict()})
@@ -140,8 +150,7 @@ class GaussianForm(Form[Trainer]):
             raise ValueError(f"The stored weights do not fit the networks given: {error}") from error
         modules.eval().to(params.get("device", "cpu"))
         model = NoisyEncoder(encoder, description["noise_share"])
-        is_empty = description.get("carries_nothing", description["rate"] < LEAST_NATS)
-        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"], is_empty)
+        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"])
 
     @property
     def columns(self) -> list[str]:
@@ -151,17 +160,15 @@ class GaussianForm(Form[Trainer]):
     def needs_sensitive(self) -> bool:
         return self.model.encoder.needs_sensitive
 
-    @property
-    def carries_nothing(self) -> bool:
-        return self.is_empty
-
     def summary(self) -> Summary:
         count, share = len(self.columns), self.model.noise_share
         added = f"{round(share, 3) * 100:.6g}% of z's variance was replaced by noise after training"
+        # A stored fit of format 1 is "met" even then.
+        too_low = ". That is next to nothing" if self.rate < LEAST_NATS else ""
         return Summary(
             z=f"{count} {'number' if count == 1 else 'numbers'}, drawn with random noise",
             facts={
-                "Rate": f"{self.rate:.3f} nats a row, on the held-out rows",
+                "Rate": f"{self.rate:.3f} nats a row, on the held-out rows{too_low}",
                 "Noise added": f"{added}, to meet a limit" if share else "none beyond the encoder's own",
             },
             record={"noise_share": share},

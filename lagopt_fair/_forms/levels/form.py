@@ -1,6 +1,6 @@
 """The levels form, as the rest of the package sees it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -13,10 +13,17 @@ from lagopt import Processes
 
 from ..._evidence.histograms import Array, shares
 from ..._features.task import Rows, Task, no_label
+from ..._options import Option
 from ..._problem.coding import CodedTable
+from ..._problem.config import Config
 from ..._problem.own_columns import OwnColumns
 from ..._problem.spec import ProblemSpec
+from ..._problem.split import SplitPlan
+from ..._problem.terms import Terms
 from ..._table.chunks import Chunk
+from ..._terms.adversary import GroupLimit
+from ..._terms.gap import ParityRatio
+from ..._terms.objectives import LabelLoss
 from ..folds import Folds
 from ..form import Form, Judged, Stored, Summary
 from ..trees import Trees
@@ -38,13 +45,47 @@ class LevelsForm(Form[Candidate]):
     """
 
     name: ClassVar[str] = "levels"
+    described: ClassVar[str] = "levels"
     is_random: ClassVar[bool] = False
 
     scorer: Scorer
     rule: Rule
     class_shares: Array
-    is_empty: bool
     own_columns: OwnColumns
+
+    @classmethod
+    def needed_by(cls, config: Config, terms: Terms) -> Iterator[str | Option]:
+        yield from (f"'{limit.name}'" for limit in terms.limits if isinstance(limit, ParityRatio))
+        if config.decides:
+            yield "the classifier"
+        if config.estimator is not None:
+            yield "your own estimator"
+        if config.levels is not None:
+            yield Option("levels")
+        if config.small_groups != "refuse":
+            yield Option("small_groups")
+
+    @classmethod
+    def obstacles(cls, config: Config, terms: Terms) -> Iterator[str]:
+        if [type(term) for _, term in terms.objectives] != [LabelLoss]:
+            yield "the objective must be 'label' alone"
+        if any(isinstance(term, LabelLoss) and term.has_own_network for _, term in terms.objectives):
+            yield "the objective has a classifier of its own"
+        if not terms.limits:
+            yield "there is no limit"
+        for limit in terms.limits:
+            # A subclass from another package may measure something else.
+            if not (isinstance(limit, GroupLimit) and type(limit).__module__.startswith("lagopt_fair._")):
+                yield f"'{limit.name}' is no gap, ratio or leakage"
+            elif limit.has_own_adversary:
+                yield f"'{limit.name}' has an adversary of its own"
+        if config.continuous is not None:
+            yield f"{config.continuous!r} is kept continuous"
+
+    @classmethod
+    def split_plan(cls, terms: Terms) -> SplitPlan:
+        certified = [each for each in terms.limits if isinstance(each, GroupLimit)]
+        return SplitPlan(certified, takes_numbers=True, favours_small_groups=True)
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Candidate:
@@ -68,8 +109,7 @@ class LevelsForm(Form[Candidate]):
         np.add.at(counts, (levels, classes), 1)
         # One more row of the overall shares, so that no class is ruled out at any level.
         class_shares = shares(counts + shares(counts.sum(0) + 0.5))
-        is_empty = any(each.carries_nothing for each in verdict.values())
-        form = cls(learned.scorer, rule, class_shares, is_empty, spec.own_columns)
+        form = cls(learned.scorer, rule, class_shares, spec.own_columns)
         loss = float(-np.log(class_shares[levels, classes]).mean())
         history = pd.DataFrame({"objective": [loss]}).rename_axis("step")
         return Processes().first(Judged(form, verdict, history, loss))
@@ -116,7 +156,6 @@ class LevelsForm(Form[Candidate]):
             "hash_seed": scorer.seed,
             "n_classes": scorer.n_classes,
             "cells": scorer.cells,
-            "carries_nothing": self.is_empty,
         }
         return Stored(description, tensors)
 
@@ -143,7 +182,6 @@ class LevelsForm(Form[Candidate]):
             scorer,
             _arrays(Rule, "rule", tensors),
             tensors["class_shares"].numpy(),
-            described["carries_nothing"],
             OwnColumns({}),
         )
 
@@ -154,10 +192,6 @@ class LevelsForm(Form[Candidate]):
     @property
     def needs_sensitive(self) -> bool:
         return self.scorer.sees_group
-
-    @property
-    def carries_nothing(self) -> bool:
-        return self.is_empty
 
     def summary(self) -> Summary:
         count, n_models = self.rule.n_levels, len(self.scorer.label_models)

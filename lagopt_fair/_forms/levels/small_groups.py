@@ -44,7 +44,7 @@ def compared(spec: ProblemSpec, sealed: Array, *, refuses: bool = True) -> list[
             Compared(usable[0], whole, names, usable[1]) if usable else Compared(whole, whole, names, [])
         )
         if not usable and not whole.allows(_floor(whole, sealed, _LEAST_USEFUL_SHARE)):
-            obstacles.append(_obstacle(whole, names, sealed, spec.sealed_share))
+            obstacles.append(_obstacle(whole, names, sealed, spec))
     if obstacles and refuses:
         text = " ".join(obstacles)
         if spec.config.small_groups != "refuse" or len(spec.task.groups) == 2:
@@ -113,7 +113,7 @@ def _choices(whole: Comparison, sealed: Array, small_groups: str) -> Iterator[tu
         yield replace(whole, group_of=renumbered[whole.group_of]), by_size[:count]
 
 
-def _obstacle(limit: Comparison, names: Sequence[str], sealed: Array, sealed_share: float | None) -> str:
+def _obstacle(limit: Comparison, names: Sequence[str], sealed: Array, spec: ProblemSpec) -> str:
     sizes = _sizes(limit, sealed)
 
     def suffices(rows: int) -> bool:
@@ -125,10 +125,12 @@ def _obstacle(limit: Comparison, names: Sequence[str], sealed: Array, sealed_sha
     tightest = f"The tightest limit that would work is about {workable(limit, sealed):g}."
     if needed is None:
         return f"{text}, with any number of rows. {tightest}"
-    share, rows = (1.0, "sealed rows") if sealed_share is None else (sealed_share, "rows")
-    small = [
-        f"{names[group]} ({sizes[group] / share:,.0f})" for group in sizes.argsort() if sizes[group] < needed
-    ]
+    share, rows, shown = 1.0, "sealed rows", sizes
+    if spec.sealed_share is not None:
+        counts = spec.table_counts.cpu().numpy()
+        share, rows = spec.sealed_share, "rows"
+        shown = _sizes(limit, counts if sealed.shape[1] > 1 else counts.sum(1, keepdims=True))
+    small = [f"{names[group]} ({shown[group]:,.0f})" for group in shown.argsort() if sizes[group] < needed]
     more = f", and {len(small) - _MOST_NAMED} more" if len(small) > _MOST_NAMED else ""
     among = " in each class that it compares" if limit.is_conditional else ""
     return (

@@ -67,7 +67,7 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample) -> str:
         is_random=fitted.form.is_random,
         sees_group=fitted.form.needs_sensitive,
         objective=_objective(config.objective),
-        is_empty=fitted.form.carries_nothing,
+        is_empty=any(each.carries_nothing for each in fitted.verdict.values()),
         seed=fitted.seed,
         is_seeded=config.random_state is not None,
         versions={name: version(name) for name in _PACKAGES} | {"Python": platform.python_version()},

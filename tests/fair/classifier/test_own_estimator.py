@@ -175,8 +175,8 @@ class Ranking(Spy):
 @pytest.mark.parametrize(
     ("estimator", "params", "message"),
     [
-        (LogisticRegression(), {"objective": "reconstruction"}, "estimator of your own needs z as levels"),
-        (LogisticRegression(), {"form": "gaussian"}, "estimator of your own needs z as levels"),
+        (LogisticRegression(), {"objective": "reconstruction"}, "levels because of your own estimator"),
+        (LogisticRegression(), {"form": "gaussian"}, "levels because of your own estimator"),
         (LogisticRegression, {}, r"write LogisticRegression\(\)"),
         ("trees", {}, "must be a scikit-learn estimator"),
         (Ridge(), {}, "must be a classifier"),

@@ -170,10 +170,14 @@ def test_a_sweep_of_levels_gains_with_the_limit():
 @pytest.mark.parametrize(
     ("limits", "params", "message"),
     [
-        ({"parity_ratio": 0.8}, {"form": "gaussian"}, "'parity_ratio' needs z as levels"),
+        ({"parity_ratio": 0.8}, {"form": "gaussian"}, "levels because of 'parity_ratio', but Gaussian"),
         ({"parity_ratio": 0.8}, {"objective": "reconstruction"}, "must be 'label' alone"),
         ({"rate": 3}, {"form": "levels"}, "'rate' is no gap"),
-        ({"parity_gap": 0.1}, {"form": "levels", "solver": DescentAscent()}, "solver is set"),
+        (
+            {"parity_gap": 0.1},
+            {"form": "levels", "solver": DescentAscent()},
+            "Gaussian because of the argument solver",
+        ),
         ({"parity_gap": 0.1}, {"levels": 1}, "from 2 to 12"),
         ({"parity_gap": 0.1}, {"form": "table"}, "form must be one of"),
         ({"parity_ratio": 80}, {}, "write 0.8"),
