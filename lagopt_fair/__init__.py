@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ._forms.gaussian.gaps import OddsGap as OddsGap
     from ._forms.gaussian.gaps import OpportunityGap as OpportunityGap
     from ._forms.gaussian.gaps import ParityGap as ParityGap
+    from ._forms.levels.frozen import FittedOnOtherRows as FittedOnOtherRows
     from ._measures.gaps import group_gaps as group_gaps
     from ._measures.information import Information as Information
     from ._measures.information import information as information
@@ -49,6 +50,7 @@ _EXPORTS = {
     "_features.task": ["Rows", "Task"],
     "_forms.gaussian.encoder": ["Encoder"],
     "_forms.gaussian.gaps": ["OddsGap", "OpportunityGap", "ParityGap"],
+    "_forms.levels.frozen": ["FittedOnOtherRows"],
     "_measures.gaps": ["group_gaps"],
     "_measures.information": ["Information", "information"],
     "_report": ["write_report"],

@@ -35,8 +35,8 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
             to `fit`, as in fairlearn.
         limits: Gaps, ratios and leakages by name, with their limits. By default `{"parity_gap": 0.1}`.
         estimator: The model of the label in place of boosted trees: a scikit-learn classifier, a torch
-            module, or a function `(n_inputs, n_outputs)` that makes one. It is cloned and cross-fitted. A
-            `FrozenEstimator` is used as it is, and must have seen none of the rows of the fit.
+            module, or a function `(n_inputs, n_outputs)` that makes one. It is cloned and cross-fitted.
+            Only a model in `FittedOnOtherRows` is used as it is.
         needs_sensitive: If true, the decisions may depend on the group, so `predict` asks for it.
         small_groups: What becomes of groups too small to certify: "refuse", "pool" them as one, or "measure"
             them and certify the others.

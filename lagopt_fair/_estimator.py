@@ -99,7 +99,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             argument of the Gaussian form is set.
         estimator: For levels, the model of the label in place of boosted trees: a scikit-learn estimator, a
             torch module, or a function `(n_inputs, n_outputs)` that makes one. It is cloned and cross-fitted.
-            A `FrozenEstimator` is used as it is, and must have seen none of the rows of the fit.
+            Only a model in `FittedOnOtherRows` is used as it is.
         levels: The most levels, from 2 to 12. By default as many as the groups' sizes support, up to 8.
         small_groups: For levels, what becomes of groups too small to certify: "refuse", "pool" them as one,
             or "measure" them and certify the others.

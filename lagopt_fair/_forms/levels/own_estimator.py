@@ -94,7 +94,7 @@ class FittedEstimator:
             found = getattr(fitted, "classes_", "none")
             raise ValueError(
                 f"The estimator must be a classifier whose classes_ are among the label's, "
-                f"{list(target.label.classes)}, but it has {found}. A frozen one must be fitted already."
+                f"{list(target.label.classes)}, but it has {found}. One in FittedOnOtherRows must be fitted."
             ) from error
 
     @property

@@ -1,5 +1,6 @@
 """Cross-fitting the user's estimator, of whichever kind it is."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from ..._evidence.histograms import Array
 from ..._features.task import Rows
 from ..._problem.config import is_scikit_learns
-from .frozen import columns_for, frozen_model, holds_frozen
+from .frozen import FittedOnOtherRows, columns_for, refuse_fitted_parts
 from .own_estimator import FittedEstimator, Target, reads_tables
 from .own_inputs import AsNumbers, AsTable, Features
 from .own_network import TrainedNetwork
@@ -48,46 +48,42 @@ class Calibrated:
 def own_models(
     own: Own, rows: Rows, target: Target, folds: Iterable[Array], *, sees_group: bool, seed: int
 ) -> tuple[Reader, Sequence[Any]]:
-    """How the rows are read, and a model for each fold's learning rows. A frozen one serves all folds."""
+    """How the rows are read, and a model for each fold's learning rows. A kept one serves all folds."""
     estimator, frame = own
     if is_scikit_learns(estimator) and is_regressor(estimator) != (target.n_classes == 1):
         raise ValueError(
             f"The label is taken as classes here, so the estimator must be a classifier, and not a "
             f"{type(estimator).__name__}."
         )
-    reader: Reader
-    if isinstance(estimator, FrozenEstimator):
-        reader = columns_for(estimator, frame)
-    elif holds_frozen(estimator):
-        raise ValueError(
-            f"The estimator, a {type(estimator).__name__}, holds a FrozenEstimator, which may have seen "
-            "these rows. Fit the whole on other rows and pass FrozenEstimator(whole), or freeze no part."
-        )
-    elif is_scikit_learns(estimator) and reads_tables(estimator):
-        reader = AsTable(list(frame.columns))
-    else:
-        reader = AsNumbers.learn(rows, frame, sees_group)
+    reader = _reader(estimator, rows, frame, sees_group)
     features = reader(rows, frame)
 
-    models: list[Any] = []
+    is_kept = isinstance(estimator, FittedOnOtherRows)
+    models: list[Any] = [FittedEstimator.of(copy.deepcopy(estimator), target)] if is_kept else []
     unseen = []
     for learning in folds:
         unseen.append(~learning)
-        if isinstance(estimator, FrozenEstimator):
-            continue
-        if is_scikit_learns(estimator):
-            models.append(FittedEstimator.fit(estimator, features, target, learning, seed))
-        else:
+        if not is_scikit_learns(estimator):
             inputs = np.asarray(features)
             models.append(
                 TrainedNetwork.fit(estimator, inputs, target.scaled, target.n_classes, learning, seed)
             )
-    if isinstance(estimator, FrozenEstimator):
-        models = [frozen_model(estimator, features, target, unseen, seed)]
+        elif not is_kept:
+            models.append(FittedEstimator.fit(estimator, features, target, learning, seed))
     _refuse_batch_effects(models[0], features, target.n_classes)
     if any(isinstance(model, FittedEstimator) and model.gives_margins for model in models):
         models = _calibrated(models, unseen, features, target)
     return reader, models
+
+
+def _reader(estimator: Any, rows: Rows, frame: pd.DataFrame, sees_group: bool) -> Reader:
+    if isinstance(estimator, FittedOnOtherRows):
+        return columns_for(estimator, frame)
+    if is_scikit_learns(estimator):
+        refuse_fitted_parts(estimator)
+        if reads_tables(estimator):
+            return AsTable(list(frame.columns))
+    return AsNumbers.learn(rows, frame, sees_group)
 
 
 def _calibrated(

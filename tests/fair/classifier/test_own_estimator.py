@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import roc_auc_score
@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
-from lagopt_fair import FairEncoder, LimitWarning, Table, write_report
+from lagopt_fair import FairEncoder, FittedOnOtherRows, Table, write_report
 
 
 def fit(estimator, X, y, limit=0.2, **params):
@@ -114,47 +114,52 @@ def test_a_module_is_trained_afresh_and_left_as_it_was(applicants):
     assert module.weight.isnan().all()
 
 
-class TestFrozen:
+class TestFitted:
     def test_it_is_used_as_it_was_at_the_fit(self, applicants, newcomers):
         X, y = newcomers
         model = by_name(LogisticRegression()).fit(X[["height", "region", "skill"]][:500], y[:500])
-        encoder = fit(FrozenEstimator(model), *applicants)
+        encoder = fit(FittedOnOtherRows(model), *applicants)
         z = encoder.transform(X)
         assert gap(z, X.sex) <= 0.2
         assert roc_auc_score(y, z) > 0.82
         model[-1].coef_ *= -1
         assert np.array_equal(encoder.transform(X), z)
 
-    def test_one_that_knows_the_rows_by_heart_is_refused(self, applicants, newcomers):
-        with pytest.raises(ValueError, match="fitted on these rows"):
-            fit(FrozenEstimator(by_name(DecisionTreeClassifier()).fit(*applicants)), *applicants)
-        fresh = by_name(DecisionTreeClassifier(random_state=0)).fit(*newcomers)
-        assert fit(FrozenEstimator(fresh), *applicants).verdict_["parity_gap"].met
+    def test_the_statement_survives_a_clone(self, applicants, newcomers):
+        tree = by_name(DecisionTreeClassifier(random_state=0)).fit(*newcomers)
+        encoder = fit(FittedOnOtherRows(tree), *applicants)
+        X = applicants[0]
+        assert np.array_equal(clone(encoder).fit(*applicants).transform(X), encoder.transform(X))
 
-    def test_one_that_has_seen_some_of_the_rows_is_refused(self, applicants):
+    @pytest.mark.parametrize("share", [0.3, 1.0])
+    def test_a_bare_one_forgets_the_rows_that_it_saw(self, share, applicants):
         X, y = applicants
-        model = by_name(DecisionTreeClassifier(random_state=0)).fit(X[:1_500].drop(columns="sex"), y[:1_500])
-        with pytest.raises(ValueError, match="or on some of them"):
-            fit(FrozenEstimator(model), X, y)
+        new, seen = by_name(DecisionTreeClassifier(max_depth=6)), int(share * len(X))
+        fitted = clone(new).fit(X[:seen], y[:seen])
+        assert np.array_equal(fit(fitted, X, y).transform(X), fit(new, X, y).transform(X))
 
-    def test_one_inside_another_estimator_is_found(self, applicants, newcomers):
+    @pytest.mark.parametrize(
+        "holding",
+        [
+            FrozenEstimator,
+            lambda model: CalibratedClassifierCV(make_pipeline(FrozenEstimator(model))),
+            lambda model: CalibratedClassifierCV(FittedOnOtherRows(model)),
+            lambda model: make_pipeline(FunctionTransformer(model.predict_proba), LogisticRegression()),
+            lambda model: make_pipeline(
+                FunctionTransformer(lambda X: model.predict_proba(X)[:, 1:]), LogisticRegression()
+            ),
+            lambda _: make_pipeline(FunctionTransformer(nn.Linear(2, 2)), LogisticRegression()),
+        ],
+        ids=["frozen", "nested", "stated of a part", "method", "closure", "module"],
+    )
+    def test_one_that_a_clone_would_keep_is_refused(self, holding, applicants):
         X, y = applicants
-        inner = FrozenEstimator(ExtraTreesClassifier(3, random_state=0).fit(X[["skill", "height"]], y))
-        for outer in (make_pipeline(inner), CalibratedClassifierCV(make_pipeline(inner))):
-            with pytest.raises(ValueError, match=r"FrozenEstimator\(whole\)"):
-                fit(outer, X, y)
-        whole = CalibratedClassifierCV(inner).fit(newcomers[0][["skill", "height"]][:500], newcomers[1][:500])
-        with pytest.raises(ValueError, match="fitted on these rows"):
-            fit(FrozenEstimator(whole), X, y)
-
-    def test_one_that_seems_to_have_seen_the_rows_gets_a_warning(self, applicants):
-        X, y = applicants
-        model = GradientBoostingClassifier(random_state=0).fit(X[["skill", "height"]], y)
-        with pytest.warns(LimitWarning, match="the certificate does not hold"):
-            fit(FrozenEstimator(model), X, y)
+        model = by_name(LogisticRegression()).fit(X[:50], y[:50])
+        with pytest.raises(ValueError, match=r"stays fitted.*FittedOnOtherRows"):
+            fit(holding(model), X, y)
 
     def test_it_cannot_ask_for_a_group_that_is_not_seen(self, applicants, newcomers):
-        model = FrozenEstimator(by_name(LogisticRegression()).fit(*newcomers))
+        model = FittedOnOtherRows(by_name(LogisticRegression()).fit(*newcomers))
         with pytest.raises(ValueError, match=r"fitted with 'sex'.*needs_sensitive=True"):
             fit(model, *applicants, needs_sensitive=False)
 
