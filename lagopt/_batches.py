@@ -115,17 +115,23 @@ def concatenate(items: Sequence[Any], rows: Sequence[int], otherwise: Callable[[
 
 def as_one_batch(batches: Sequence[Any]) -> Any:
     """Whatever has no rows must be the same in all batches. Raises `NotConcatenable` if it is not."""
-    return concatenate(batches, list(map(count_rows, batches)), shared)
+    return concatenate(batches, list(map(count_rows, batches)), _shared)
 
 
-def shared(leaves: Sequence[Any]) -> Any:
-    """The one value that these leaves all have."""
+def _shared(leaves: Sequence[Any]) -> Any:
+    if not are_equal(leaves):
+        raise NotConcatenable
+    return leaves[0]
+
+
+def are_equal(leaves: Sequence[Any]) -> bool:
+    """Tensors, arrays, numbers and text are compared by value, and all else by identity."""
     first = leaves[0]
-    for leaf in leaves:
+
+    def equals_first(leaf: Any) -> bool:
         if all(isinstance(each, Tensor | np.ndarray) for each in (leaf, first)):
-            is_same = leaf.shape == first.shape and bool((leaf == first).all())
-        else:
-            is_same = leaf is first or (isinstance(leaf, str | Number) and leaf == first)
-        if not is_same:
-            raise NotConcatenable
-    return first
+            return leaf.shape == first.shape and bool((leaf == first).all())
+        are_plain = all(isinstance(each, str | Number) for each in (leaf, first))
+        return leaf is first or (are_plain and bool(leaf == first))
+
+    return all(map(equals_first, leaves))

@@ -61,6 +61,7 @@ class Layout:
 
     A violation is `sign * (value - limit)`: at most 0 when an inequality holds, and 0 when an equality does.
     Entries with an infinite limit are `off`; their `limit` here is 0, so that arithmetic stays finite.
+    `means` names the constraints that stated their rows on the first output.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Layout:
     ) -> None:
         self.constraints = constraints
         self.shapes = {name: found.value.shape for name, found in zip(constraints, first, strict=True)}
+        self.means = {name for name, found in zip(constraints, first, strict=True) if found.rows is not None}
         self._like = like.detach().new_zeros(0)
         self.slices: dict[str, slice] = {}
         self.size = 0

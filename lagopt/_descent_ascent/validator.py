@@ -155,7 +155,7 @@ class Validator:
     def _on_all_rows(self) -> tuple[float, Tensor]:
         spec, layout = self._spec, self._layout
         with RandomStream(self.seed, spec.device):
-            objective, found = on_all_rows(self._terms, self._validation, self._objective)
+            objective, found = on_all_rows(self._terms, self._validation, self._objective, layout.means)
         return objective, layout.flatten(list(found.values()))
 
 

@@ -26,6 +26,11 @@ class Outputs:
     def __iter__(self) -> Iterator[Any]:
         return map(self.of, self.batches())
 
+    @property
+    def is_one_batch(self) -> bool:
+        """Whether that is known before a pass."""
+        return isinstance(self.data, list | tuple) and len(self.data) == 1
+
     def batches(self) -> Iterator[Any]:
         with reseeded(self.data):
             for batch in self.data:

@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_RESHAPING = ("view", "reshape", "expand")
+
+class _NoLength:
+    """Stands for the length in a shape. Torch's own symbol would pass for an arbitrary number."""
+
+    def _refuse(self, *_: object) -> Any:
+        raise TypeError("Sequences of differing length have no one length to compute with.")
+
+    __eq__ = __bool__ = __index__ = _refuse
 
 
 class Jagged(TorchFunctionMode):
@@ -16,24 +23,20 @@ class Jagged(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         # Two jagged tensors combine only if they share one tensor of offsets.
-        self._offsets: dict[tuple[int, ...], Tensor] = {}
+        self.offsets: dict[tuple[int, ...], Tensor] = {}
 
     def of(self, batches: Sequence[Tensor]) -> Tensor:
         """From tensors that are rows by length, and alike in their further dimensions."""
         lengths = tuple(batch.shape[1] for batch in batches for _ in range(len(batch)))
         offsets = torch.tensor([0, *lengths], device=batches[0].device).cumsum(0)
         values = torch.cat([batch.flatten(0, 1) for batch in batches])
-        return torch.nested.nested_tensor_from_jagged(values, self._offsets.setdefault(lengths, offsets))
+        return torch.nested.nested_tensor_from_jagged(values, self.offsets.setdefault(lengths, offsets))
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = func.__name__, kwargs or {}
-        is_jagged = bool(args) and _is_jagged(args[0])
-        reshapes = is_jagged and name in _RESHAPING and not _ignores_rows(name, args[1:], kwargs)
-        if not reshapes and _holds_a_length([args, *kwargs.values()]):
-            raise TypeError("Sequences of differing length have no one length to compute with.")
-        if not is_jagged:
+        if not (args and _is_jagged(args[0])):
             return func(*args, **kwargs)
         first, *rest = args
         if name == "__getitem__" and not isinstance(rest[0], Tensor):
@@ -42,7 +45,7 @@ class Jagged(TorchFunctionMode):
             return first.values().unsqueeze(0).flatten(*rest)
         if _ignores_rows(name, rest, kwargs):
             return func(*(each.values() if _is_jagged(each) else each for each in args), **kwargs)
-        return func(*args, **kwargs)
+        return _without_length(func(*args, **kwargs))
 
     def _indexed(self, tensor: Tensor, index: object) -> Any:
         """`tensor[:, ...]`, one sequence at a time."""
@@ -61,13 +64,12 @@ def _is_jagged(operand: object) -> bool:
     return isinstance(operand, Tensor) and operand.is_nested
 
 
-def _holds_a_length(operand: object) -> bool:
-    """A jagged tensor's length is a symbol, which torch's arithmetic takes for an arbitrary number."""
-    if isinstance(operand, slice):
-        operand = operand.start, operand.stop, operand.step
-    if isinstance(operand, tuple | list):
-        return any(map(_holds_a_length, operand))
-    return isinstance(operand, torch.SymInt)
+def _without_length(result: Any) -> object:
+    if _is_jagged(result) and not isinstance(result.shape[1], torch.SymInt):
+        raise TypeError("The length must stay the second dimension: torch's sums go wrong along another.")
+    if isinstance(result, tuple) and any(isinstance(each, torch.SymInt) for each in result):
+        return tuple(map(_without_length, result))
+    return _NoLength() if isinstance(result, torch.SymInt) else result
 
 
 def _ignores_rows(name: str, rest: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -1,55 +1,50 @@
-"""What a term reads besides its argument: weights, constants, or what a forward pass left behind."""
+"""What a call reads besides its argument: weights, constants, or what a forward pass left behind."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor, nn
 
-from .._batches import map_tensors, tensors_in
+from .._batches import tensors_in
+from .observer import Observer
 
 
-class Reads(TorchDispatchMode):
-    """Records the operands of every torch operation that come neither from `argument` nor from another.
+class Reads(Observer):
+    """Records the operands of every torch operation that come neither from the argument nor from another.
 
     Attributes:
-        argument: What to call the term with. Its tensors are aliases, as a hook may hold the output's own.
+        numbers: The Python numbers among them. Where one came from cannot be seen.
     """
 
-    def __init__(self, output: object) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+    def __init__(self, argument: object) -> None:
+        super().__init__()
         # The tensors are kept beside their ids, so that no other tensor can be given the same one.
-        self._own: dict[int, Tensor] = {}
-        self.argument = map_tensors(output, self._alias)
-        self._tensors: dict[tuple[int, int], Tensor] = {}
-        self._numbers: set[object] = set()
+        self._read: dict[int, tuple[Tensor, int]] = {}
+        self._own = {id(tensor): tensor for tensor in tensors_in(argument)}
+        self.numbers: set[object] = set()
 
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        operands = [*args, *(kwargs or {}).values()]
-        if func is torch.ops.aten.lift_fresh.default:  # torch.tensor(...), which only its value tells apart
-            self._numbers.add(repr(args[0].tolist()))
+    def observe(self, operation: Any, operands: Sequence[Any], result: object) -> None:
+        if operation is torch.ops.aten.lift_fresh.default:  # torch.tensor(...) of Python's numbers
+            self.numbers.add(repr(operands[0].tolist()))
         else:
-            self._numbers.update(each for each in operands if isinstance(each, int | float) and each == each)
+            self.numbers.update(each for each in operands if isinstance(each, int | float) and each == each)
             self.note(operands)
-        result = func(*args, **(kwargs or {}))
         self._own.update((id(tensor), tensor) for tensor in tensors_in(result))
-        return result
-
-    def _alias(self, tensor: Tensor) -> Tensor:
-        alias = tensor if tensor.requires_grad else tensor.detach()
-        return self._own.setdefault(id(alias), alias)
 
     def note(self, read: object) -> None:
         for tensor in tensors_in(read):
-            if id(tensor) not in self._own:
-                self._tensors[id(tensor), version_of(tensor)] = tensor
+            if id(tensor) not in self._own and id(tensor) not in self._read and not tensor.is_meta:
+                self._read[id(tensor)] = tensor, version_of(tensor)
+                if tensor.layout is torch.strided and not isinstance(tensor, nn.Parameter):
+                    self.numbers.add(repr(tensor.sum().item()))  # A write through .data leaves the version.
 
-    def same_as(self, other: "Reads") -> bool:
-        """The same tensors, unchanged, and the same numbers."""
-        return self._tensors.keys() == other._tensors.keys() and self._numbers == other._numbers
+    def has_no_tensor_newer_than(self, earlier: "Reads") -> bool:
+        """Whether each tensor is as `earlier` read it, or is a weight that `earlier` did not read."""
+        return all(
+            earlier._read[key][1] == version if key in earlier._read else isinstance(tensor, nn.Parameter)
+            for key, (tensor, version) in self._read.items()
+        )
 
 
 def version_of(tensor: Tensor) -> int:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from .._batches import SHAPE_ERRORS, NotConcatenable, combine, count_rows, has_rows, leaves_of, shared
+from .._batches import SHAPE_ERRORS, are_equal, combine, count_rows, has_rows, leaves_of
 from .._checkpoint import digest
 from .._randomness import RandomStream
 from .group import Group
@@ -94,7 +94,7 @@ class SplitModel:
                 outline.append((str(leaf.dtype), *leaf.shape[1:]))
             elif isinstance(leaf, Tensor) and leaf.requires_grad:
                 outline.append(digest(leaf))  # A figure of the weights is the same on all processes.
-            elif _is_same(leaf, first):
+            elif are_equal([first, leaf]):
                 outline.append(None)
             else:
                 return None
@@ -125,14 +125,6 @@ class _ForAll(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         return context.count * gradients[0], None
-
-
-def _is_same(leaf: object, first: object) -> bool:
-    try:
-        shared([first, leaf])
-    except NotConcatenable:
-        return False
-    return True
 
 
 def _with_rows(batch: Any) -> list[bool]:

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -313,6 +314,7 @@ def test_a_limit_that_has_no_value_on_all_sequences_is_refused(read):
         lambda x, _: x.sum() / torch.tensor(x.shape).prod(),
         lambda x, _: x.sum() * (x.shape[1] == 3),
         lambda x, _: x.sum() * (x[:, :].shape[1] == 3),
+        lambda x, _: x.unsqueeze(-1).transpose(1, 2).sum(2).max(),
     ],
 )
 def test_a_limit_that_computes_with_the_length_of_differing_sequences_is_refused(read):
@@ -344,6 +346,82 @@ def test_batches_with_their_rows_second_are_refused():
         problem.start()
 
 
+def judged(read, model, data):
+    """The limit's value, and the numbers of rows that the model was run on."""
+    sizes = set()
+    model.register_forward_hook(lambda module, inputs, output: sizes.add(len(inputs[0])))
+    limit = at_most(read, 0.5, surrogate=lambda output: output[0].mean(), name="it")
+    solution = Problem(lambda out: out[0].mean(), [limit], model=model, data=data).start().finish()
+    return solution.constraints["it"].value, sizes
+
+
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (lambda x: x.topk(len(x) // 2).values.mean(), 8),
+        (lambda x: torch.tensor(float(np.median(x.detach().numpy()))), 5),
+        (lambda x: sum(x[x // 3 == group].max() for group in (x // 3).unique().tolist()), 25),
+        (lambda x: torch.vmap(torch.square)(x).max(), 100),
+    ],
+    ids=["the worst half", "numpy", "the groups that are there", "vmap"],
+)
+def test_a_limit_that_computes_in_python_shows_the_model_only_its_own_batches(read, expected):
+    batches = torch.arange(11.0).split(4)
+    assert judged(lambda output: read(output[0]), WithExtra(torch.clone), batches) == (expected, {4, 3})
+
+
+def test_a_number_that_a_hook_left_is_told_from_the_outputs_own_length():
+    model = Reducing(lambda rows: int((rows > 0).sum()))
+    batches = torch.tensor([1.0, 1, 1, 1, 1, 1, 0, 0]).split(3)
+    assert judged(lambda output: torch.tensor(model.kept / len(output[0])), model, batches)[0] == 0.75
+
+
+def test_a_plain_limit_is_called_once_a_batch_and_once_on_all_rows():
+    calls = []
+    limit = at_most(lambda output: calls.append(len(output)) or output.max(), 20.0)
+    run = Problem(towards_two, [limit], model=Scale(), data=torch.arange(11.0).split(4)).start()
+    run.step(), calls.clear(), run.finish()
+    assert calls == [4, 4, 3, 11]
+
+
+def test_batches_of_one_size_need_no_pass_over_all_rows_at_once():
+    batches = torch.arange(12.0).split(3)
+    assert judged(lambda output: output[0].max(), WithExtra(torch.clone), batches) == (11, {3, 6})
+
+
+def test_a_constant_as_long_as_a_batch_is_not_taken_for_rows():
+    weights = torch.ones(4)
+    assert judged(lambda out: out[1].sum(), WithExtra(lambda _: weights), torch.ones(12).split(4))[0] == 4
+
+
+def test_a_buffer_that_forward_writes_through_data_is_judged_on_all_rows():
+    peak = torch.zeros(())
+    model = Reducing(lambda rows: peak.data.copy_(rows.max()))
+    assert judged(lambda _: 1 * peak, model, torch.tensor([1.0, 1, 7, 0, 1]).split(2))[0] == 7
+
+
+def test_a_model_of_one_batch_size_is_refused_unless_the_limit_needs_no_rows():
+    model, batches = WithExtra(lambda rows: rows.view(4)), torch.ones(12).split(4)
+    size = at_most(lambda _: model.factor.abs(), 2.0)
+    assert Problem(lambda out: out[0].mean(), [size], model=model, data=batches).start().finish().feasible
+    with pytest.raises(ValueError, match="take any number of rows"):
+        judged(lambda output: output[0].max(), model, batches)
+
+
+@pytest.mark.parametrize(
+    "spread",
+    [
+        lambda x: x.max() - x.min(),
+        lambda x: torch.ones(()) * (x.max() - x.min()).item(),
+        lambda x: torch.tensor(np.ptp(x.detach().numpy())),
+        lambda x: ((kept := torch.zeros(2))[:1].copy_(x.std()), kept.sum())[1],
+    ],
+)
+def test_a_figure_of_differing_sequences_is_refused_though_it_is_equal_on_all_batches(spread):
+    with pytest.raises(ValueError, match="cannot be judged on all rows"):
+        on_ragged(lambda _, figure: figure, spread)
+
+
 def test_a_dict_that_the_model_fills_again_is_judged_on_all_rows():
     model, seen = Scale(1.0), {}
     model.register_forward_hook(lambda module, inputs, output: seen.update(rows=output) or seen)
@@ -367,7 +445,7 @@ def test_constants_and_sizes_in_a_constraint_need_no_pass_over_all_rows_at_once(
     )
     solution = Problem(towards_two, [mean], model=model, data=torch.arange(13.0).split(3)).start().finish()
     assert solution.constraints["constraint_0"].value == 7.0
-    assert max(sizes) == 4
+    assert sizes == {3, 1}
 
 
 @pytest.mark.parametrize(("validation", "rows"), [(None, "training"), ([torch.ones(4)], "validation")])
