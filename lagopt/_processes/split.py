@@ -1,12 +1,11 @@
 """Each process runs the model on its part of a batch, and all of them get the whole batch's output.
 
 The terms then see what they would in one process, so a gap, a maximum or a ratio needs no rule of its own.
-A tensor of the output that has the rows first is concatenated. Any other part must not depend on the rows,
-or else every process runs whole batches. Verdicts never use a split.
+The model must take any number of rows. A tensor of the output that has the rows first is concatenated. Any
+other part must be the same on all processes, or else they all run whole batches. Verdicts never use a split.
 """
 
 import warnings
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,15 +41,24 @@ class SplitModel:
         if not self._splits or total < _FEWEST_ROWS * group.count or _with_rows(batch) != self._cut:
             return self._model(batch)
         edges = [rank * total // group.count for rank in range(group.count + 1)]
-        output = None
-        with noise, suppress(*SHAPE_ERRORS):  # Any error but for the size comes up again on the whole batch.
-            output = self._model(_rows_of(batch, slice(*edges[group.rank : group.rank + 2])))
-        whole = self._gathered(None if output is None else leaves_of(output), np.diff(edges).tolist())
+        with noise:
+            output = self._on_part(_rows_of(batch, slice(*edges[group.rank : group.rank + 2])), total)
+        whole = self._gathered(leaves_of(output), np.diff(edges).tolist())
         if whole is None:
             self._stop_splitting()
             return self._model(batch)
         remaining = iter(whole)
         return combine([output], lambda _: next(remaining))
+
+    def _on_part(self, part: Any, total: int) -> Any:
+        try:
+            return self._model(part)
+        except SHAPE_ERRORS as error:
+            error.add_note(
+                f"This process gave the model {count_rows(part)} of the batch's {total} rows. With several "
+                "processes, forward must take any number of rows."
+            )
+            raise
 
     def _stop_splitting(self) -> None:
         self._splits = False
@@ -62,18 +70,18 @@ class SplitModel:
                 stacklevel=2,
             )
 
-    def _gathered(self, leaves: list[Any] | None, rows: list[int]) -> list[Any] | None:
+    def _gathered(self, leaves: list[Any], rows: list[int]) -> list[Any] | None:
         """The leaves of the whole batch's output, or None on all processes."""
         rank = self._group.rank
-        mine = None if leaves is None else self._outline(leaves, rows[rank])
-        needs_gradient = [isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves or ()]
+        mine = self._outline(leaves, rows[rank])
+        needs_gradient = [isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves]
         told = self._group.every("the model's output", (rows, mine, needs_gradient))
         if any(theirs != rows for theirs, _, _ in told):
             raise ValueError(
                 "The processes have batches of different lengths at one step. Give all the same batches, or "
                 "wrap each one's own in Processes.sharded(...)."
             )
-        if leaves is None or mine is None or any(theirs != mine for _, theirs, _ in told):
+        if mine is None or any(theirs != mine for _, theirs, _ in told):
             return None
         sent = [index for index, entry in enumerate(mine) if isinstance(entry, tuple)]
         for index, parts in zip(sent, self._parts([leaves[index] for index in sent], rows), strict=True):

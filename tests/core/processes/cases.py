@@ -66,6 +66,17 @@ def a_sum_over_rows():
         return *beside_one_process(model=Summing), [str(each.message) for each in caught]
 
 
+class OneSize(Scorer):
+    def forward(self, batch):
+        return super().forward([batch[0].view(20, batch[0].shape[1]), *batch[1:]])
+
+
+@case
+def one_batch_size():
+    data = batches(rows(20), 20)
+    solved(problem(model=OneSize, data=data, validation=data))
+
+
 @case
 def uneven_shards():
     data, validation = (

@@ -57,6 +57,11 @@ def test_one_process_warns_of_a_model_that_cannot_be_split(on_both):
     assert none == []
 
 
+def test_a_model_that_takes_one_batch_size_is_told_of_the_split(on_both):
+    for error in on_both("one_batch_size", raises=True):
+        assert "10 of the batch's 20 rows" in error.__notes__[0]
+
+
 def test_the_verdict_counts_each_row_of_a_distributed_sampler_once(on_both):
     for found in on_both("distributed_sampler"):
         assert found["audited rows"] == 41
