@@ -4,7 +4,6 @@ import dataclasses
 from numbers import Real
 
 from ._checkpoint import digest
-from ._inspection import inspect_term
 from ._solution import on_cpu
 from ._solver import ProblemSpec, Solver
 
@@ -16,11 +15,10 @@ def identity_of(solver: Solver, spec: ProblemSpec, seed: int) -> dict[str, objec
             name,
             constraint.sense.value,
             digest(on_cpu(constraint.limit)),
-            _described(info.hints.tolerance),
-            info.audit is not None,
+            _described(spec.terms.constraints[name].hints.tolerance),
+            spec.terms.constraints[name].audit is not None,
         )
         for name, constraint in spec.constraints.items()
-        for info in [inspect_term(constraint)]
     ]
     return {
         "the constraints or their limits": constraints,

@@ -1,7 +1,7 @@
 """The one place that looks at what a term declares. All other code reads the `TermInfo` made here."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
@@ -14,7 +14,13 @@ Audit = Callable[[Iterable[Any], Iterable[Any]], Estimate]
 
 
 class Composed:
-    """Marks our own composite terms, whose `parts` are all that they hold."""
+    """Our own composite terms, whose `parts` are all that they hold."""
+
+    def parts(self) -> Sequence[object]:
+        raise NotImplementedError
+
+    def hints_from(self, parts: Sequence["TermInfo"]) -> Hints:
+        raise NotImplementedError
 
 
 class Wrapper(Composed):
@@ -49,6 +55,21 @@ class TermInfo:
             yield from part.walk()
 
 
+@dataclass(frozen=True)
+class Terms:
+    """The records of a problem's objective and constraints."""
+
+    objective: TermInfo
+    constraints: Mapping[str, TermInfo]
+
+    @classmethod
+    def of(cls, objective: object, constraints: Mapping[str, object]) -> "Terms":
+        return cls(inspect_term(objective), {name: inspect_term(each) for name, each in constraints.items()})
+
+    def walk(self) -> list[TermInfo]:
+        return walk([self.objective, *self.constraints.values()])
+
+
 def inspect_term(term: object) -> TermInfo:
     """Read a term's hooks and hints.
 
@@ -64,10 +85,13 @@ def inspect_term(term: object) -> TermInfo:
 def _inspect(term: object, outer: tuple[int, ...]) -> TermInfo:
     """`outer` holds the ids of the terms that this is a part of, which it may refer back to."""
     outer = (*outer, id(term))
-    declared = {field.name: getattr(term, field.name, None) for field in fields(Hints)}
-    hints: dict[str, Any] = {name: value for name, value in declared.items() if not _is_foreign(value)}
+    if isinstance(term, Composed):
+        parts = tuple(_inspect(part, outer) for part in term.parts())
+        hints = term.hints_from(parts)
+    else:
+        parts = tuple(_inspect(part, outer) for part in _parts(term) if id(part) not in outer)
+        hints = _declared_hints(term)
     sense = getattr(term, "sense", None)
-    parts = tuple(_inspect(part, outer) for part in _parts(term) if id(part) not in outer)
     return TermInfo(
         term=term,
         sense=sense if isinstance(sense, Sense) else None,
@@ -76,13 +100,20 @@ def _inspect(term: object, outer: tuple[int, ...]) -> TermInfo:
         prepare=_hook(term, "prepare"),
         adversaries=_listing(term, "adversaries"),
         audit=_hook(term, "audit"),
-        hints=Hints(**hints),
+        hints=hints,
     )
 
 
-def walk(terms: Iterable[object]) -> list[TermInfo]:
-    """The records of these terms and of all their parts, each once."""
-    return list({id(info.term): info for term in terms for info in inspect_term(term).walk()}.values())
+def walk(infos: Iterable[TermInfo]) -> list[TermInfo]:
+    """These records and those of all their parts, one for each term."""
+    return list({id(each.term): each for info in infos for each in info.walk()}.values())
+
+
+def adversaries_of(infos: Iterable[TermInfo]) -> list[Adversary[Any]]:
+    """Those that these terms list now, each once."""
+    return list(
+        {id(each): each for info in infos if info.adversaries for each in info.adversaries()}.values()
+    )
 
 
 def declares_a_sense(make: object) -> bool:
@@ -139,9 +170,9 @@ def is_audited(thing: object) -> bool:
     return _takes(_hook(thing, "audit"), 2)
 
 
-def opposed_parameters(terms: Iterable[object]) -> list[Tensor]:
-    """What the adversaries of these terms and their parts would train."""
-    listed = (each for info in walk(terms) if info.adversaries for each in info.adversaries())
+def opposed_parameters(info: TermInfo) -> list[Tensor]:
+    """What the adversaries of a term and its parts would train."""
+    listed = adversaries_of(info.walk())
     return [p for each in listed if _hook(each, "loss") for p in each.parameters() if p.requires_grad]
 
 
@@ -166,9 +197,10 @@ def _listing(term: object, name: str) -> Callable[[], Iterable[Any]] | None:
     return found if not isinstance(found, nn.Module) and _takes(found, 0) else None
 
 
-def _is_foreign(hint: object) -> bool:
-    """Whether it is absent, or is a method or a submodule that has a hint's name by chance."""
-    return hint is None or callable(hint)
+def _declared_hints(term: object) -> Hints:
+    """A method or a submodule has a hint's name by chance."""
+    found: dict[str, Any] = {field.name: getattr(term, field.name, None) for field in fields(Hints)}
+    return Hints(**{name: value for name, value in found.items() if not (value is None or callable(value))})
 
 
 def _parts(term: object) -> list[object]:
@@ -178,7 +210,7 @@ def _parts(term: object) -> list[object]:
     parts = [
         part for part in (listed if isinstance(listed, Iterable) else ()) if callable(part) or _owned(part)
     ]
-    if isinstance(term, Composed) or not isinstance(term, nn.Module):
+    if not isinstance(term, nn.Module):
         return parts
     owned = _owned(term)
     held = [module for module in term.modules() if _owned(module) - owned]

@@ -1,12 +1,12 @@
 """All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from ._inspection import inspect_term
+from ._inspection import TermInfo
 from ._protocols import Constraint, Estimate, Measurement, Sense
 from ._solution import ConstraintResult, JudgedOn, overshoot
 
@@ -64,9 +64,8 @@ class Layout:
     `means` names the constraints that stated their rows on the first output.
     """
 
-    def __init__(
-        self, constraints: Mapping[str, Constraint[Any]], first: Sequence[Measurement], like: Tensor
-    ) -> None:
+    def __init__(self, infos: Mapping[str, TermInfo], first: Sequence[Measurement], like: Tensor) -> None:
+        constraints = {name: cast("Constraint[Any]", info.term) for name, info in infos.items()}
         self.constraints = constraints
         self.shapes = {name: found.value.shape for name, found in zip(constraints, first, strict=True)}
         self.means = {name for name, found in zip(constraints, first, strict=True) if found.rows is not None}
@@ -84,7 +83,7 @@ class Layout:
         limit = self.spread([term.limit for term in terms])
         self.off = limit.isinf()
         self.limit = limit.masked_fill(self.off, 0.0)
-        hints = [inspect_term(term).hints for term in terms]
+        hints = [info.hints for info in infos.values()]
         # NaN where a constraint does not say.
         self.tolerance = self.spread([each.tolerance for each in hints])
         self.ideal = self.spread([each.ideal for each in hints])

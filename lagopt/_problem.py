@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from ._descent_ascent import DescentAscent
-from ._inspection import inspect_term, is_constraint, require_audit_kept, walk
+from ._inspection import Terms, inspect_term, is_constraint, require_audit_kept
 from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
@@ -145,8 +145,9 @@ class Problem(Generic[Output]):
         settings = {name: Multiplier.of(setting) for name, setting in multipliers.items()}
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
+        terms = Terms.of(self.objective, self.constraints)
         spec = ProblemSpec(
-            self.objective, self.constraints, settings, max_steps, device, communicator=communicator
+            self.objective, self.constraints, terms, settings, max_steps, device, communicator=communicator
         )
         if self.variables is None or self.bounds is None:
             data, validation = (
@@ -165,7 +166,7 @@ def _default_solver(spec: ProblemSpec) -> Solver:
     """Second-order steps for plain functions of variables, and first-order ones for all else."""
     if spec.variables is None or spec.variables.dtype not in (torch.float32, torch.float64):
         return DescentAscent()
-    for info in walk([spec.objective, *spec.constraints.values()]):
+    for info in spec.terms.walk():
         term = info.term
         has_weights = isinstance(term, nn.Module) and any(p.requires_grad for p in term.parameters())
         if has_weights or info.audit or info.adversaries or info.prepare:

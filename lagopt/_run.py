@@ -56,7 +56,6 @@ class Run:
 
     def __init__(self, solver: Solver, spec: ProblemSpec, options: Options) -> None:
         self.steps = 0
-        self._spec = spec
         self._options = options
         self._started = time.monotonic()
         self._ending: Ending | None = None
@@ -75,6 +74,7 @@ class Run:
         self._random = RandomStream(seed, spec.device)
         with self._random, torch.enable_grad():
             self._state = solver.start(spec)
+        self._spec = spec = self._state.spec
         self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, spec, seed))
         if self._checkpoint is not None:
             self._resume(self._checkpoint)

@@ -1,12 +1,13 @@
 """What a solver is: it says how to start, step and stop, and `Run` does the rest."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from ._inspection import Terms
 from ._multiplier import Multiplier
 from ._processes import Communicator
 from ._protocols import Constraint, Objective
@@ -19,10 +20,12 @@ class ProblemSpec:
 
     `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
     shape, and hold infinities where there is no bound. `communicator` links the processes that solve it.
+    `terms` has what the objective and the constraints declare.
     """
 
     objective: Objective[Any]
     constraints: Mapping[str, Constraint[Any]]
+    terms: Terms
     multipliers: Mapping[str, Multiplier]
     max_steps: int | None
     device: torch.device
@@ -33,6 +36,13 @@ class ProblemSpec:
     data: Iterable[Any] | None = None
     validation: Iterable[Any] | None = None
     communicator: Communicator = field(default_factory=Communicator)
+
+    def prepared(self, first_output: object) -> "ProblemSpec":
+        """Call each term's `prepare`, which may change what the term declares."""
+        for info in self.terms.walk():
+            if info.prepare:
+                info.prepare(first_output)
+        return replace(self, terms=Terms.of(self.objective, self.constraints))
 
 
 class Ending(NamedTuple):
@@ -49,6 +59,10 @@ class Outcome(NamedTuple):
 
 class SolverState(Protocol):
     """One solver's work on one problem."""
+
+    @property
+    def spec(self) -> ProblemSpec:
+        """The problem, with its terms prepared."""
 
     @property
     def history(self) -> list[dict[str, float]]:

@@ -13,7 +13,7 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from ._descent_ascent import DescentAscent
-from ._inspection import walk
+from ._inspection import TermInfo, Terms, adversaries_of
 from ._modes import modes_of, set_modes
 from ._multiplier import Multiplier
 from ._names import nearest
@@ -192,20 +192,18 @@ def _at(problem: Problem[Any], limits: Mapping[str, float]) -> Problem[Any]:
 
 def _modules(problem: Problem[Any]) -> list[nn.Module]:
     """The model, and the modules among the terms, their parts and their adversaries."""
-    return _modules_in([problem.objective, *problem.constraints.values()], problem.model)
+    return _modules_in(Terms.of(problem.objective, problem.constraints).walk(), problem.model)
 
 
-def _modules_in(terms: Sequence[object], *others: object) -> list[nn.Module]:
-    infos = walk(terms)
-    adversaries = [each for info in infos if info.adversaries for each in info.adversaries()]
-    owners = [*others, *(info.term for info in infos), *adversaries]
+def _modules_in(infos: Sequence[TermInfo], *others: object) -> list[nn.Module]:
+    owners = [*others, *(info.term for info in infos), *adversaries_of(infos)]
     return [each for each in owners if isinstance(each, nn.Module)]
 
 
 def _kept(problem: Problem[Any]) -> Problem[Any]:
     """A copy that later runs leave alone. Data, and terms that hold no module, are shared."""
-    terms = [info.term for info in walk([problem.objective, *problem.constraints.values()])]
-    plain = [term for term in terms if not _modules_in([term])]
+    infos = Terms.of(problem.objective, problem.constraints).walk()
+    plain = [info.term for info in infos if not _modules_in(list(info.walk()))]
     return copy.deepcopy(problem, {id(each): each for each in (problem.data, problem.validation, *plain)})
 
 

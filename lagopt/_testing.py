@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._batches import combine, count_rows, map_tensors
 from ._evaluation import watched
-from ._inspection import inspect_term, misspelt, opposed_parameters, walk
+from ._inspection import adversaries_of, inspect_term, misspelt, opposed_parameters, walk
 from ._layout import Layout, measure
 from ._problem import by_name
 from ._protocols import Constraint, Estimate, Measurement
@@ -27,8 +27,7 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
     >>> from lagopt import at_most
     >>> check_constraint(at_most(torch.sum, 1.0, name="budget"), torch.ones(3))
     """
-    named = by_name([constraint])
-    (name,) = named
+    (name,) = by_name([constraint])
     leaves: list[Tensor] = []
     copies: list[Tensor] = []
 
@@ -46,17 +45,17 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
     with RandomStream(0, torch.device("cpu")), torch.enable_grad():
         example = combine([output], traced)
         require(leaves, "needs an example output that holds a floating-point tensor")
-        terms = walk([constraint])
-        for info in terms:
+        for info in walk([inspect_term(constraint)]):
             if info.prepare:
                 info.prepare(example)
-        for info in terms:
+        prepared = inspect_term(constraint)
+        for info in prepared.walk():
             for given, meant in misspelt(info.term).items():
                 raise ValueError(
                     f"Constraint '{name}' has '{given}', which is never read. Did you mean '{meant}'?"
                 )
-        found = measure(name, watched(constraint, name, opposed_parameters([constraint])), example)
-        Layout(named, [found], leaves[0])
+        found = measure(name, watched(prepared, name, opposed_parameters(prepared)), example)
+        Layout({name: prepared}, [found], leaves[0])
         unchanged = (
             torch.allclose(*pair, rtol=0, atol=0, equal_nan=True) for pair in zip(leaves, copies, strict=True)
         )
@@ -74,16 +73,15 @@ def check_constraint(constraint: Constraint[Output], output: Output) -> None:
         require(reached, no_gradient)
         require(all(each.isfinite().all() for each in reached), "has a gradient that is not finite")
 
-        for owner in terms:
-            for adversary in owner.adversaries() if owner.adversaries else ():
-                loss = adversary.loss(example)
-                require(adversary.steps >= 1, "has an adversary that takes no steps")
-                require(
-                    loss.numel() == 1 and loss.isfinite() and loss.requires_grad,
-                    "has an adversary whose loss is not one finite, differentiable number",
-                )
-        if audit := inspect_term(constraint).audit:
-            estimate = audit([output], [output])
+        for adversary in adversaries_of(prepared.walk()):
+            loss = adversary.loss(example)
+            require(adversary.steps >= 1, "has an adversary that takes no steps")
+            require(
+                loss.numel() == 1 and loss.isfinite() and loss.requires_grad,
+                "has an adversary whose loss is not one finite, differentiable number",
+            )
+        if prepared.audit:
+            estimate = prepared.audit([output], [output])
             require(isinstance(estimate, Estimate), "has an audit that does not return an Estimate")
             ordered = torch.as_tensor(estimate.low) <= torch.as_tensor(estimate.high)
             require(ordered.all(), "has an audit whose low end is not at most its high end")

@@ -17,6 +17,7 @@ from .players import Players, model_of
 
 
 class FirstPass(NamedTuple):
+    spec: ProblemSpec
     batches: Passes
     players: Players
     layout: Layout
@@ -31,21 +32,24 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     spec.communicator.require_same_data(spec.data, spec.validation)
     batches = Passes([None] if spec.data is None else spec.data, spec.device)
     output = _first_output(model, batch := next(batches))
-    players = Players(spec, model, output)
+    stated = spec.terms.walk()
+    for info in stated:
+        if isinstance(info.term, nn.Module):
+            info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
+    spec = spec.prepared(output)
+    players = Players(spec, model, stated)
     weights = players.trained[0]
     like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
-    first = [
-        measure(name, watched(term, name, players.opposed), output) for name, term in spec.constraints.items()
-    ]
-    layout = Layout(spec.constraints, first, like)
+    infos = spec.terms.constraints
+    first = [measure(name, watched(info, name, players.opposed), output) for name, info in infos.items()]
+    layout = Layout(infos, first, like)
     terms = _terms_with_gradients(spec, layout, output, players.trained)
     if players.train_those_reached([*terms, *tensors_in(output)]):
-        terms = _terms_with_gradients(
-            spec, layout, model(batch), players.trained
-        )  # Its graph may differ now.
+        # The graph may differ now.
+        terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
     players.start_alike()
     return FirstPass(
-        batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)
+        spec, batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)
     )
 
 

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from .._checkpoint import CheckpointMismatch
 from .._gradients import reaches
-from .._inspection import walk
+from .._inspection import TermInfo, adversaries_of
 from .._modes import modes_of, release, set_apart, set_modes, start_training
-from .._protocols import Adversary
 from .._solver import ProblemSpec
 
 
@@ -38,26 +37,16 @@ def model_of(spec: ProblemSpec) -> nn.Module:
     return model
 
 
-def _adversaries_of(terms: Iterable[object]) -> list[Adversary[Any]]:
-    return _distinct(each for info in walk(terms) if info.adversaries for each in info.adversaries())
-
-
 class Players:
     """Every tensor that training moves, found once from the model and the terms."""
 
-    def __init__(self, spec: ProblemSpec, model: nn.Module, first_output: object) -> None:
+    def __init__(self, spec: ProblemSpec, model: nn.Module, stated: Iterable[TermInfo]) -> None:
+        """`spec` is prepared. `stated` are its terms from before that, whose modules a checkpoint lists."""
         self.model, self.are_variables = model, spec.variables is not None
         self._spec = spec
-        infos = walk([spec.objective, *spec.constraints.values()])
-        for info in infos:
-            if isinstance(info.term, nn.Module):
-                info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
-            if info.prepare:
-                info.prepare(first_output)
-        terms = [info.term for info in infos]
-        self.adversaries = _adversaries_of(terms)
-        self.objective_is_opposed = bool(_adversaries_of([spec.objective]))
-        owners = [model, *terms, *self.adversaries]
+        self.adversaries = adversaries_of(spec.terms.walk())
+        self.objective_is_opposed = bool(adversaries_of(spec.terms.objective.walk()))
+        owners = [model, *(info.term for info in stated), *self.adversaries]
         self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self._modules.to(spec.device)
         self._set_apart = [module for root in self._modules for module in set_apart(root)]

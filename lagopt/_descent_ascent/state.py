@@ -39,8 +39,8 @@ _STILL_FALLING = (
 
 class DescentAscentState:
     def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
-        self._settings, self._spec = settings, spec
-        self._batches, players, layout, graph, self._split = first_pass(spec)
+        spec, self._batches, players, layout, graph, self._split = first_pass(spec)
+        self._settings, self.spec = settings, spec
         self._players, self._layout = players, layout
 
         self._primal = Primal(settings, spec, layout, players, self._forward, graph)
@@ -86,7 +86,7 @@ class DescentAscentState:
 
     def step(self, batch: object | None) -> Ending | None:
         settings, schedule, lagrangian = self._settings, self._schedule, self._lagrangian
-        batch = next(self._batches) if batch is None else moved(batch, self._spec.device)
+        batch = next(self._batches) if batch is None else moved(batch, self.spec.device)
         moves_multipliers = (schedule.step + 1) % settings.primal_steps == 0
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
         take = extragradient_step if settings.order == "extragradient" else step
@@ -149,7 +149,7 @@ class DescentAscentState:
         return self._players.model(batch) if self._validator.needs_grad else self._split(batch, number)
 
     def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
-        return in_conflict(self._spec, self._layout, self._players, next(self._batches), multipliers, stuck)
+        return in_conflict(self.spec, self._layout, self._players, next(self._batches), multipliers, stuck)
 
     def outcome(self) -> Outcome:
         last, steps = self._history.last, self._schedule.step
@@ -183,7 +183,7 @@ class DescentAscentState:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self._spec.device)
+        on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self.spec.device)
         self._history.evaluations = [Evaluation(*parts) for parts in on_device["checks"]]
         self._history.rows = state["history"]
         self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])

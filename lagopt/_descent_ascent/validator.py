@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from .._evaluation import Outputs, on_all_rows, watched
-from .._inspection import inspect_term
 from .._layout import Layout
 from .._loaders import persistent_loaders, with_new_workers
 from .._processes import AllShards
@@ -57,14 +56,14 @@ class Validator:
             self.judged_on = None
         # The draws are the same every time, so that two evaluations differ by the model alone.
         self.seed = int(torch.randint(2**62, ()))
-        audits = {name: inspect_term(each).audit for name, each in spec.constraints.items()}
-        self._audits = {name: audit for name, audit in audits.items() if audit is not None}
+        infos = spec.terms.constraints
+        self._audits = {name: info.audit for name, info in infos.items() if info.audit}
         self.audited = layout.spread([float(name in self._audits) for name in layout.slices]).bool()
         self._needs_autocast = False
         # The first evaluation is watched: a term may call another only on some batches, or only when frozen.
-        self._objective = watched(spec.objective, None, players.opposed)
+        self._objective = watched(spec.terms.objective, None, players.opposed)
         self._terms: Mapping[str, Callable[[Any], Any]] = {
-            name: watched(term, name, players.opposed) for name, term in spec.constraints.items()
+            name: watched(info, name, players.opposed) for name, info in infos.items()
         }
         self._training_loaders = persistent_loaders(data)
 

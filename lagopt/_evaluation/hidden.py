@@ -5,35 +5,37 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from inspect import isfunction
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from .._inspection import audit_is_lost, describe, inspect_term, is_audited, opposed_parameters, walk
+from .._inspection import TermInfo, audit_is_lost, describe, inspect_term, is_audited, opposed_parameters
 from .._references import held_by
-
-Value = TypeVar("Value")
 
 
 def watched(
-    term: Callable[[Any], Value], name: str | None, opposed: Iterable[Tensor] | None = None
-) -> Callable[[Any], Value]:
-    """`term`, but each call raises ValueError if it calls a term whose audit or adversaries are lost.
+    info: TermInfo, name: str | None, opposed: Iterable[Tensor] | None = None
+) -> Callable[[Any], Any]:
+    """The term, but each call raises ValueError if it calls a term whose audit or adversaries are lost.
 
     Args:
-        term: An objective or a constraint.
+        info: The record of an objective or a constraint.
         name: The constraint's. None for the objective, which needs no audit.
         opposed: The parameters of the adversaries that are trained. Left out, only audits are looked for.
     """
-    needs_audit = name is not None and inspect_term(term).audit is None
+    term = cast("Callable[[Any], Any]", info.term)
     trained = None if opposed is None else set(map(id, opposed))
 
     # A frame does not know its function, which may carry hooks too.
-    functions = [each for info in walk([term]) for each in held_by(info.term, _has_attributes, callable)]
+    functions = [each for part in info.walk() for each in held_by(part.term, _has_attributes, callable)]
+    parts = {id(part.term): part for part in info.walk()}
     cleared: dict[int, object] = {}
 
-    def call(output: object) -> Value:
+    def record_of(called: object) -> TermInfo:
+        return parts.get(id(called)) or inspect_term(called)
+
+    def call(output: object) -> Any:
         seen: dict[int, object] = {}
         try:
             with _noting_calls(seen, output, functions):
@@ -41,10 +43,10 @@ def watched(
         finally:  # A hidden term may fail because it was never prepared.
             called = [each for key, each in seen.items() if key not in cleared]
             for each in called:
-                if name is not None and needs_audit and is_audited(each):
+                if name is not None and info.audit is None and is_audited(each):
                     raise audit_is_lost(name, each)
         for each in called:
-            if trained is not None and not trained.issuperset(map(id, opposed_parameters([each]))):
+            if trained is not None and not trained.issuperset(map(id, opposed_parameters(record_of(each)))):
                 label = "The objective" if name is None else f"Constraint '{name}'"
                 raise ValueError(
                     f"{label} calls {describe(each)}, whose adversaries would never be trained. Return "

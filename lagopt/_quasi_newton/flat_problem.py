@@ -1,12 +1,10 @@
 """The objective and the constraints as functions of one flat vector, checked at their first evaluation."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from .._evaluation import watched
-from .._inspection import walk
+from .._inspection import Terms
 from .._layout import Layout, checked_objective, measure
 from .._solver import ProblemSpec
 from .point import Point
@@ -17,6 +15,7 @@ class FlatProblem:
     """Evaluates the terms in the variables' own type and shape. All other arithmetic is in float64.
 
     Attributes:
+        spec: The problem, with its terms prepared.
         lower, upper: The bounds.
         layout: Where each constraint lies in the vector of all entries.
         precision: The tolerances for the least precise type among the variables and the terms.
@@ -26,7 +25,6 @@ class FlatProblem:
     def __init__(self, spec: ProblemSpec) -> None:
         if spec.variables is None or spec.lower is None or spec.upper is None:
             raise ValueError("QuasiNewton needs variables=. To train a model, use DescentAscent.")
-        self._spec = spec
         self._like = like = spec.variables
         if like.dtype not in PRECISIONS:
             raise ValueError(f"QuasiNewton needs float32 or float64 variables, not {like.dtype}.")
@@ -37,10 +35,12 @@ class FlatProblem:
         x = like.reshape(-1).to(dtype)
 
         leaf = self.shaped(x).requires_grad_()
-        _prepare_terms(spec, leaf)
-        objective = checked_objective(watched(spec.objective, None, ())(leaf))
-        first = [measure(name, watched(term, name, ()), leaf) for name, term in spec.constraints.items()]
-        self.layout = Layout(spec.constraints, first, x)
+        self.spec = spec.prepared(leaf)
+        terms = self.spec.terms
+        _refuse_hooks(terms)
+        objective = checked_objective(watched(terms.objective, None, ())(leaf))
+        first = [measure(name, watched(info, name, ()), leaf) for name, info in terms.constraints.items()]
+        self.layout = Layout(terms.constraints, first, x)
         self._labels = ["The objective", *(f"Constraint '{name}'" for name in spec.constraints)]
         for label, found in zip(self._labels[1:], first, strict=True):
             if found.surrogate is not None:
@@ -83,7 +83,7 @@ class FlatProblem:
         """Evaluate all terms at the projection of `x`."""
         leaf = self.shaped(self.project(x)).requires_grad_()
         with torch.enable_grad():
-            outputs = [checked_objective(self._spec.objective(leaf)), *self._values(leaf)]
+            outputs = [checked_objective(self.spec.objective(leaf)), *self._values(leaf)]
             return Point(leaf, outputs, self._enabled, self.layout)
 
     def values_at(self, x: Tensor) -> Tensor:
@@ -96,16 +96,13 @@ class FlatProblem:
         return "The Lagrangian" if index is None else self._labels[index]
 
     def _values(self, leaf: Tensor) -> list[Tensor]:
-        return [measure(name, term, leaf).value for name, term in self._spec.constraints.items()]
+        return [measure(name, term, leaf).value for name, term in self.spec.constraints.items()]
 
 
-def _prepare_terms(spec: ProblemSpec, leaf: Tensor) -> None:
-    """Call each `prepare` hook, and refuse the hooks that only `DescentAscent` runs."""
-    labelled: dict[str, Any] = {f"Constraint '{name}'": term for name, term in spec.constraints.items()}
-    for label, whole in {"The objective": spec.objective, **labelled}.items():
-        for info in walk([whole]):
-            if info.prepare:
-                info.prepare(leaf)
+def _refuse_hooks(terms: Terms) -> None:
+    labelled = {f"Constraint '{name}'": info for name, info in terms.constraints.items()}
+    for label, whole in {"The objective": terms.objective, **labelled}.items():
+        for info in whole.walk():
             if info.audit or (info.adversaries and list(info.adversaries())):
                 raise ValueError(
                     f"{label} has adversaries or an audit, which QuasiNewton cannot run. Use DescentAscent."

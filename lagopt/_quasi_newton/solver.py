@@ -62,8 +62,8 @@ class _QuasiNewtonState:
     planned_steps = None
 
     def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
-        self._spec, self._device = spec, spec.device
         self._problem = problem = FlatProblem(spec)
+        self.spec, self._device = problem.spec, spec.device
         algorithm = _choose_algorithm(problem)
         self._max_steps = spec.max_steps or algorithm.settings.max_steps
         optimality = optimality or problem.precision.optimality * algorithm.settings.optimality_factor
@@ -124,7 +124,7 @@ class _QuasiNewtonState:
 
     def _require_same_terms(self) -> None:
         """The terms are deterministic, so at the saved iterate they must give the saved values."""
-        best, spec = self._best.candidate, self._spec
+        best, spec = self._best.candidate, self.spec
         x = self._problem.shaped(best.x).detach().clone().requires_grad_()
         with torch.enable_grad():
             objective = float(checked_objective(spec.objective(x)).detach())

@@ -4,12 +4,12 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from torch import Tensor, nn
 
-from .._inspection import Wrapper, inspect_term
-from .._protocols import Constraint, Estimate, Hints, Measurement, Output_contra, Sense
+from .._inspection import TermInfo, Wrapper, inspect_term
+from .._protocols import Audited, Constraint, Estimate, Hints, Measurement, Output_contra, Sense
 from .._solution import on_cpu
 from .hints import Hinted, inherited
 
@@ -64,9 +64,9 @@ class _FunctionConstraint(Hinted, Wrapper, Generic[Output_contra]):
     def parts(self) -> Sequence[object]:
         return [part for part in (self.measure, self.surrogate) if part is not None]
 
-    def _hints(self) -> Hints:
+    def hints_from(self, parts: Sequence[TermInfo]) -> Hints:
         """The measure's, but for those that are about a limit in the other direction."""
-        info = inspect_term(self.measure)
+        info = parts[0]
         hints = inherited(info)
         if info.sense not in (None, self.sense):
             hints = replace(hints, tolerance=None, ideal=None, falls_with_noise=False)
@@ -79,9 +79,7 @@ class _FunctionConstraint(Hinted, Wrapper, Generic[Output_contra]):
 
 class _AuditedFunctionConstraint(_FunctionConstraint[Output_contra]):
     def audit(self, validation: Iterable[Output_contra], training: Iterable[Output_contra]) -> Estimate:
-        audit = inspect_term(self.measure).audit
-        assert audit is not None
-        return audit(validation, training)
+        return cast("Audited[Output_contra]", self.measure).audit(validation, training)
 
 
 def _kind_for(measure: object) -> type[_FunctionConstraint[Any]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .._inspection import Composed, TermInfo
+from .._inspection import Composed, TermInfo, inspect_term
 from .._protocols import Hints
 
 
@@ -10,7 +10,7 @@ class Hinted(Composed):
     """Shows the hints of a term that is made of others as its attributes. They are read when asked for."""
 
     def _hints(self) -> Hints:
-        raise NotImplementedError
+        return inspect_term(self).hints
 
     tolerance = property(lambda self: self._hints().tolerance)
     ideal = property(lambda self: self._hints().ideal)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._evaluation import Outputs, on_all_rows, watched
-from .._inspection import inspect_term
+from .._inspection import TermInfo, inspect_term
 from .._protocols import Estimate, Hints, Measurement, Objective, Output_contra
 from .hints import Hinted, inherited
 
@@ -59,8 +59,8 @@ class _WeightedSum(Hinted, ObjectiveTerm[Output_contra]):
         first, *rest = (weight * value for (weight, _), value in zip(self.terms, values, strict=True))
         return sum(rest, first)
 
-    def _hints(self) -> Hints:
-        hints = [inherited(inspect_term(term)) for _, term in self.terms]
+    def hints_from(self, parts: Sequence[TermInfo]) -> Hints:
+        hints = [inherited(part) for part in parts]
         sizes = [abs(weight) for weight, _ in self.terms]
         rises_with_all = all(weight >= 0 for weight, _ in self.terms)
 
@@ -83,19 +83,18 @@ class _AuditedSum(_WeightedSum[Output_contra]):
     def audit(self, validation: Iterable[Output_contra], training: Iterable[Output_contra]) -> Estimate:
         """Each end of the sum's interval takes the matching end of every part's."""
         found = []
-        for weight, term in self.terms:
-            audit = inspect_term(term).audit
-            each = _plain_estimate(term, validation) if audit is None else audit(validation, training)
+        for (weight, _), part in zip(self.terms, inspect_term(self).parts, strict=True):
+            each = part.audit(validation, training) if part.audit else _plain_estimate(part, validation)
             found.append(each if weight >= 0 else each._replace(low=each.high, high=each.low))
         value, low, high = (self._weighted([each[part] for each in found]) for part in range(3))
         return Estimate(value, low, high)
 
 
-def _plain_estimate(term: Objective[Any], outputs: Iterable[Any]) -> Estimate:
+def _plain_estimate(part: TermInfo, outputs: Iterable[Any]) -> Estimate:
     if not isinstance(outputs, Outputs):
         outputs = Outputs(lambda output: output, outputs, torch.device("cpu"))
     name = "a part of the sum"
-    (found,) = on_all_rows({name: watched(term, name)}, outputs)[1].values()
+    (found,) = on_all_rows({name: watched(part, name)}, outputs)[1].values()
     return Estimate(found, found, found)
 
 

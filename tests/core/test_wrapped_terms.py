@@ -83,6 +83,25 @@ def test_hints_are_kept_and_weighed():
     assert inspect_term(at_least(Audited(), 5.0)).hints == Hints(None, None, 0.5, False, True, True)
 
 
+def test_a_run_reads_a_hint_before_and_after_prepare_and_no_more():
+    class Counting(Audited):
+        reads, allowed = 0, 0.0
+
+        @property
+        def tolerance(self):
+            self.reads += 1
+            return self.allowed
+
+        def prepare(self, output):
+            self.allowed = 6.0
+
+    stated = problem(at_most(weighted_sum((1.0, at_most(term := Counting(), 5.0))), 5.0))
+    term.reads = 0
+    run = stated.start(BRIEF)
+    assert term.reads == 2
+    assert run.finish().feasible
+
+
 class Holder(ConstraintTerm):
     def __init__(self):
         super().__init__(5.0, name="holder")
