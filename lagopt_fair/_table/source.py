@@ -1,0 +1,38 @@
+"""The name and the hash by which a record points to a table or a file."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from .chunks import Chunks
+from .folder import files_in
+from .frame import as_frame
+from .read import Table
+
+
+class Source(NamedTuple):
+    """For a file, `sha256` is what `sha256sum` prints. For a folder, it is the hash of its files' hashes."""
+
+    name: str
+    sha256: str
+
+
+def source_of(table: Chunks) -> Source:
+    if not isinstance(table.X, Table):
+        frame = as_frame(table.X)
+        # A cell may be a list or another object that cannot be hashed as it is.
+        texts = frame.astype({name: str for name, kind in frame.dtypes.items() if kind.kind == "O"})
+        rows = pd.util.hash_pandas_object(texts, index=False).to_numpy()
+        return Source("a table in memory", hashlib.sha256(rows.tobytes()).hexdigest())
+    path = Path(table.X.path)
+    if not path.is_dir():
+        return Source(path.name, sha256_of(path))
+    hashes = "".join(map(sha256_of, files_in(path)))
+    return Source(f"{path.resolve().name}/", hashlib.sha256(hashes.encode()).hexdigest())
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
