@@ -53,7 +53,7 @@ def test_a_component_says_what_it_is(name, kind):
         (lambda weight=0.1: lagopt.weighted_sum((weight, sum)), "objective"),
     ],
 )
-def test_a_function_with_optional_arguments_is_of_the_kind_that_it_makes(make, kind, monkeypatch):
-    monkeypatch.setattr("lagopt._registry._registered", {})
-    lagopt.register("made", make)
-    assert lagopt.find_component("made").kind == kind
+def test_a_function_with_optional_arguments_is_of_the_kind_that_it_makes(make, kind):
+    name = f"made_{id(make)}"  # A name stays taken.
+    lagopt.register(name, make)
+    assert lagopt.find_component(name).kind == kind
