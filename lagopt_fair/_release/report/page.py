@@ -1,11 +1,9 @@
 """Gathering a fit's figures for the page. Only totals go in: no key, no weight and no row."""
 
-import math
 import platform
 from importlib.metadata import version
 from typing import NamedTuple
 
-import jinja2
 import torch
 
 from ..._evidence.downstream import Comparison, compare
@@ -15,7 +13,9 @@ from ..._problem.terms import constraints_of
 from ..._table.sample import TableSample
 from ..._verdict import Verdict
 from ..fitted import Fitted
+from ..record import FileRecord
 from . import plots, wording
+from .render import render
 from .versions import both_versions
 
 _PACKAGES = ("lagopt", "torch", "cooper-optim", "scikit-learn", "pandas", "numpy")
@@ -34,23 +34,15 @@ class _Downstream(NamedTuple):
     smallest_group: int
 
 
-def report_page(fitted: Fitted, config: Config, sample: TableSample) -> str:
+def report_page(fitted: Fitted, config: Config, sample: TableSample, record: FileRecord | None = None) -> str:
     label, labels = fitted.task.label, sample.known_labels()
     if labels is not None and label is None:
         label = Label.learn(labels, config.positive)
     label = label and label.halved()
     downstream = _downstream(fitted, sample, None if labels is None else label)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__.rpartition(".")[0], "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"count": "{:,}".format, "percent": _percent, "figure": _figure}
-    environment.tests["off"] = wording.is_off
-    return environment.get_template("report.html").render(
-        wording=wording,
+    return render(
+        "report.html",
+        record=record,
         limits=_limits(fitted, config),
         groups=fitted.task.groups,
         group_rows=fitted.group_rows,
@@ -108,11 +100,3 @@ def _objective(stated: object) -> str:
     if isinstance(stated, dict):
         return " + ".join(name if weight == 1 else f"{weight:g} x {name}" for name, weight in stated.items())
     return stated if isinstance(stated, str) else type(stated).__name__
-
-
-def _percent(share: float) -> str:
-    return f"{share * 100:.6g}%"
-
-
-def _figure(value: float) -> str:
-    return f"{value:.3f}" if math.isfinite(value) else "too few rows"

@@ -1,18 +1,26 @@
 """A verdict in words. Figures are rounded against us, so that none promises more than was found."""
 
 import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
-from lagopt import Sense
+from lagopt import Sense, find_component
 
 from ..._terms.adversary import GroupLimit
 from ..._terms.base import Limit
 from ..._verdict import Verdict
+from ..record import FileCheck
 
 KINDS = {
     "certified": "a bound on every classifier that sees z alone, at the stated confidence",
     "audited": "the most that fresh probes found, with room for chance; a better probe may find more",
     "measured": "a figure from rows that the encoder did not train on",
+}
+KINDS_FOR_RECIPIENT = {
+    "certified": "a mathematical bound on every model that sees z alone, at the stated confidence.",
+    "audited": "the sender's test models found no more. It is no guarantee: a better model may find more.",
+    "measured": "a figure from rows that the encoder did not learn from.",
 }
 BARE = "It has no allowance for chance, so other rows can fall outside the limit."
 
@@ -73,7 +81,11 @@ def outcome(verdict: Verdict) -> str:
 
 
 def limit_text(verdict: Verdict) -> str:
-    return "anything" if is_off(verdict) else f"{_SENSES[verdict.sense]} {verdict.limit:.10g}"
+    return "anything" if is_off(verdict) else bound(verdict.sense, verdict.limit)
+
+
+def bound(sense: str, limit: float) -> str:
+    return f"{_SENSES[sense]} {limit:.10g}"
 
 
 def reached(verdict: Verdict) -> str:
@@ -122,3 +134,66 @@ def claim(verdict: Verdict, term: object) -> str:
         share = rounded(verdict.value, verdict.sense, scale=100)
         return f"A classifier on z gets at least {share}% of the labels right."
     return f"The figure reached is {reached(verdict)}. {BARE * is_bare(verdict)}".rstrip()
+
+
+def promise(name: str, verdict: Verdict, sensitive: Sequence[str]) -> str:
+    """What a limit asks, without what was reached. A stored encoder knows its limits by name alone."""
+    stated, _, narrowed = name.partition(":")
+    try:
+        measure = getattr(find_component(stated).make, "registered_as", "")
+    except ValueError:
+        measure = ""
+    columns = narrowed.split("+") if narrowed else sensitive
+    groups = f"groups by {joined(columns)}{' together' if len(columns) > 1 else ''}"
+    among = _AMONG.get(measure.partition("_")[0], "")
+    share = f"{verdict.limit * 100:.10g}"
+    if measure in ("parity_gap", "odds_gap", "opportunity_gap"):
+        return f"Any two {groups} get a decision at rates at most {share} percentage points apart{among}."
+    if measure == "parity_ratio":
+        return f"Each of the {groups} gets a decision at no less than {share}% of the rate of any other."
+    if measure in ("leakage", "odds_leakage", "opportunity_leakage"):
+        return (
+            f"z tells at most {verdict.limit:.10g} nats about the {groups}{among}. A nat is a unit of "
+            "information: 0.69 would give away one of two equal groups."
+        )
+    if measure == "rate":
+        return f"On average, z carries at most {verdict.limit:.10g} nats of information about a row."
+    if measure == "accuracy":
+        return f"A classifier on z can get at least {share}% of the outcomes right."
+    return f"This measure is {limit_text(verdict)}. Ask the sender what it means."
+
+
+def is_outside(check: FileCheck) -> bool:
+    """Whether the bare figure breaks the limit, be it by chance."""
+    return check.value < check.limit if check.sense == Sense.AT_LEAST.value else check.value > check.limit
+
+
+def result(check: FileCheck) -> str:
+    if check.over:
+        return "REFUSED"
+    if math.isnan(check.value):
+        return "not judged"
+    return "outside, within chance" if is_outside(check) else "within the limit"
+
+
+def date(stamp: str) -> str:
+    """A record's time in UTC, to the minute. A bare day is left as it is."""
+    try:
+        return f"{datetime.fromisoformat(stamp):%Y-%m-%d %H:%M} UTC" if ":" in stamp else stamp
+    except ValueError:
+        return stamp
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def joined(words: Iterable[str], by: str = "and") -> str:
+    *first, last = list(words) or [""]
+    return f"{', '.join(first)} {by} {last}" if first else last
+
+
+def column_list(columns: Sequence[str]) -> str:
+    if len(columns) > 6:
+        return f"the {len(columns)} columns {', '.join(columns[:3])}, \N{HORIZONTAL ELLIPSIS}, {columns[-1]}"
+    return f"the column{'' if len(columns) == 1 else 's'} {joined(columns)}"
