@@ -75,7 +75,23 @@ class Comparison(NamedTuple):
     blind: Scores
 
 
+class Predictions(NamedTuple):
+    """Each classifier's log-probabilities, rows by classes."""
+
+    raw: Tensor
+    z: Tensor
+    blind: Tensor
+
+    def scored(self, rows: Versions, positive: int) -> Comparison:
+        """Each row is given its likeliest class."""
+        return Comparison(*(_scores(logits, rows, positive) for logits in self))
+
+
 def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> Comparison:
+    return predict(learning, scoring, positive, seed).scored(scoring, positive)
+
+
+def predict(learning: Versions, scoring: Versions, positive: int, seed: int) -> Predictions:
     """Train the same boosted trees on each version, as a vendor would: for accuracy alone."""
     n_classes = 1 + max(int(learning.target.max()), int(scoring.target.max()), positive)
     log_prior = log_shares(learning.target.bincount(minlength=n_classes)[None])
@@ -91,7 +107,7 @@ def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> 
                 learning.person,
             )
             logits.append(Trees(*fitting_and_stopping(rows), log_prior).logits(unseen, no_stratum))
-    return Comparison(*(_scores(each, scoring, positive) for each in (*logits, log_prior[no_stratum])))
+    return Predictions(logits[0], logits[1], log_prior[no_stratum])
 
 
 def widest_gap(rows: Sample, confidence: float) -> Estimate:

@@ -1,22 +1,24 @@
 """Gathering a fit's figures for the page. Only totals go in: no key, no weight and no row."""
 
 import platform
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import NamedTuple
 
-import torch
-
-from ..._evidence.downstream import Comparison, compare
-from ..._features.label import Label
+from ..._features.label import Label, is_number
 from ..._problem.config import Config
 from ..._problem.terms import constraints_of
 from ..._table.sample import TableSample
+from ..._table.source import source_of
 from ..._verdict import Verdict
 from ..fitted import Fitted
 from ..record import FileRecord
-from . import plots, wording
+from . import wording
+from .blocks import blocks
+from .comparison import downstream
 from .render import render
-from .versions import both_versions
+from .selection import FEWEST_ROWS
 
 _PACKAGES = ("lagopt", "torch", "cooper-optim", "scikit-learn", "pandas", "numpy")
 
@@ -28,22 +30,24 @@ class _Limit(NamedTuple):
     plot: str | None
 
 
-class _Downstream(NamedTuple):
-    scores: Comparison
-    rows: int
-    smallest_group: int
-
-
 def report_page(fitted: Fitted, config: Config, sample: TableSample, record: FileRecord | None = None) -> str:
+    """`record` is that of the release, or None if no file was written."""
     label, labels = fitted.task.label, sample.known_labels()
     if labels is not None and label is None:
-        label = Label.learn(labels, config.positive)
+        is_amount = config.positive is None and is_number(labels)
+        label = Label.of_number(labels) if is_amount else Label.learn(labels, config.positive)
     label = label and label.halved()
-    downstream = _downstream(fitted, sample, None if labels is None else label)
+    compared = downstream(fitted, sample, None if labels is None else label)
+    terms = {str(term.name): term for term in constraints_of(config.limits, config.confidence)}
     return render(
         "report.html",
         record=record,
-        limits=_limits(fitted, config),
+        today=datetime.now(UTC).date().isoformat(),
+        source=source_of(sample.table),
+        verdicts=fitted.verdict,
+        limits=_limits(fitted, terms),
+        blocks=blocks(fitted, terms, compared.curves),
+        fewest_rows=FEWEST_ROWS,
         groups=fitted.task.groups,
         group_rows=fitted.group_rows,
         rows=fitted.rows,
@@ -51,8 +55,7 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample, record: Fil
         persons=fitted.persons,
         label=label,
         label_name=getattr(labels, "name", None),
-        predicts_label=labels is not None,
-        downstream=downstream,
+        downstream=compared,
         columns=fitted.task.schema.describe().to_dict("records"),
         id_column=fitted.id_column,
         summary=fitted.form.summary(),
@@ -66,34 +69,19 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample, record: Fil
     )
 
 
-def _limits(fitted: Fitted, config: Config) -> list[_Limit]:
-    terms = {term.name: term for term in constraints_of(config.limits, config.confidence)}
-    history = fitted.history
+def _limits(fitted: Fitted, terms: Mapping[str, object]) -> list[_Limit]:
     return [
-        _Limit(
-            name,
-            verdict,
-            wording.claim(verdict, terms.get(name)),
-            plots.training_curve(history, name, verdict.limit) if name in history else None,
-        )
+        _Limit(name, verdict, wording.claim(verdict, terms.get(name)), _training_curve(fitted, name))
         for name, verdict in fitted.verdict.items()
     ]
 
 
-def _downstream(fitted: Fitted, sample: TableSample, label: Label | None) -> _Downstream:
-    if fitted.training_rows is None:
-        raise ValueError(
-            "A stored encoder does not know which rows it trained on. Write the report right after fit."
-        )
-    rows = both_versions(fitted, sample.kept, label)
-    trained = torch.isin(torch.arange(len(sample.kept)), torch.tensor(fitted.training_rows))
-    n_groups = len(fitted.task.groups)
-    sizes = rows.group[trained].bincount(minlength=n_groups).tolist()
-    if sample.n_rows != fitted.rows or sizes != fitted.group_rows["training"]:
-        raise ValueError("X must be the table that the encoder was fitted on, with its rows in that order.")
-    scoring = rows[~trained]
-    scores = compare(rows[trained], scoring, 0 if label is None else label.positive, fitted.seed)
-    return _Downstream(scores, len(scoring.group), int(scoring.group.bincount(minlength=n_groups).min()))
+def _training_curve(fitted: Fitted, name: str) -> str | None:
+    if name not in fitted.history:
+        return None
+    from .plots import training_curve  # matplotlib is slow to import, and not every fit has a curve.
+
+    return training_curve(fitted.history, name, fitted.verdict[name].limit)
 
 
 def _objective(stated: object) -> str:

@@ -26,8 +26,14 @@ def _environment() -> jinja2.Environment:
         "count": "{:,}".format,
         "percent": lambda share: f"{share * 100:.6g}%",
         "rate": lambda share: f"{share:.1%}" if math.isfinite(share) else "\N{EN DASH}",
+        "points": lambda gap: f"{gap * 100:.1f}" if math.isfinite(gap) else "\N{EN DASH}",
         "figure": lambda value: f"{value:.3f}" if math.isfinite(value) else "too few rows",
+        "ratio": wording.ratio,
         "joined": wording.joined,
     }
-    environment.tests |= {"off": wording.is_off, "outside": wording.is_outside}
+    environment.tests |= {
+        "off": wording.is_off,
+        "outside": wording.is_outside,
+        "under_four_fifths": wording.is_under_four_fifths,
+    }
     return environment

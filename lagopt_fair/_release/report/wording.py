@@ -11,6 +11,7 @@ from ..._terms.adversary import GroupLimit
 from ..._terms.base import Limit
 from ..._verdict import Verdict
 from ..record import FileCheck
+from .selection import FOUR_FIFTHS
 
 KINDS = {
     "certified": "a bound on every classifier that sees z alone, at the stated confidence",
@@ -174,6 +175,15 @@ def result(check: FileCheck) -> str:
     if math.isnan(check.value):
         return "not judged"
     return "outside, within chance" if is_outside(check) else "within the limit"
+
+
+def ratio(value: float) -> str:
+    """Rounded down, so that no ratio under four fifths reads as 0.80."""
+    return f"{math.floor(round(value * 100, 6)) / 100:.2f}" if math.isfinite(value) else "\N{EN DASH}"
+
+
+def is_under_four_fifths(value: float) -> bool:
+    return bool(round(value, 8) < FOUR_FIFTHS)
 
 
 def date(stamp: str) -> str:
