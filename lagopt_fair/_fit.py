@@ -63,7 +63,8 @@ def fit_each(spec: ProblemSpec, table: CodedTable, settings: Sequence[Mapping[st
     _warn_of_repeated_ids(spec, table)
     # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
     judging = bar(candidates, "judging", "setting", spec.config.progress)
-    return [_fitted(form.judge(candidate, table), spec, table) for candidate in judging]
+    judged = form.judge_each(candidates, table)
+    return [_fitted(each, spec, table) for _, each in zip(judging, judged, strict=True)]
 
 
 def _warn_of_repeated_ids(spec: ProblemSpec, table: CodedTable) -> None:

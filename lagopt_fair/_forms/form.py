@@ -103,6 +103,11 @@ class Form(ABC, Generic[Candidate]):
         """Give each limit its verdict. Only here are the sealed rows seen, within the spec's `risk_share`."""
 
     @classmethod
+    def judge_each(cls, candidates: Sequence[Candidate], table: CodedTable) -> Iterator[Judged]:
+        """Judge what `fit_each` gave. Override it to share work."""
+        return (cls.judge(candidate, table) for candidate in candidates)
+
+    @classmethod
     def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
         """For the limits that have an estimate, a value that is loose enough to be met."""
         return {}

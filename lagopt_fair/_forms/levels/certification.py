@@ -1,6 +1,6 @@
 """The one use of the sealed rows: placing the cuts at their order statistics, or else climbing the ladder."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from ..._evidence.histograms import Array, shares
 from .comparison import Comparison
-from .ladder import Rung, ladder_of
+from .ladder import Rung, forecast, ladder_of
 from .quantiles import SHARE_FOR_DRAWS, Ranks
 from .rule import Labelled, Rule, offsets_of
 
-_SHARE_FOR_THE_FALLBACK = 0.05
-_SAFE_FORECAST = 0.85  # A ladder is expected to end about here.
+# Shares of the risk. The simulations at _FOR_RANKS and at its half may each err, by SHARE_FOR_DRAWS of it.
+_FOR_RANKS, _FOR_THE_FALLBACK = 0.94, 0.05
+_FOR_THE_LADDER = 1 - 1.5 * _FOR_RANKS * SHARE_FOR_DRAWS
+_SAFE_FORECAST = 0.85  # A ladder of two groups is expected to end about here.
+_TRIALS = 5
 
 
 class Certified(NamedTuple):
@@ -24,29 +27,76 @@ class Certified(NamedTuple):
     bounds: list[float]
 
 
-def certify(
-    rungs: Sequence[Rung],
-    training: Labelled,
-    sealed: Labelled,
-    expected: Array,
-    limits: Sequence[Comparison],
-    seed: int,
-) -> Certified:
-    """The most useful rule that is shown to meet all limits. A rule of one level always does."""
-    ladder = ladder_of(rungs, expected, limits)
-    if not _can_use_ranks(training, limits):
-        return _climb(rungs[0], ladder, sealed, limits, 1.0)
-    group_of = limits[0].group_of
-    rows = np.bincount(group_of[sealed.group] + 1, minlength=limits[0].shape[1] + 1)[1:]
-    window = _windows(training.scored.score[:, 0], group_of[training.group], rows)
-    chosen = _best_ranks(rungs, rows, window, limits, np.random.default_rng(seed))
-    to_beat = max((rung.utility for used, rung in ladder if used <= _SAFE_FORECAST), default=0.0)
-    if chosen is None or chosen[0].utility < to_beat:
-        return _climb(rungs[0], ladder, sealed, limits, 1 - SHARE_FOR_DRAWS)
-    rung, ranks, bounds = chosen
-    if (rule := _cut_at(ranks, sealed, limits[0])) is None:
-        return _climb(rungs[0], ladder, sealed, limits, _SHARE_FOR_THE_FALLBACK)
-    return Certified(rule, rung, bounds)
+class Certifier:
+    """Holds the sealed rows, and what the settings of a sweep share. `expected` is their number, by cells."""
+
+    def __init__(self, training: Labelled, sealed: Labelled, expected: Array, seed: int) -> None:
+        self.training, self.sealed, self.expected = training, sealed, expected
+        self._random = np.random.default_rng(seed)
+        self._sizes: dict[Hashable, tuple[Array, Array]] = {}
+        self._ranks: dict[tuple[Rung, Hashable], Ranks] = {}
+
+    def certify(self, rungs: Sequence[Rung], limits: Sequence[Comparison]) -> Certified:
+        """The most useful rule that is shown to meet all limits. A rule of one level always does."""
+
+        def climb(risk_share: float) -> Certified:
+            return _climb(rungs[0], ladder_of(rungs, self.expected, limits), self.sealed, limits, risk_share)
+
+        if not _can_use_ranks(self.training, limits):
+            return climb(1.0)
+        chosen = self._best_ranks(rungs, limits, _FOR_RANKS)
+        if chosen is None:
+            return climb(_FOR_THE_LADDER)
+        better = (rung for rung in rungs if rung.utility > chosen[0].utility)
+        if not any(self._is_likely_to_pass(rung, limits) for rung in better):
+            return self._placed(chosen, limits[0]) or climb(_FOR_THE_FALLBACK)
+        # Ties make the ladder the better bet, but it may end early. So both are tried, at half the risk.
+        climbed, safe = climb(_FOR_THE_LADDER / 2), self._best_ranks(rungs, limits, _FOR_RANKS / 2)
+        if safe is None or safe[0].utility <= climbed.rung.utility:
+            return climbed
+        return self._placed(safe, limits[0]) or climbed
+
+    def _placed(self, chosen: tuple[Rung, Ranks, list[float]], limit: Comparison) -> Certified | None:
+        rung, ranks, bounds = chosen
+        rule = _cut_at(ranks, self.sealed, limit)
+        return None if rule is None else Certified(rule, rung, bounds)
+
+    def _is_likely_to_pass(self, rung: Rung, limits: Sequence[Comparison]) -> bool:
+        """On the ladder. The forecast leaves out chance, which grows with the number of groups."""
+        if any(each.used(each.exact(rung.counts)) > _SAFE_FORECAST for each in limits):
+            return False
+        if forecast(rung, self.expected, limits) > _SAFE_FORECAST:
+            return False
+        rows, level_shares = self.expected.round().astype(np.int64), shares(rung.counts + 1e-9)
+        trials = (self._random.multinomial(rows, level_shares) for _ in range(_TRIALS))
+        return all(each.allows(each.bound(counts)) for counts in trials for each in limits)
+
+    def _best_ranks(
+        self, rungs: Sequence[Rung], limits: Sequence[Comparison], risk_share: float
+    ) -> tuple[Rung, Ranks, list[float]] | None:
+        """The most useful rung whose shares meet the limits. It needs no sealed row, only their number."""
+        risk = risk_share * min(each.risk for each in limits)
+        for rung in sorted((each for each in rungs if each.utility), key=lambda each: -each.utility):
+            if rung.is_fairest or all(each.allows(each.exact(rung.counts)) for each in limits):
+                ranks = self._ranks_of(rung, limits[0])
+                if not ranks.might_meet(limits, risk, len(rungs), self._random):
+                    continue
+                bounds = ranks.bounds(limits, risk, len(rungs), self._random)
+                if all(each.allows(bound) for each, bound in zip(limits, bounds, strict=True)):
+                    return rung, ranks, bounds
+        return None
+
+    def _ranks_of(self, rung: Rung, limit: Comparison) -> Ranks:
+        if limit.kind not in self._sizes:
+            rows = np.bincount(limit.group_of[self.sealed.group] + 1, minlength=limit.shape[1] + 1)[1:]
+            score, group = self.training.scored.score[:, 0], limit.group_of[self.training.group]
+            self._sizes[limit.kind] = rows, _windows(score, group, rows)
+        if (rung, limit.kind) not in self._ranks:
+            counts = limit.merged(rung.counts)[0]
+            if rung.is_fairest:  # A small group's training rows are too few to match the others' shares.
+                counts = np.broadcast_to(counts.sum(0), counts.shape)
+            self._ranks[rung, limit.kind] = Ranks.of(shares(counts), *self._sizes[limit.kind])
+        return self._ranks[rung, limit.kind]
 
 
 def _climb(
@@ -59,7 +109,7 @@ def _climb(
     """The first rung that truly breaks a limit is fixed beforehand, so each test may have the whole risk."""
     constant = replace(any_rung.rule, merged=np.zeros_like(any_rung.rule.merged))
     bounds = [each.bound(sealed.counts(constant)) for each in limits]
-    passed = Certified(constant, any_rung._replace(rule=constant, utility=0.0), bounds)
+    passed = Certified(constant, replace(any_rung, rule=constant, utility=0.0), bounds)
     for _, rung in ladder:
         counts = sealed.counts(rung.rule)
         bounds = [each.bound(counts, risk_share) for each in limits]
@@ -107,24 +157,3 @@ def _windows(score: Array, group: Array, rows: Array) -> Array:
         others = np.quantile(np.repeat(ties, ties) - 1, 0.999) * size / ties.sum() if len(ties) else size
         windows[index] = np.ceil((others + np.sqrt(others)) / 2)
     return windows
-
-
-def _best_ranks(
-    rungs: Sequence[Rung],
-    rows: Array,
-    window: Array,
-    limits: Sequence[Comparison],
-    random: np.random.Generator,
-) -> tuple[Rung, Ranks, list[float]] | None:
-    """The most useful rung whose shares meet the limits. It needs no sealed row, only their number."""
-    risk = (1 - _SHARE_FOR_THE_FALLBACK) * min(each.risk for each in limits)
-
-    for rung in sorted((each for each in rungs if each.utility), key=lambda each: -each.utility):
-        if all(each.allows(each.exact(rung.counts)) for each in limits):
-            ranks = Ranks.of(shares(limits[0].merged(rung.counts)[0]), rows, window)
-            if not ranks.might_meet(limits, risk, random):
-                continue
-            bounds = ranks.bounds(limits, risk, len(rungs), random)
-            if all(each.allows(bound) for each, bound in zip(limits, bounds, strict=True)):
-                return rung, ranks, bounds
-    return None

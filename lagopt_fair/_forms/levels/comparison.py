@@ -1,6 +1,8 @@
 """A limit, as a z of levels is judged by it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -40,6 +42,11 @@ class Comparison:
             return self.limit < np.inf
         return self.limit > 0 if self.measure == "ratio" else self.limit < 1
 
+    @property
+    def kind(self) -> Hashable:
+        """The same for limits that differ only in their value."""
+        return self.measure, self.risk, self.is_active, self.group_of.tobytes(), self.stratum_of.tobytes()
+
     def merged(self, counts: Array) -> Array:
         """From the fit's groups by classes by levels, to this limit's strata by groups by levels."""
         merged = np.zeros((self.shape[0] + 1, self.shape[1] + 1, counts.shape[-1]))
@@ -62,7 +69,7 @@ class Comparison:
         risk = self.risk * risk_share
         if self.measure == "leakage":
             return histograms.leakage_bound(merged, risk, self.limit)
-        return (histograms.gap_bound if self.measure == "gap" else histograms.ratio_bound)(merged, risk)
+        return _bound(self.measure, merged.astype(np.float64).tobytes(), merged.shape, risk)
 
     def allows(self, value: Array | float) -> Array:
         return np.asarray(value >= self.limit if self.measure == "ratio" else value <= self.limit)
@@ -74,3 +81,10 @@ class Comparison:
         if self.measure == "ratio":
             return np.asarray(np.log(np.maximum(value, 1e-300)) / min(np.log(self.limit), -1e-12))
         return np.asarray(value / max(self.limit, 1e-12))
+
+
+@lru_cache(maxsize=1_024)
+def _bound(measure: str, counts: bytes, shape: tuple[int, ...], risk: float) -> float:
+    """The settings of a sweep ask for the same ones."""
+    bound = histograms.gap_bound if measure == "gap" else histograms.ratio_bound
+    return bound(np.frombuffer(counts).reshape(shape), risk)

@@ -1,11 +1,10 @@
 """From a problem to scores and candidate rules, and from the sealed rows to a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows
@@ -22,9 +21,7 @@ from .own_models import Own
 from .rule import Labelled
 from .scorer import DECISION, Scorer
 from .small_groups import Compared, compared, workable
-
-_LEAST_UTILITY = 0.1  # of what the score itself explains
-_CHANCE = 1e-3
+from .utility import Utility
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +31,29 @@ class Learned:
     scorer: Scorer
     rows: Rows
     training: Labelled
+    utility: Utility
 
     @classmethod
     def of(cls, spec: ProblemSpec) -> "Learned":
         # The held-out rows train too: cross-fitting leaves every row with a score that it had no part in.
         rows, label = Rows.joined([spec.training, spec.held_out]).to("cpu"), spec.task.needed_label("label")
-        estimator = spec.config.estimator
+        estimator, target = spec.config.estimator, Target(label, classes_of(rows), spec.label_values)
         with bar(None, "scoring", "fold", spec.config.progress) as folds:
             scorer = Scorer.fit(
                 rows,
-                Target(label, classes_of(rows), spec.label_values),
+                target,
                 None if estimator is None else Own(estimator, spec.frame),
                 sees_group=spec.config.needs_sensitive,
                 is_conditional=_is_conditional(spec),
                 seed=spec.seed,
                 on_fold=folds.update,
             )
-        return cls(scorer, rows, labelled(scorer, rows, spec.frame))
+        training = labelled(scorer, rows, spec.frame)
+        score = training.scored.score
+        truth = target.scaled[:, None]
+        if not label.means:
+            truth = truth == scorer.classes[-score.shape[1] :]
+        return cls(scorer, rows, training, Utility(score, truth, target.codes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,34 +73,20 @@ class Candidate:
         expected = expected if _is_conditional(specs[0]) else expected.sum(1, keepdims=True)
         limits = [compared(spec, expected) for spec in specs]
         learned, config = Learned.of(specs[0]), specs[0].config
-        decision = DECISION if learned.scorer.n_classes == 2 else None
+        decision = DECISION if len(learned.scorer.classes) == 2 else None
         training = learned.training
         grid = grid_of(training.scored.score, training.shape, config.levels or 0, decision, config.decides)
         n_levels = len(grid.rule.merged) if config.decides else config.levels
-        return [
-            cls(
-                spec,
-                learned,
-                its,
-                expected,
-                candidates(grid, training, expected, [e.certified for e in its], n_levels),
-            )
-            for spec, its in zip(specs, limits, strict=True)
-        ]
+        settings = [[each.certified for each in its] for its in limits]
+        rungs: dict[int, list[Rung]] = {}
+        for line in _lines(settings):
+            found = candidates(grid, training, expected, [settings[index] for index in line], n_levels)
+            rungs |= zip(line, found, strict=True)
+        return [cls(spec, learned, limits[index], expected, rungs[index]) for index, spec in enumerate(specs)]
 
-    def carries_nothing(self, certified: Certified) -> bool:
-        """Whether the levels keep under a tenth of the score, or tell of the label only by chance."""
-        scored = self.learned.training.scored
-        levels = certified.rule.levels(scored)
-        kept = pd.DataFrame(scored.score).groupby(levels).transform("mean").to_numpy().var(0).sum()
-        if levels.min() == levels.max() or kept <= _LEAST_UTILITY * scored.score.var(0).sum():
-            return True
-        table = stats.contingency.crosstab(levels, classes_of(self.learned.rows)).count
-        return bool(stats.chi2_contingency(table).pvalue > _CHANCE)
-
-    def verdicts(self, certified: Certified, sealed: Labelled) -> dict[str, Verdict]:
+    def verdicts(self, certified: Certified, sealed: Labelled, *, is_empty: bool) -> dict[str, Verdict]:
         on_sealed, on_training = sealed.counts(certified.rule), self.learned.training.counts(certified.rule)
-        is_empty, verdicts = self.carries_nothing(certified), {}
+        verdicts = {}
         for (limit, whole, names, small), bound, term in zip(
             self.limits, certified.bounds, self.spec.terms.limits, strict=True
         ):
@@ -141,6 +130,17 @@ def one_row_a_person(rows: Rows, seed: int) -> Array:
     """Their positions among `rows`."""
     order = np.random.default_rng(seed).permutation(len(rows))
     return order[np.unique(rows.person.numpy()[order], return_index=True)[1]]
+
+
+def _lines(settings: Sequence[Sequence[Comparison]]) -> list[list[int]]:
+    """The settings' positions, in lists along which only the most varied limit changes, tightest first."""
+    values = np.array([[-e.limit if e.measure == "ratio" else e.limit for e in its] for its in settings])
+    varied = int(np.argmax([len(set(column)) for column in values.T]))
+    lines: dict[Hashable, list[int]] = {}
+    for index in values[:, varied].argsort().tolist():
+        key = *np.delete(values[index], varied), *(each.kind for each in settings[index])
+        lines.setdefault(key, []).append(index)
+    return list(lines.values())
 
 
 def _is_conditional(spec: ProblemSpec) -> bool:

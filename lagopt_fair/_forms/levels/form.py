@@ -27,7 +27,7 @@ from ..._terms.objectives import LabelLoss
 from ..folds import Folds
 from ..form import Form, Judged, Stored, Summary
 from ..trees import Trees
-from .certification import certify
+from .certification import Certifier
 from .fitting import Candidate, classes_of, labelled, one_row_a_person
 from .rule import Rule
 from .scorer import Scorer
@@ -97,22 +97,33 @@ class LevelsForm(Form[Candidate]):
 
     @classmethod
     def judge(cls, candidate: Candidate, table: CodedTable) -> Judged:
-        spec, learned = candidate.spec, candidate.learned
-        chosen = table.split.sealed[one_row_a_person(table.sealed, spec.seed)]
-        sealed = labelled(learned.scorer, table.rows[torch.from_numpy(chosen)], table.frame.iloc[chosen])
-        limits = [each.certified for each in candidate.limits]
-        certified = certify(candidate.rungs, learned.training, sealed, candidate.expected, limits, spec.seed)
-        verdict, rule = candidate.verdicts(certified, sealed), certified.rule
+        return next(cls.judge_each([candidate], table))
 
+    @classmethod
+    def judge_each(cls, candidates: Sequence[Candidate], table: CodedTable) -> Iterator[Judged]:
+        first = candidates[0]
+        learned, seed = first.learned, first.spec.seed
+        chosen = table.split.sealed[one_row_a_person(table.sealed, seed)]
+        sealed = labelled(learned.scorer, table.rows[torch.from_numpy(chosen)], table.frame.iloc[chosen])
+        certifier = Certifier(learned.training, sealed, first.expected, seed)
+        return (Processes().first(cls._judged(each, certifier)) for each in candidates)
+
+    @classmethod
+    def _judged(cls, candidate: Candidate, certifier: Certifier) -> Judged:
+        spec, learned = candidate.spec, candidate.learned
+        certified = certifier.certify(candidate.rungs, [each.certified for each in candidate.limits])
+        rule = certified.rule
         levels, classes = rule.levels(learned.training.scored), classes_of(learned.rows)
+        is_empty = learned.utility.carries_nothing(levels)
+        verdict = candidate.verdicts(certified, certifier.sealed, is_empty=is_empty)
+
         counts = np.zeros((rule.n_levels, spec.task.counts.shape[1]))
         np.add.at(counts, (levels, classes), 1)
         # One more row of the overall shares, so that no class is ruled out at any level.
         class_shares = shares(counts + shares(counts.sum(0) + 0.5))
-        form = cls(learned.scorer, rule, class_shares, spec.own_columns)
         loss = float(-np.log(class_shares[levels, classes]).mean())
         history = pd.DataFrame({"objective": [loss]}).rename_axis("step")
-        return Processes().first(Judged(form, verdict, history, loss))
+        return Judged(cls(learned.scorer, rule, class_shares, spec.own_columns), verdict, history, loss)
 
     @classmethod
     def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
@@ -155,7 +166,9 @@ class LevelsForm(Form[Candidate]):
             "sees_group": scorer.sees_group,
             "hash_seed": scorer.seed,
             "n_classes": scorer.n_classes,
+            "scored_classes": scorer.classes,
             "cells": scorer.cells,
+            "is_coarse": scorer.is_coarse,
         }
         return Stored(description, tensors)
 
@@ -176,7 +189,9 @@ class LevelsForm(Form[Candidate]):
             _arrays(Folds, "folds", tensors),
             described["hash_seed"],
             described["n_classes"],
+            np.array(described.get("scored_classes", range(described["n_classes"]))),
             (n_groups, n_classes),
+            is_coarse=described.get("is_coarse", False),
         )
         return cls(
             scorer,

@@ -33,9 +33,7 @@ _SMOOTHING = 0.01  # in units of the score
 _RIDGE = 1e-4  # Keeps the multipliers finite where the other columns tell next to nothing of the groups.
 _STEPS = 40
 _SHARE_STEP = 0.05
-# The shares of its budget that each limit is solved at. The budget is the limit less the room for chance, and
-# the last solution leaves no such room. The first two only measure the bias.
-_SHARES = (0.0, 0.0, 0.0, 0.5, 1.0, None)
+_BIAS_SOLVES = 2
 
 
 @dataclass(frozen=True)
@@ -82,14 +80,15 @@ class _Limit:
 
 
 def shifted_offsets(
-    unshifted: Rule, training: Labelled, sealed: Array, limits: Sequence[Comparison]
+    unshifted: Rule, training: Labelled, sealed: Array, settings: Sequence[Sequence[Comparison]]
 ) -> list[Array]:
-    """The rule's offsets at each share of the budgets, fairest first.
+    """The rule's offsets at ever larger budgets, for `settings` of the same limits from the tightest on.
 
     `sealed` is the rows expected for the certificate, groups by classes.
     """
     counts, (rows, weights) = training.counts(unshifted), _bucketed(training.scored)
-    parts = [_limit_of(each, counts, sealed) for each in limits]
+    parts_of = [[_limit_of(each, counts, sealed) for each in limits] for limits in settings]
+    parts = parts_of[0]
     sizes = [part.cells.numel() * counts.shape[-1] for part in parts]
     cost, usual = torch.from_numpy(rows.score @ unshifted.slopes), torch.from_numpy(unshifted.offsets)
     cell_shares, weight = torch.from_numpy(rows.cell_shares), torch.from_numpy(weights)
@@ -107,20 +106,23 @@ def shifted_offsets(
             shifts = (cell_shares[:, :, None] * table.index_select(0, torch.from_numpy(rows.group))).sum(1)
         return -_SMOOTHING * ((cost + shifts) / -_SMOOTHING).logsumexp(1) @ weight
 
-    def minus_dual(free: Tensor, share: float | None, bias: Tensor) -> Tensor:
+    def minus_dual(free: Tensor, limits: Sequence[_Limit], share: float | None, bias: Tensor) -> Tensor:
         table, shifts = offsets(free)
-        penalties = (part.penalty(each, share) for part, each in zip(parts, shifts, strict=True))
+        penalties = (part.penalty(each, share) for part, each in zip(limits, shifts, strict=True))
         return sum(penalties, (bias * table).sum() - smooth_cost(table) + _RIDGE * free @ free)
 
     free, table, solutions = torch.zeros(sum(sizes), dtype=torch.float64), usual, []
-    for share in _SHARES:
+    # Limits with a share of their budget, which is the limit less the room for chance. None leaves no room.
+    stages: list[tuple[list[_Limit], float | None]] = [(parts, 0.0)] * (_BIAS_SOLVES + 1) + [(parts, 0.5)]
+    stages += [(each, 1.0) for each in parts_of] + [(parts_of[-1], None)]
+    for limits, share in stages:
         # The first solve needs it too: the dual is unbounded if the models miss the groups' sizes.
         found = training.counts(replace(unshifted, offsets=table.numpy())) / counts.sum()
         bias = torch.func.grad(smooth_cost)(table) - torch.from_numpy(found)
-        free = _minimiser(partial(minus_dual, share=share, bias=bias), free)
+        free = _minimiser(partial(minus_dual, limits=limits, share=share, bias=bias), free)
         table = offsets(free)[0]
         solutions.append(table.numpy())
-    return solutions[2:]
+    return solutions[_BIAS_SOLVES:]
 
 
 def _minimiser(function: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:

@@ -6,18 +6,21 @@ lies within `window` ranks of one that was fixed beforehand, every level's true 
 differences of uniform order statistics, and those can be simulated.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from scipy import stats
+from scipy.special import ndtri
 
 from ..._evidence.histograms import Array, sets_of_levels
 from .comparison import Comparison
 
 _QUICK_DRAWS, _DRAWS, _MOST_DRAWS = 600, 10_000, 100_000
+_FAILED_DRAWS = 50
 SHARE_FOR_DRAWS = 0.02
-_MOST_NUMBERS = 500_000
+_MOST_NUMBERS = 250_000  # in a block, so that it stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Ranks:
     below: Array
     rows: Array
     window: Array
+    _draws: dict[Hashable, Array] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, level_shares: Array, rows: Array, window: Array) -> "Ranks":
@@ -46,26 +50,23 @@ class Ranks:
 
         That holds for whichever is chosen of this many `tries`.
         """
-        draws = min(max(_DRAWS, round(100 / risk)), _MOST_DRAWS)
-        values = self._simulated(limits, draws, random)
-        # The count of failed draws is a binomial test of "the chance of failing is above what is left".
-        allowed = (
-            int(stats.binom.ppf(SHARE_FOR_DRAWS * risk / tries, draws, (1 - SHARE_FOR_DRAWS) * risk)) - 1
-        )
+        draws, allowed = _test_of(risk, tries)
         if allowed < 0:
             return [0.0 if each.measure == "ratio" else 1.0 for each in limits]
-        used = np.max([each.used(value) for each, value in zip(limits, values, strict=True)], axis=0)
-        kept = values[:, used.argsort()[: draws - allowed]]
+        values = self._simulated(limits, draws, random)
+        kept = values[:, _used(limits, values).argpartition(draws - allowed - 1)[: draws - allowed]]
         return [
             float(v.min() if each.measure == "ratio" else v.max())
             for each, v in zip(limits, kept, strict=True)
         ]
 
-    def might_meet(self, limits: Sequence[Comparison], risk: float, random: np.random.Generator) -> bool:
-        """A quick look, which spares the whole simulation where that is sure to fail."""
-        values = self._simulated(limits, _QUICK_DRAWS, random)
-        meets = np.all([each.allows(value) for each, value in zip(limits, values, strict=True)], axis=0)
-        return bool((~meets).sum() <= np.ceil(_QUICK_DRAWS * risk))
+    def might_meet(
+        self, limits: Sequence[Comparison], risk: float, tries: int, random: np.random.Generator
+    ) -> bool:
+        """A quick look, which spares the whole simulation where a normal tail would fail it."""
+        draws, allowed = _test_of(risk, tries)
+        middle, high = np.quantile(_used(limits, self._simulated(limits, _QUICK_DRAWS, random)), [0.5, 0.9])
+        return bool(middle + (high - middle) * ndtri((max(allowed, 0) + 1) / draws) / ndtri(0.1) <= 1)
 
     def cuts(self, score: Array, group: Array) -> Array | None:
         """Groups by cuts, each between two different scores. None if some window holds only equal ones."""
@@ -80,35 +81,59 @@ class Ranks:
         return cuts
 
     def _simulated(self, limits: Sequence[Comparison], draws: int, random: np.random.Generator) -> Array:
-        blocks = 1 + draws * len(self.rows) * 2 ** self.below.shape[1] // _MOST_NUMBERS
-        return np.hstack(
-            [self._block(limits, len(each), random) for each in np.array_split(range(draws), blocks)]
-        )
+        """Limits by draws. The limits' values have no part in them, so a sweep's settings share them."""
+        key = draws, *(each.measure for each in limits)
+        if key not in self._draws:
+            size = max(64, _MOST_NUMBERS // (len(self.rows) * 2 ** self.below.shape[1]))
+            blocks = [self._block(limits, min(size, draws - done), random) for done in range(0, draws, size)]
+            self._draws[key] = np.hstack(blocks)
+        return self._draws[key]
 
     def _block(self, limits: Sequence[Comparison], draws: int, random: np.random.Generator) -> Array:
         """Limits by draws: the worst figure that cuts anywhere in their windows could have."""
-        low, high = self._shares_below(draws, random)
-        found = []
+        ends, found = self._shares_below(draws, random).astype(np.float32), []
         for limit in limits:
-            n_levels = low.shape[-1] + 1
-            sets = np.eye(n_levels) if limit.measure == "ratio" else sets_of_levels(n_levels)
-            # A set's share is a signed sum of the shares below the cuts.
-            signs = sets[:-1] - sets[1:]
-            middle, spread = (low + high) / 2 @ signs + sets[-1], (high - low) / 2 @ np.abs(signs)
-            most, least = (middle + spread).clip(1e-300, 1), (middle - spread).clip(0, 1)
-            if limit.measure == "ratio":
-                found.append((least.min(1) / most.max(1)).min(1))
-            else:
-                found.append((most.max(1) - least.min(1)).max(1))
-        return np.array(found)
+            for_most, for_least = _weights(self.below.shape[1] + 1, limit.measure == "ratio")
+            most, least = (for_most @ ends).max(0).clip(1e-30, 1), (for_least @ ends).min(0).clip(0, 1)
+            found.append((least / most).min(0) if limit.measure == "ratio" else (most - least).max(0))
+        return np.array(found, dtype=np.float64)
 
-    def _shares_below(self, draws: int, random: np.random.Generator) -> tuple[Array, Array]:
-        """U(below - window) and U(below + window + 1), as draws by groups by cuts. U(0) = 0, U(n + 1) = 1."""
+    def _shares_below(self, draws: int, random: np.random.Generator) -> Array:
+        """Groups by ends by draws: each cut's U(below - window), then each U(below + window + 1), then 1.
+
+        U(0) = 0 and U(n + 1) = 1.
+        """
         window, last = self.window[:, None], self.rows[:, None] + 1
         ranks = np.hstack([self.below - window, self.below + window + 1, last]).clip(0, last)
         order = ranks.argsort(1, kind="stable")
         spacings = np.diff(np.take_along_axis(ranks, order, 1), prepend=0)
-        sums = random.standard_gamma(spacings, (draws, *spacings.shape)).cumsum(-1)
-        uniform = np.take_along_axis(sums / sums[..., -1:], order.argsort(1)[None], -1)
-        low, high = np.split(uniform[..., :-1], 2, axis=-1)
-        return low, high
+        sums = np.empty((*spacings.shape, draws))
+        for at, spacing in np.ndenumerate(spacings):
+            random.standard_gamma(spacing, out=sums[at])
+        sums = np.tri(len(ranks.T)) @ sums
+        ends: Array = (sums / sums[:, -1:])[np.arange(len(ranks))[:, None], order.argsort(1)]
+        return ends
+
+
+@cache
+def _test_of(risk: float, tries: int) -> tuple[int, int]:
+    """The draws, and how many may fail, in a binomial test of whether the chance of failing is too high."""
+    draws = min(max(_DRAWS, round(_FAILED_DRAWS / risk)), _MOST_DRAWS)
+    return draws, int(
+        stats.binom.ppf(SHARE_FOR_DRAWS * risk / tries, draws, (1 - SHARE_FOR_DRAWS) * risk)
+    ) - 1
+
+
+@cache
+def _weights(n_levels: int, one_by_one: bool) -> tuple[Array, Array]:
+    """Sets of levels by ends, for a set's largest and least share: a signed sum of those below the cuts."""
+    sets = np.eye(n_levels) if one_by_one else sets_of_levels(n_levels)
+    signs = sets[:-1] - sets[1:]
+    added, taken = signs.clip(min=0), signs.clip(max=0)
+    for_most, for_least = np.array([[*taken, *added, sets[-1]], [*added, *taken, sets[-1]]], np.float32)
+    return for_most.T, for_least.T
+
+
+def _used(limits: Sequence[Comparison], values: Array) -> Array:
+    used: Array = np.max([each.used(value) for each, value in zip(limits, values, strict=True)], axis=0)
+    return used

@@ -1,6 +1,6 @@
 """From a row's score to its level."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Scored:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """level = merged[argmin over k of (score . slopes[:, k] + sum over cells of P(cell | row) offsets[cell,
     k])]
@@ -54,7 +54,7 @@ class Rule:
                 -1, len(self.merged)
             )
         else:
-            shifts = np.einsum("rc,rck->rk", rows.cell_shares, self.offsets[rows.group])
+            shifts = np.einsum("rc,rck->rk", rows.cell_shares, self.offsets.take(rows.group, 0))
         levels: Array = (rows.score @ self.slopes + shifts).argmin(1)
         return levels
 
@@ -75,9 +75,14 @@ class Labelled:
     group: Array
     label: Array
     shape: tuple[int, int]
+    _counts: dict[Rule, Array] = field(default_factory=dict, init=False, repr=False)
 
     def counts(self, rule: Rule) -> Array:
-        return counted(rule.levels(self.scored), self.group, self.label, (*self.shape, rule.n_levels))
+        """Groups by classes by levels. They are kept, as the settings of a sweep try the same rules."""
+        if rule not in self._counts:
+            shape = (*self.shape, rule.n_levels)
+            self._counts[rule] = counted(rule.levels(self.scored), self.group, self.label, shape)
+        return self._counts[rule]
 
 
 def offsets_of(cuts: Array) -> Array:

@@ -59,9 +59,10 @@ class Scorer:
     Attributes:
         seed: Of the hash that gives a row its fold.
         n_classes: Of the label, and 1 for a number.
+        classes: Those that the score is about. One that only sealed rows have must not shape the encoder.
         cells: The groups, by the classes if a limit is conditional on the label and else by 1.
         reader: Makes the features of the label's models, if they are the user's and not trees.
-        is_coarse: Whether those give many different rows one score, as a single tree does.
+        is_coarse: Whether many different rows get about one score, as from a single tree or a sure model.
     """
 
     label_models: Sequence[Model]
@@ -69,6 +70,7 @@ class Scorer:
     folds: Folds
     seed: int
     n_classes: int
+    classes: Array
     cells: tuple[int, int]
     reader: Reader | None = None
     is_coarse: bool = False
@@ -108,11 +110,13 @@ class Scorer:
             if own
             else (None, trees(target.scaled))
         )
-        scorer = cls(
-            label_models, [] if sees_group else trees(cell), folds, seed, target.n_classes, cells, reader
-        )
-        if own is None:
-            return scorer
+        classes = np.unique(target.codes)
+        if target.n_classes == 1 or len(classes) == 1:
+            classes = np.arange(target.n_classes)
+        cell_models = [] if sees_group else trees(cell)
+        scorer = cls(label_models, cell_models, folds, seed, target.n_classes, classes, cells, reader)
+        if own is None or len(classes) > 2:
+            return replace(scorer, is_coarse=len(classes) > 2)
         different = np.unique(inputs.hashes, return_index=True)[1]
         return replace(scorer, is_coarse=_is_coarse(scorer._predicted(rows, own.frame, inputs)[different]))
 
@@ -126,7 +130,9 @@ class Scorer:
         predicted = self._predicted(rows, frame, inputs)
         if not np.isfinite(predicted).all():
             raise ValueError("The model of the label gives a score that is not finite.")
-        score = np.arcsin(np.sqrt(predicted[:, 1:].clip(0, 1))) if self.n_classes == 2 else predicted
+        score = predicted[:, self.classes]
+        if len(self.classes) == 2:
+            score = np.arcsin(np.sqrt(score[:, 1:].clip(0, 1)))
         # Trees give many rows one score, and a cut cannot part those.
         score = score + _TIE_BREAK * _uniform(inputs.hashes)[:, None]
         if self.is_coarse:

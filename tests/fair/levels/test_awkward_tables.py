@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from lagopt_fair import FairClassifier, FairEncoder, LimitWarning
+from lagopt_fair._forms.levels.utility import Utility
 
 
 def table(rows):
@@ -45,6 +46,39 @@ def test_a_narrow_table_keeps_its_one_fair_split():
     X = X.assign(a=X.a > 0)
     fitted = encoder({"parity_gap": 0.2}).fit(X, y)
     assert roc_auc_score(y, fitted.transform(X)) > 0.6
+
+
+def test_a_class_that_only_sealed_rows_have_does_not_shape_the_encoder():
+    X, y = table(2_000)
+    fitted = encoder({"parity_gap": 0.2}).fit(X, y)
+    sealed = fitted._problem(X, y, None)[1].split.sealed
+    other = encoder({"parity_gap": 0.2}).fit(X, y.mask(y.index == sealed[0], -1))
+    assert np.array_equal(other.transform(X), fitted.transform(X))
+
+
+def test_sure_labels_of_several_classes_use_their_limit():
+    X, _ = table(6_000)
+    X = X.assign(a=X.a + (X.sex == "m"))
+    y = np.digitize(X.a, [0.3, 1.3])
+    z = encoder({"parity_gap": 0.25}).fit(X, y).transform(X)[:, 0]
+    assert 0.15 < pd.crosstab(X.sex, z, normalize="index").diff().abs().sum().sum() / 2 < 0.25
+    assert (z == y).mean() > 0.8
+
+
+def test_many_small_groups_get_an_even_split():
+    X, y = table(4_000)
+    X = X.assign(sex=[f"g{row % 20}" for row in X.index])
+    assert roc_auc_score(y, encoder({"parity_gap": 0.35}).fit(X, y).transform(X)) > 0.65
+
+
+@pytest.mark.parametrize(("usual", "is_empty"), [(0.4, True), (0.001, False)])
+def test_a_level_of_a_few_rows_is_of_use_only_for_a_rare_label(usual, is_empty):
+    """It holds much of the score's variance either way."""
+    random = np.random.default_rng(0)
+    is_marked = random.random(50_000) < 0.02
+    chance = np.where(is_marked, 0.95, usual * random.uniform(0.4, 1.6, len(is_marked)))
+    y = (random.random(len(chance)) < chance) * 1
+    assert Utility(chance[:, None], y[:, None], y).carries_nothing(is_marked * 1) == is_empty
 
 
 def test_whole_numbers_with_steps_between_are_classes():

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from lagopt_fair._evidence import histograms
-from lagopt_fair._forms.levels.certification import certify
+from lagopt_fair._forms.levels.certification import Certifier
 from lagopt_fair._forms.levels.comparison import Comparison
 from lagopt_fair._forms.levels.ladder import Rung
 from lagopt_fair._forms.levels.quantiles import Ranks
@@ -206,9 +206,9 @@ def test_ranks_cover_the_true_shares(rows, level_shares, window, atoms):
 
 def test_ranks_simulate_the_order_statistics_at_the_ends_of_the_window():
     ranks = Ranks(np.array([[0, 4, 5], [3, 10, 19]]), np.array([9, 19]), np.array([0, 2]))
-    low, high = ranks._shares_below(20_000, np.random.default_rng(0))
-    assert low.mean(0) == pytest.approx(np.array([[0, 4, 5], [1, 8, 17]]) / [[10], [20]], abs=0.005)
-    assert high.mean(0) == pytest.approx(np.array([[1, 5, 6], [6, 13, 20]]) / [[10], [20]], abs=0.005)
+    low, high, _ = np.split(ranks._shares_below(20_000, np.random.default_rng(0)), [3, 6], axis=1)
+    assert low.mean(-1) == pytest.approx(np.array([[0, 4, 5], [1, 8, 17]]) / [[10], [20]], abs=0.005)
+    assert high.mean(-1) == pytest.approx(np.array([[1, 5, 6], [6, 13, 20]]) / [[10], [20]], abs=0.005)
 
 
 def test_a_cut_never_leaves_its_window():
@@ -227,6 +227,10 @@ def test_the_error_of_the_simulation_is_part_of_the_risk(tries, monkeypatch):
     failed, rates = round(9999 - found * 10_000), np.linspace(0, RISK, 501)
     assert (rates + tries * stats.binom.cdf(failed, 10_000, rates)).min() <= RISK
     assert failed > 350
+
+
+def certify(rungs, training, sealed, expected, limits, seed):
+    return Certifier(training, sealed, expected, seed).certify(rungs, limits)
 
 
 def rung_at(cuts, utility, forecast):
@@ -249,6 +253,25 @@ def test_the_ladder_after_tied_ranks_has_only_the_risk_set_aside():
     found = certify([rung], training, sealed, np.full((2, 1), 2000), limits, 0)
     assert found.rule is rung.rule
     assert found.bounds == pytest.approx([limits[0].bound(sealed.counts(rung.rule), 1 / 20)])
+
+
+def test_a_ladder_that_ends_early_falls_back_on_ranks_and_both_share_the_risk(monkeypatch):
+    group, score = np.repeat([0, 1], 2000), np.tile(np.linspace(0, 1, 2000), 2)
+    rows, limits, risks = labelled(score, group), [limit_of("gap", 0.1)], []
+    rungs = [rung_at([0.5, 0.8], 1, 0), rung_at([0.5, 0.5], 2, 0.01)]
+    simulate, bound = Ranks.bounds, Comparison.bound
+
+    def only_the_first(self, limits, risk, *rest):
+        risks.append(risk)
+        return simulate(self, limits, risk, *rest) if self.below[0] == self.below[1] else [1.0]
+
+    monkeypatch.setattr(Ranks, "bounds", only_the_first)
+    monkeypatch.setattr(Comparison, "bound", lambda *args: tested.extend(args[2:]) or bound(*args))
+    tested = []
+    found = certify(rungs, rows, rows, np.full((2, 1), 2000), limits, 0)
+    assert found.rung is rungs[0]
+    assert limits[0].exact(rows.counts(found.rule)) == 0
+    assert risks[-1] + max(tested) * RISK < RISK
 
 
 def test_a_group_is_not_compared_with_itself():

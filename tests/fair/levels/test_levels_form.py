@@ -167,6 +167,17 @@ def test_a_sweep_of_levels_gains_with_the_limit():
     assert table["utility"].is_monotonic_increasing
 
 
+@pytest.mark.parametrize("needs_sensitive", [True, False])
+def test_the_settings_of_a_sweep_share_rungs_and_each_keeps_its_own_limits(needs_sensitive):
+    template = FairEncoder("group", objective="label", needs_sensitive=needs_sensitive, random_state=0)
+    found = sweep(template, {"parity_ratio": [0.0, 0.3], "parity_gap": [0.4, 0.2, 1, 0.3, 0.25]}, X, Y)
+    assert found.table["met"].all()
+    for setting, encoder in zip(found.settings, found.encoders, strict=True):
+        z = encoder.transform(NEW[:20_000])
+        assert gap(z, NEW.group[:20_000]) <= encoder.verdict_["parity_gap"].value <= setting["parity_gap"]
+        assert ratio(z, NEW.group[:20_000]) >= setting["parity_ratio"]
+
+
 @pytest.mark.parametrize(
     ("limits", "params", "message"),
     [
