@@ -36,6 +36,7 @@ class Fairness(NamedTuple):
 
     Attributes:
         worst_cut: Of the rates in the tables, the one at which z has its lowest ratio.
+        worst_group: The group that z then selects least.
     """
 
     sizes: list[int]
@@ -45,6 +46,7 @@ class Fairness(NamedTuple):
     disparity: tuple[Disparity, Disparity]
     by_lot: Floats
     worst_cut: Cut
+    worst_group: int
     ratio_chart: Chart | None
     gap_chart: Chart | None
 
@@ -89,6 +91,7 @@ class Curves:
     def fairness(self, coarser: Numbers) -> Fairness:
         raw, z = self.raw.merged(coarser), self.z.merged(coarser)
         of_raw, of_z, by_lot = raw.disparity(), z.disparity(), z.ratio_by_lot(self.rates)
+        worst = min(self.cuts, key=lambda cut: round(of_z.ratio[cut.place], 8))
         return Fairness(
             sizes=z.sizes.astype(int).tolist(),
             is_compared=z.is_compared.tolist(),
@@ -96,7 +99,8 @@ class Curves:
             ratios=(raw.impact_ratios(), z.impact_ratios()),
             disparity=(of_raw, of_z),
             by_lot=by_lot,
-            worst_cut=min(self.cuts, key=lambda cut: round(of_z.ratio[cut.place], 8)),
+            worst_cut=worst,
+            worst_group=int(np.where(z.is_compared, z.group_rates()[worst.place], np.inf).argmin()),
             ratio_chart=chart(
                 self.rates, of_raw.ratio, of_z.ratio, dots=self.dots, reference=FOUR_FIFTHS, band_from=by_lot
             ),

@@ -23,6 +23,7 @@ KINDS_FOR_RECIPIENT = {
     "audited": "the sender's test models found no more. It is no guarantee: a better model may find more.",
     "measured": "a figure from rows that the encoder did not learn from.",
 }
+NAT = "A nat is a unit of information: 0 is nothing, and 0.69 gives away one of two equal groups."
 BARE = "It has no allowance for chance, so other rows can fall outside the limit."
 
 _SENSES = {Sense.AT_MOST.value: "at most", Sense.AT_LEAST.value: "at least", Sense.EQUAL.value: "equal to"}
@@ -153,10 +154,7 @@ def promise(name: str, verdict: Verdict, sensitive: Sequence[str]) -> str:
     if measure == "parity_ratio":
         return f"Each of the {groups} gets a decision at no less than {share}% of the rate of any other."
     if measure in ("leakage", "odds_leakage", "opportunity_leakage"):
-        return (
-            f"z tells at most {verdict.limit:.10g} nats about the {groups}{among}. A nat is a unit of "
-            "information: 0.69 would give away one of two equal groups."
-        )
+        return f"z tells at most {verdict.limit:.10g} nats about the {groups}{among}."
     if measure == "rate":
         return f"On average, z carries at most {verdict.limit:.10g} nats of information about a row."
     if measure == "accuracy":

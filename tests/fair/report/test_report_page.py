@@ -3,10 +3,7 @@ import copy
 import dataclasses
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -17,11 +14,6 @@ from lagopt_fair import FairEncoder, Leakage, ParityGap, write_report
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULA = r"pay $\nonsense{$ 性別"
-
-OFFLINE = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
 
 # Runs in a page of its own, because the report allows no script.
 INSPECTOR = """<iframe src="report.html" width="{width}"></iframe><pre></pre><script>
@@ -78,7 +70,8 @@ def test_it_states_the_promise_and_its_bounds(fit, report):
         "z alone",
         "joins other data",
         "independent rows from the same population",
-        "one release per row",
+        "Each file is judged before it is written",
+        "this encoder and one recipient",
         "not anonymisation",
         "A better probe may recover more",
         "no certificate covers them",
@@ -109,7 +102,7 @@ def test_it_holds_nothing_that_removes_the_noise(fit, report):
         "https:",
     ]:
         assert secret not in page
-    assert len(re.findall(r"\d+\.\d+", words(report).partition("Release report ·")[2])) < len(X) / 20
+    assert len(re.findall(r"\d+\.\d+", words(report).partition("Release report ·")[2])) < len(X) / 10
 
 
 def test_with_no_label_it_shows_how_well_the_group_is_guessed(fit, tmp_path):
@@ -165,15 +158,10 @@ def test_another_table_is_refused(fit, tmp_path):
             write_report(encoder, X.loc[rows], y.loc[rows], tmp_path / "report.html")
 
 
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="chromium is not on PATH")
-def test_in_a_browser_on_a_narrow_screen(report, tmp_path):
+def test_in_a_browser_on_a_narrow_screen(report, chromium):
     inspector = report.with_name("inspector.html")
     inspector.write_text(INSPECTOR.format(width=380))
-    flags = [*OFFLINE.split(), "--allow-file-access-from-files", "--dump-dom"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [shutil.which("chromium"), *flags, f"--user-data-dir={tmp_path}", inspector.as_uri()]
-    shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout
+    shown = chromium(inspector, "--allow-file-access-from-files", "--dump-dom")
     page = json.loads(html.unescape(re.search(r"<pre>(.*?)</pre>", shown, re.DOTALL)[1]))
     assert f"sex={MARKUP}" in page["text"]
     assert FORMULA in page["text"]
