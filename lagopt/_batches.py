@@ -118,6 +118,25 @@ def as_one_batch(batches: Sequence[Any]) -> Any:
     return concatenate(batches, list(map(count_rows, batches)), _shared)
 
 
+def with_each_row_twice(batch: Any) -> Any:
+    """The rows keep their order, since a model may need them sorted by length."""
+    rows = count_rows(batch)
+    index = [row // 2 for row in range(2 * rows)]
+
+    def twice(leaves: Sequence[Any]) -> Any:
+        (leaf,) = leaves
+        if not has_rows(leaf, rows):
+            return leaf
+        if isinstance(leaf, PackedSequence):
+            sequences = unpack_sequence(leaf)
+            return pack_sequence([sequences[row] for row in index], enforce_sorted=False)
+        if isinstance(leaf, Tensor):
+            return leaf.index_select(0, torch.tensor(index, device=leaf.device))
+        return leaf[index] if isinstance(leaf, np.ndarray) else type(leaf)(leaf[row] for row in index)
+
+    return combine([batch], twice, [rows])
+
+
 def _shared(leaves: Sequence[Any]) -> Any:
     if not are_equal(leaves):
         raise NotConcatenable

@@ -13,12 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, tensors_in
+from .._batches import (
+    SHAPE_ERRORS,
+    NotConcatenable,
+    as_one_batch,
+    count_rows,
+    tensors_in,
+    with_each_row_twice,
+)
 from .._layout import checked_objective
 from .accumulator import Accumulator, Term
 from .kept import KeptOutputs
 from .outputs import Outputs
-from .provenance import Provenance
+from .provenance import ObservedForward, observe_forward
 
 
 def on_all_rows(
@@ -38,8 +45,13 @@ def on_all_rows(
             for name, term in terms.items()
         ]
         total, kept = 0.0, KeptOutputs()
+        first_forward: ObservedForward | None = None
         for batch in outputs.batches():
-            output = outputs.of(batch)
+            if first_forward is None and any(each.may_concatenate for each in accumulators):
+                first_forward = observe_forward(outputs.of, batch)
+                output = first_forward.output
+            else:
+                output = outputs.of(batch)
             if objective is not None:
                 total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
             for accumulator in accumulators:
@@ -53,12 +65,14 @@ def on_all_rows(
 
         values = {each.name: each.value for each in accumulators}
         if plain and len(kept.rows) > 1:
-            values |= _plain_values(plain, kept, outputs)
+            values |= _plain_values(plain, kept, outputs, first_forward)
         return total / sum(kept.rows), values
 
 
-def _plain_values(terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outputs) -> dict[str, Tensor]:
-    if kept.is_whole and len(set(kept.rows)) == 1:
+def _plain_values(
+    terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outputs, first: ObservedForward | None
+) -> dict[str, Tensor]:
+    if first and kept.is_whole and (len(set(kept.rows)) == 1 or first.takes_numbers):
         _run_another_size(terms, kept, outputs)
     values = _on_concatenated_outputs(terms, kept)
     if not (rest := [each for each in terms if each.name not in values]):
@@ -66,7 +80,7 @@ def _plain_values(terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outp
     try:
         batch = as_one_batch(list(outputs.batches()))
     except NotConcatenable:
-        values |= _on_concatenated_outputs(rest, kept, _figures_of_the_weights(kept, outputs))
+        values |= _on_concatenated_outputs(rest, kept, first.of_weights if first else ())
         if refused := [each for each in rest if each.name not in values]:
             raise _refusal(refused[0].name, "the batches differ in more than their rows") from None
         return values
@@ -74,15 +88,16 @@ def _plain_values(terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outp
 
 
 def _run_another_size(terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outputs) -> None:
-    """Among batches of one size, a layer's width would pass for the rows, and a count for a constant."""
+    """Otherwise a layer as wide as every batch would pass for rows, and an equal count for a constant."""
     try:
-        batch = as_one_batch([kept.first_batch] * 2)
+        batch = with_each_row_twice(kept.first_batch)
         output = outputs.of(batch)
         for term in terms:
             if term.may_concatenate:
                 term.observed_on(output, kept)
-    except (NotConcatenable, *SHAPE_ERRORS):
-        kept.trust_no_rows()
+    except SHAPE_ERRORS:
+        if len(set(kept.rows)) == 1:
+            kept.trust_no_rows()
     else:
         kept.compare_with(output, count_rows(batch))
 
@@ -95,16 +110,6 @@ def _on_concatenated_outputs(
         return {}
     whole = kept.concatenated(of_weights)
     return {each.name: value for each in readers if (value := each.on_concatenated(whole)) is not None}
-
-
-def _figures_of_the_weights(kept: KeptOutputs, outputs: Outputs) -> set[int]:
-    """The ids of the first output's tensors that the model computes without the batch."""
-    if not kept.is_whole:
-        return set()
-    provenance = Provenance(kept.first_batch)
-    again = provenance.call(outputs.of, kept.first_batch)
-    pairs = zip(tensors_in(kept.first), tensors_in(again), strict=True)
-    return {id(first) for first, seen in pairs if not provenance.is_from_batch(seen)}
 
 
 def _on_one_batch(terms: Sequence[Accumulator], batch: object, outputs: Outputs) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Which of a forward pass's tensors are computed from the batch."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
@@ -11,7 +11,27 @@ from .._batches import tensors_in
 from .observer import Observer
 
 
-class Provenance(Observer):
+class ObservedForward(NamedTuple):
+    """One forward pass.
+
+    Attributes:
+        of_weights: By id, the output's tensors that were computed without the batch.
+        takes_numbers: Whether it took a Python number out of a tensor of the batch's, as `.item()` does.
+    """
+
+    output: Any
+    of_weights: dict[int, Tensor]
+    takes_numbers: bool
+
+
+def observe_forward(model: Callable[[Any], Any], batch: object) -> ObservedForward:
+    provenance = _Provenance(batch)
+    output = provenance.call(model, batch)
+    of_weights = {id(each): each for each in tensors_in(output) if not provenance.is_from_batch(each)}
+    return ObservedForward(output, of_weights, provenance.takes_numbers)
+
+
+class _Provenance(Observer):
     """Follows the batch through every torch operation.
 
     It cannot follow Python's numbers. So a tensor made of them counts as the batch's, and so does every
@@ -21,7 +41,7 @@ class Provenance(Observer):
     def __init__(self, batch: object) -> None:
         super().__init__()
         self._from_batch: WeakSet[object] = WeakSet()
-        self._has_escaped = False
+        self.takes_numbers = False
         self._mark(batch)
 
     def is_from_batch(self, tensor: Tensor) -> bool:
@@ -30,8 +50,8 @@ class Provenance(Observer):
     def observe(self, operation: Any, operands: Sequence[Any], result: object) -> None:
         reads_batch = any(map(self.is_from_batch, tensors_in(operands)))
         # Models test their masks all the time, which gives a bool.
-        self._has_escaped |= reads_batch and type(result) in (int, float)
-        if reads_batch or self._has_escaped or operation is torch.ops.aten.lift_fresh.default:
+        self.takes_numbers |= reads_batch and type(result) in (int, float)
+        if reads_batch or self.takes_numbers or operation is torch.ops.aten.lift_fresh.default:
             self._mark(result)
 
     def _mark(self, found: object) -> None:

@@ -36,7 +36,7 @@ class Reads(Observer):
         for tensor in tensors_in(read):
             if id(tensor) not in self._own and id(tensor) not in self._read and not tensor.is_meta:
                 self._read[id(tensor)] = tensor, version_of(tensor)
-                if tensor.layout is torch.strided and not isinstance(tensor, nn.Parameter):
+                if _can_sum(tensor) and not isinstance(tensor, nn.Parameter):
                     self.numbers.add(repr(tensor.sum().item()))  # A write through .data leaves the version.
 
     def has_no_tensor_newer_than(self, earlier: "Reads") -> bool:
@@ -45,6 +45,11 @@ class Reads(Observer):
             earlier._read[key][1] == version if key in earlier._read else isinstance(tensor, nn.Parameter)
             for key, (tensor, version) in self._read.items()
         )
+
+
+def _can_sum(tensor: Tensor) -> bool:
+    is_8_bit_float = tensor.is_floating_point() and tensor.itemsize == 1
+    return tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested or is_8_bit_float)
 
 
 def version_of(tensor: Tensor) -> int:

@@ -376,6 +376,14 @@ def test_a_number_that_a_hook_left_is_told_from_the_outputs_own_length():
     assert judged(lambda output: torch.tensor(model.kept / len(output[0])), model, batches)[0] == 0.75
 
 
+def test_a_count_that_a_hook_left_is_no_constant_though_batches_of_two_sizes_agree_on_it():
+    model = Reducing(lambda rows: int((rows > 0).sum()))
+    assert (
+        judged(lambda _: torch.tensor(1.0 * model.kept), model, torch.tensor([1.0, 0, 0, 1, 0]).split(3))[0]
+        == 2
+    )
+
+
 def test_a_plain_limit_is_called_once_a_batch_and_once_on_all_rows():
     calls = []
     limit = at_most(lambda output: calls.append(len(output)) or output.max(), 20.0)

@@ -5,7 +5,7 @@ from collections import UserDict
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pack_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence
 from torch.optim.lr_scheduler import ChainedScheduler, ConstantLR, OneCycleLR, SequentialLR
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -281,6 +281,18 @@ class Reader(nn.GRU):
     def forward(self, batch):
         last = super().forward(batch.words)[1][0]
         return last, last.max() - last.min()
+
+
+def test_a_model_may_need_its_sequences_sorted_by_length():
+    class Sorted(nn.GRU):
+        def forward(self, batch):
+            return super().forward(pack_padded_sequence(*batch, batch_first=True))[1][0]
+
+    model = Sorted(3, 2)
+    data = [(ROWS[: 2 * length].view(2, length, 3), torch.tensor([length, 2])) for length in (3, 5)]
+    problem = Problem(towards_one, [at_most(torch.max, 5.0, name="peak")], model=model, data=data)
+    expected = max(model(batch).max().item() for batch in data)
+    assert problem.start().finish().constraints["peak"].value == pytest.approx(expected)
 
 
 def test_packed_sequences_in_a_user_dict_are_judged_on_all_rows():
