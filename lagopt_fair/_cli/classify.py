@@ -55,28 +55,25 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
 
     from .._classifier import FairClassifier
     from . import checks, release
-    from .encoder import encoder_and_sample
+    from .encoder import params_and_sample
     from .strict_json import write_json
 
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
-    encoder, sample = encoder_and_sample(table, reading, settings | {"objective": {"label": 1.0}})
-    classifier = FairClassifier()
-    classifier.set_params(**{name: getattr(encoder, name) for name in classifier.get_params()})
+    params, sample = params_and_sample(table, reading, settings)
+    classifier = FairClassifier(**params)
     # A fit that misses a limit is kept for its verdict. The stored classifier gets the safe setting back.
     classifier.set_params(on_unmet="warn").fit(sample, None).set_params(on_unmet="raise")
-    # The decisions are a function of the levels, so their verdict is that of the levels' encoder.
-    encoder._holding(classifier.fitted_)
-    missed = release.unmet(encoder)
+    missed = release.unmet(classifier)
     with Processes().together():
         if is_writer():
             with folder.publishing() as partial:
                 notes = {"command": "classify", **release.reading_notes(reading)}
-                write_json(release.verdict_record(encoder) | notes, partial / VERDICT)
+                write_json(release.verdict_record(classifier) | notes, partial / VERDICT)
                 if not missed:
                     classifier.save(partial / CLASSIFIER)
-    release.print_verdict(encoder)
-    release.print_reading(encoder)
+    release.print_verdict(classifier)
+    release.print_reading(classifier)
     click.echo("Wrote")
     print_table([(f"  {out / name}", use) for name, use in _PURPOSES.items() if (out / name).exists()])
     if missed and is_writer():

@@ -1,4 +1,4 @@
-"""From the options of `fit` and `sweep` to an unfitted encoder and its table sample."""
+"""From the options of a command to an estimator's parameters and its table sample."""
 
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,17 @@ from .console import is_writer
 def encoder_and_sample(
     path: Path, reading: ReadOptions, settings: dict[str, Any]
 ) -> tuple[FairEncoder, TableSample]:
+    settings["objective"] = settings["objective"] or "reconstruction"
+    params, sample = params_and_sample(path, reading, settings)
+    if (labels := sample.known_labels()) is not None and params["objective"] != {"label": 1.0}:
+        with sample.error_context():  # The encoder passes over a bad label that no term needs.
+            Label.learn(labels, params["positive"])
+    return FairEncoder(**params), sample
+
+
+def params_and_sample(
+    path: Path, reading: ReadOptions, settings: dict[str, Any]
+) -> tuple[dict[str, Any], TableSample]:
     label, id_column = settings.pop("label"), settings.pop("id_column")
     refuse_repeated_limits(settings["limits"], settings["sensitive"])
     constraints_of(settings["limits"], settings["confidence"])  # A bad limit need not wait for a long read.
@@ -37,11 +48,6 @@ def encoder_and_sample(
     id_column = next(iter(columns["--id"]), None)
     refuse_id_like_z(id_column)
     settings["types"] |= dict.fromkeys(columns["--drop"], "drop")
-    settings["objective"] = settings["objective"] or "reconstruction"
     settings["progress"] = None if is_writer() else False
-    encoder = FairEncoder(columns["--sensitive"], id_column=id_column, **settings)
-    sample = read_sample(Config.of(encoder.get_params()), table, label)
-    if (labels := sample.known_labels()) is not None and settings["objective"] != {"label": 1.0}:
-        with sample.error_context():  # The encoder passes over a bad label that no term needs.
-            Label.learn(labels, settings["positive"])
-    return encoder, sample
+    params = settings | {"sensitive": columns["--sensitive"], "id_column": id_column}
+    return params, read_sample(Config.of(params), table, label)

@@ -11,7 +11,7 @@ import click
 
 from lagopt import Processes
 
-from .._estimator import FairEncoder
+from .._estimator import FairEncoder, FairEstimator
 from .._problem.config import Config
 from .._release.report.page import report_page
 from .._release.report.wording import (
@@ -66,11 +66,11 @@ def _publish(encoder: FairEncoder, sample: TableSample, folder: Folder, notes: M
             encoder.write_release(sample, partial / RELEASE)
 
 
-def unmet(encoder: FairEncoder) -> list[str]:
+def unmet(encoder: FairEstimator) -> list[str]:
     return [name for name, each in encoder.verdict_.items() if not each.met]
 
 
-def print_verdict(encoder: FairEncoder) -> None:
+def print_verdict(encoder: FairEstimator) -> None:
     rows = [
         (name, limit_text(each), reached(each), each.kind, outcome(each))
         for name, each in encoder.verdict_.items()
@@ -101,7 +101,7 @@ def conclude(encoder: FairEncoder, folder: Folder) -> None:
         raise NotMet(f"No release was written, because of {', '.join(missed)}.")
 
 
-def print_reading(encoder: FairEncoder) -> None:
+def print_reading(encoder: FairEstimator) -> None:
     """The choices that were made for the user, who may not open the report."""
     counts = encoder.columns_["type"].value_counts()
     types = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
@@ -111,7 +111,7 @@ def print_reading(encoder: FairEncoder) -> None:
     click.echo()
 
 
-def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
+def verdict_record(encoder: FairEstimator) -> dict[str, Any]:
     fitted = encoder.fitted_
     label = fitted.task.label
     return {
@@ -124,8 +124,8 @@ def verdict_record(encoder: FairEncoder) -> dict[str, Any]:
             for index, name in enumerate(fitted.task.groups.names)
         },
         "positive": None if label is None or label.means else label.classes[label.positive],
-        "form": encoder.form_,
-        "components": encoder.n_components_,
+        "form": fitted.form.name,
+        "components": len(fitted.form.columns),
         **fitted.form.summary().record,
         "seed": encoder.random_state,
         "version": version("lagopt"),
