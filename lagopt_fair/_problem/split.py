@@ -88,7 +88,7 @@ def split_rows(
 
 
 def _sealed_persons(sizes: NDArray[Any], most: int, plan: SplitPlan) -> NDArray[Any]:
-    counts = SEALED_SHARE * sizes
+    counts: NDArray[Any] = SEALED_SHARE * sizes
     if plan.weighs_groups:
         return counts * min(1.0, most / float(counts.max()))
     if plan.favours_small_groups:

@@ -8,6 +8,13 @@ from .._evidence.mixtures import kl_from_prior
 from .._features.task import Rows, Task, no_label
 
 
+@dataclass(frozen=True, kw_only=True)
+class GuessedRows(Rows):
+    """Training rows with cross-fitted guesses of the label: `guess` is rows by the classes' probabilities."""
+
+    guess: Tensor
+
+
 @dataclass(frozen=True)
 class Encoded:
     """One batch after the encoder: the argument of every fairness term.
@@ -30,6 +37,11 @@ class Encoded:
         if self.rows.label is None:
             raise no_label(needed_by)
         return self.rows.label
+
+
+def label_targets(output: Encoded, needed_by: str) -> Tensor:
+    """What a cross-entropy is taken against: the guesses where rows have them, and else the labels."""
+    return output.rows.guess if isinstance(output.rows, GuessedRows) else output.labels(needed_by)
 
 
 def mean_rate(output: Encoded) -> Tensor:

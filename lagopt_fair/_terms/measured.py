@@ -12,7 +12,7 @@ from .._evidence.intervals import mean_with_interval
 from .._evidence.mixtures import kl_from_prior
 from .._networks import Network
 from .base import Limit
-from .encoded import Encoded, mean_rate
+from .encoded import Encoded, label_targets, mean_rate
 from .objectives import LabelLoss
 
 
@@ -79,7 +79,8 @@ class Accuracy(Limit):
     def __call__(self, output: Encoded, /) -> Measurement:
         logits, labels = self.predictor.classifier(output.z), output.labels(self.name)
         right = (logits.argmax(1) == labels).float()
-        return Measurement(right.mean(), -functional.cross_entropy(logits, labels), len(labels))
+        surrogate = -functional.cross_entropy(logits, label_targets(output, self.name))
+        return Measurement(right.mean(), surrogate, len(labels))
 
     @torch.no_grad()
     def audit(self, validation: Iterable[Encoded], training: Iterable[Encoded]) -> Estimate:

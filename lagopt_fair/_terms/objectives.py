@@ -8,7 +8,7 @@ from lagopt import ObjectiveTerm
 
 from .._features.likelihood import Columns, entropies
 from .._networks import Network, build
-from .encoded import Encoded
+from .encoded import Encoded, label_targets
 
 _LEAST_ENTROPY = 0.5
 
@@ -70,4 +70,4 @@ class LabelLoss(ObjectiveTerm[Encoded]):
             self.classifier = build(self._given.pop(), output.z.shape[1], (), n_classes, "classifier")
 
     def __call__(self, output: Encoded, /) -> Tensor:
-        return functional.cross_entropy(self.classifier(output.z), output.labels("label"))
+        return functional.cross_entropy(self.classifier(output.z), label_targets(output, "label"))

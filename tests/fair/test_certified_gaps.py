@@ -1,3 +1,4 @@
+import copy
 import math
 import re
 
@@ -6,10 +7,12 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, Leakage, LimitNotMetError, LimitWarning, ParityGap, write_report
+from lagopt_fair._forms.gaussian import certification
 from lagopt_fair._forms.gaussian.certificate import Certificate
 from lagopt_fair._problem.split import SplitPlan, split_rows
 from lagopt_fair._terms.encoded import mean_rate
@@ -140,6 +143,34 @@ def test_a_ladder_that_ends_on_pure_noise_is_a_failure(make_people, monkeypatch,
     with pytest.raises(LimitNotMetError, match=r"carries nothing.* support about parity_gap 0\.3") as failure:
         quick({"parity_gap": 0.25}, objective=objective, solver=SHORT).fit(*make_people(2000))
     assert failure.value.verdict["parity_gap"].carries_nothing
+
+
+def test_batch_statistics_stay_as_they_were_certified(make_people, monkeypatch):
+    """The other limits are judged again after the ladder has added noise."""
+    certified, climb = [], certification._climb
+
+    def normalised(n_inputs, n_outputs):
+        return torch.nn.Sequential(torch.nn.Linear(n_inputs, n_outputs), torch.nn.BatchNorm1d(n_outputs))
+
+    def recording(model, *args):
+        certified.append(copy.deepcopy(model.state_dict()))
+        return 0.15, climb(model, *args)[1]
+
+    monkeypatch.setattr(certification, "_climb", recording)
+    encoder = quick({"parity_gap": 0.9}, network=normalised, solver=SHORT).fit(*make_people(2000))
+    assert encoder.fitted_.form.model.noise_share == pytest.approx(0.15)
+    torch.testing.assert_close(encoder.fitted_.form.model.state_dict(), certified[0], rtol=0, atol=0)
+
+
+def test_an_accuracy_floor_does_not_teach_z_the_training_labels():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(6_000, 20))).add_prefix("x").assign(sex=["f", "m"] * 3_000)
+    y = X.x0 + 2 * random.normal(size=len(X)) > 0
+    encoder = quick({"rate": 10, "accuracy": 0.9}, objective="reconstruction", on_unmet="warn")
+    with pytest.warns(LimitWarning, match="accuracy reached"):
+        z = encoder.fit(X[:2_000], y[:2_000]).transform(X)
+    guessed = LogisticRegression().fit(z[:2_000], y[:2_000]).decision_function(z)
+    assert roc_auc_score(y[:2_000], guessed[:2_000]) - roc_auc_score(y[2_000:], guessed[2_000:]) < 0.05
 
 
 def test_a_z_with_a_high_rate_that_tells_nothing_of_the_label_is_a_failure(make_people, tmp_path):

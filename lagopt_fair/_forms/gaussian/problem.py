@@ -6,13 +6,13 @@ from functools import cached_property
 
 from torch import nn
 
-from lagopt import Constraint, Multiplier, Problem, weighted_sum
+from lagopt import Constraint, Multiplier, Problem, inspect_term, weighted_sum
 
 from ..._problem.spec import ProblemSpec
 from ..._terms.encoded import Encoded
 from ..._terms.objectives import LabelLoss
 from . import defaults
-from .distillation import DistilledLabelLoss, GuessedRows
+from .distillation import with_guesses
 from .encoder import BATCH_TO_JUDGE, Encoder
 from .workable import workable_limits
 
@@ -34,12 +34,8 @@ class Setup:
                 gain=usual.gain if config.network is None else 1.0,
             ).to(spec.device)
         training = spec.training
-        if training.label is not None and any(type(term) is LabelLoss for _, term in objectives):
-            training = GuessedRows.of(training, sees_group=config.needs_sensitive, seed=spec.seed)
-            objectives = [
-                (weight, DistilledLabelLoss(term) if type(term) is LabelLoss else term)
-                for weight, term in objectives
-            ]
+        if training.label is not None and learns_the_label(spec):
+            training = with_guesses(training, sees_group=config.needs_sensitive, seed=spec.seed)
         self.spec = spec
         self.solver = config.solver or usual.solver
         self.multipliers: Mapping[str, float | Multiplier] = {
@@ -59,6 +55,13 @@ class Setup:
     def workable(self) -> dict[str, float]:
         """The paper's estimate for each stated limit that has one."""
         return workable_limits(self.spec, self._untrained)
+
+
+def learns_the_label(spec: ProblemSpec) -> bool:
+    """Whether any term is or holds a `LabelLoss`, as an accuracy floor does."""
+    parts = [part.term for term in spec.terms.all for part in inspect_term(term).walk()]
+    modules = (each for part in parts if isinstance(part, nn.Module) for each in part.modules())
+    return any(isinstance(each, LabelLoss) for each in modules)
 
 
 def restated(

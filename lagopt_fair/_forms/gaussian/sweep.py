@@ -2,19 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
-
-from torch import nn
 
 import lagopt
 from lagopt import Sense, with_limit
 
 from ..._progress import bar
 from ..._terms.leakage import Leakage
-from ..._terms.measured import Accuracy
-from ..._terms.objectives import LabelLoss
 from .certification import gaps_in, planned
-from .problem import Setup, restated
+from .problem import Setup, learns_the_label, restated
 from .training import Trainer
 
 
@@ -30,8 +25,7 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
     problem = planned(restated(problem, [*tightest, *warm]), spec)
 
     # A label is learned by heart if training piles up along the sweep.
-    terms = [*cast(nn.Module, problem.objective).modules(), *spec.terms.limits]
-    overfits = any(isinstance(term, LabelLoss | Accuracy) for term in terms)
+    overfits = learns_the_label(spec)
     solver = setup.solver
     if spec.config.solver is None and not overfits:
         # Each run inherits the training before it. A long first one keeps that from tilting the curve.

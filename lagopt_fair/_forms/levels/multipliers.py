@@ -113,9 +113,8 @@ def shifted_offsets(
 
     free, table, solutions = torch.zeros(sum(sizes), dtype=torch.float64), usual, []
     # Limits with a share of their budget, which is the limit less the room for chance. None leaves no room.
-    stages: list[tuple[list[_Limit], float | None]] = [(parts, 0.0)] * (_BIAS_SOLVES + 1) + [(parts, 0.5)]
-    stages += [(each, 1.0) for each in parts_of] + [(parts_of[-1], None)]
-    for limits, share in stages:
+    stages = [(parts, 0.0)] * (_BIAS_SOLVES + 1) + [(parts, 0.5)] + [(each, 1.0) for each in parts_of]
+    for limits, share in [*stages, (parts_of[-1], None)]:
         # The first solve needs it too: the dual is unbounded if the models miss the groups' sizes.
         found = training.counts(replace(unshifted, offsets=table.numpy())) / counts.sum()
         bias = torch.func.grad(smooth_cost)(table) - torch.from_numpy(found)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ..._evidence.histograms import Array
-from ..._features.task import Rows, content_of
+from ..._features.task import Rows
 from ..folds import Folds, row_hashes
-from ..trees import Trees
+from ..trees import Trees, codes_of
 from .own_estimator import Target
 from .own_inputs import Features, value_hashes
 from .own_models import Own, Reader, own_models
@@ -39,12 +39,10 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, frame: pd.DataFrame | None, *, sees_group: bool, seed: int) -> "Inputs":
-        codes = content_of(rows, sees_group)
-        widths = [rows.flags.shape[1], rows.categories.shape[1], rows.bins.shape[1], sees_group]
-        codes = codes + np.repeat([0, 0, 1, 0], widths).astype(np.int16)  # A missing number has the bin -1.
-        hashes = row_hashes(codes[:, : sum(widths[:3])], seed) if frame is None else value_hashes(frame, seed)
-        group = rows.group.cpu().numpy() if sees_group else None
-        return cls(codes, np.repeat([False, True, False, True], widths), hashes, group)
+        codes, is_category = codes_of(rows, sees_group)
+        without_group = codes[:, :-1] if sees_group else codes
+        hashes = row_hashes(without_group, seed) if frame is None else value_hashes(frame, seed)
+        return cls(codes, is_category, hashes, rows.group.cpu().numpy() if sees_group else None)
 
 
 class Model(Protocol):
