@@ -51,14 +51,14 @@ def blocks(fitted: Fitted, terms: Mapping[str, object], curves: Curves | None) -
         found.append(
             Block(
                 columns,
-                merged.names if len(columns) > 1 else tuple(value for (value,) in merged.members),
+                tuple(" · ".join(values) for values in merged.members),
                 np.bincount(coarser, rows).astype(int).tolist(),
                 [name for name, each in about.items() if each == columns],
                 [name for name, each in about.items() if set(each) > set(columns)],
                 any(
                     isinstance(terms[name], ParityRatio) for name in about if set(about[name]) >= set(columns)
                 ),
-                curves and curves.fairness(coarser),
+                None if curves is None else curves.fairness(coarser),
             )
         )
     return found

@@ -119,7 +119,8 @@ class Selection:
 
 def rates_without_ties(score: Floats) -> Floats:
     """The selection rates at which no tie has to be broken, short of selecting everybody."""
-    return np.unique(-score, return_counts=True)[1].cumsum()[:-1] / len(score)
+    tied = np.unique(-score, return_counts=True)[1]
+    return np.asarray(tied.cumsum()[:-1] / len(score))
 
 
 def _extremes(rates: Floats, compared: NDArray[np.bool_]) -> Floats:

@@ -24,12 +24,6 @@ def headings(page):
     return re.findall(r"<h2>Who is selected, by (.*?)</h2>", page)
 
 
-def briefly(sensitive, limits, X, **settings):
-    """A Gaussian encoder that needs no label, so that the report can be given any."""
-    solver = DescentAscent(steps=20)
-    return FairEncoder(sensitive, limits, solver=solver, random_state=0, **settings).fit(X)
-
-
 @pytest.fixture(scope="module")
 def rare(make_people):
     """A label that is positive for under a tenth of the rows, and most often for men."""
@@ -98,7 +92,8 @@ def test_each_column_has_a_block_with_its_own_limits(narrowed, text_of):
 def test_many_tiny_intersections_are_shown_and_left_out_of_the_ratios(make_people, text_of):
     X, y = make_people(3000)
     X["sex"], X["region"] = np.tile(["F", "M"], 1500), [f"r{at // 2 % 100}" for at in range(3000)]
-    page = page_of(briefly(["sex", "region"], {"leakage": 6.0}, X), X, y)
+    encoder = FairEncoder(["sex", "region"], {"leakage": 6.0}, objective="label", random_state=0)
+    page = page_of(encoder.fit(X, y), X, y)
     assert headings(page) == ["sex", "region", "sex and region together"]
     assert "By sex and region: too few rows for a ratio" in text_of(page)
     assert page.count('<tr class="small">') == 300
@@ -108,14 +103,16 @@ def test_many_tiny_intersections_are_shown_and_left_out_of_the_ratios(make_peopl
 def test_a_tiny_group_is_named_as_left_out(make_people, text_of):
     X, y = make_people(1500)
     X.loc[:29, "sex"] = "X"
-    text = text_of(page_of(briefly("sex", {"leakage": 2.0}, X), X, y))
+    encoder = FairEncoder("sex", {"leakage": 2.0}, objective="label", random_state=0)
+    text = text_of(page_of(encoder.fit(X, y), X, y))
     assert "This leaves out 1 group with too few rows" in text
     assert "X too few rows" in text
 
 
 def test_any_label_can_be_shown_by_a_continuous_column(make_people, text_of):
     X, _ = make_people(1500)
-    encoder = briefly("height", {"leakage": 3.0}, X, continuous="height")
+    solver = DescentAscent(steps=20)
+    encoder = FairEncoder("height", {"rate": 20}, continuous="height", solver=solver, random_state=0).fit(X)
     for y, expected in [
         (X.score * 100.5, "cut in two here near its median"),
         (X.region, "The other 2 classes count as one"),
