@@ -34,7 +34,9 @@ def log_density(z: Tensor, coefficients: Tensor) -> Tensor:
     scale = 1 if z.is_cpu else 16
     total = z.new_full((len(z),), -math.inf)
     part = torch.empty_like(total)  # Small results kept between the blocks would fragment the heap.
-    draws = list(zip(powers.split(_BLOCK_OF_DRAWS * scale), part.split(_BLOCK_OF_DRAWS * scale), strict=True))
+    # A small group takes more draws at once, or the calls would cost more than the products.
+    n_draws = _BLOCK_OF_DRAWS * scale * max(1, _BLOCK_OF_ROWS // max(1, len(coefficients)))
+    draws = list(zip(powers.split(n_draws), part.split(n_draws), strict=True))
     for block in coefficients.split(_BLOCK_OF_ROWS * scale):
         for some, into in draws:
             into.copy_(_log_sum_exp(some @ block.T))
