@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_sequence, unpack_sequence
 
 # What a model or a term raises on an argument of another shape or kind than it was written for.
-SHAPE_ERRORS = (TypeError, AttributeError, ValueError, IndexError, RuntimeError, AssertionError)
+SHAPE_ERRORS = (TypeError, AttributeError, ValueError, LookupError, RuntimeError, AssertionError)
 
 
 def combine(items: Sequence[Any], on_leaves: Callable[[Sequence[Any]], Any], rows: Sequence[int] = ()) -> Any:
@@ -118,12 +118,11 @@ def as_one_batch(batches: Sequence[Any]) -> Any:
     return concatenate(batches, list(map(count_rows, batches)), _shared)
 
 
-def with_each_row_twice(batch: Any) -> Any:
-    """The rows keep their order, since a model may need them sorted by length."""
+def rows_at(batch: Any, index: Sequence[int]) -> Any:
+    """A batch of these rows, in this order."""
     rows = count_rows(batch)
-    index = [row // 2 for row in range(2 * rows)]
 
-    def twice(leaves: Sequence[Any]) -> Any:
+    def select(leaves: Sequence[Any]) -> Any:
         (leaf,) = leaves
         if not has_rows(leaf, rows):
             return leaf
@@ -132,9 +131,9 @@ def with_each_row_twice(batch: Any) -> Any:
             return pack_sequence([sequences[row] for row in index], enforce_sorted=False)
         if isinstance(leaf, Tensor):
             return leaf.index_select(0, torch.tensor(index, device=leaf.device))
-        return leaf[index] if isinstance(leaf, np.ndarray) else type(leaf)(leaf[row] for row in index)
+        return leaf[list(index)] if isinstance(leaf, np.ndarray) else type(leaf)(leaf[row] for row in index)
 
-    return combine([batch], twice, [rows])
+    return combine([batch], select, [rows])
 
 
 def _shared(leaves: Sequence[Any]) -> Any:

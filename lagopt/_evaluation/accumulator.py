@@ -1,6 +1,6 @@
 """One term over the batches of a pass: its mean if it states rows, and else what it reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,6 +12,7 @@ from .._layout import measure, require_shape
 from .._protocols import Measurement
 from .kept import Concatenated, KeptOutputs
 from .reads import Reads
+from .variables import Variable, made_unreadable
 
 Term = Callable[[Any], Tensor | Measurement]
 
@@ -28,7 +29,7 @@ class Accumulator:
     value: Tensor
 
     def __init__(self, name: str, term: Term, *, observed: bool) -> None:
-        self.name, self._term = name, term
+        self.name, self.term = name, term
         self.is_mean, self.may_concatenate = True, observed
         self._total: Tensor | float = 0.0
         self._rows: Tensor | float = 0.0
@@ -47,7 +48,7 @@ class Accumulator:
 
     def on(self, output: object, reads: Reads | None = None) -> Measurement:
         def call(output: object) -> Measurement:
-            return measure(self.name, self._term, output)
+            return measure(self.name, self.term, output)
 
         found = call(output) if reads is None else reads.call(call, output)
         self._shape = found.value.shape if self._shape is None else self._shape
@@ -65,13 +66,16 @@ class Accumulator:
             self.may_concatenate = kept.has_all and self._numbers_on(kept.first) == self._first_reads.numbers
         return found
 
-    def on_concatenated(self, whole: Concatenated) -> Tensor | None:
-        """None if it reads a part that cannot be concatenated, or a tensor that a forward pass left."""
+    def on_concatenated(self, whole: Concatenated, written: Sequence[Variable]) -> Tensor | None:
+        """None if it reads a part that cannot be concatenated, or anything that a forward pass left."""
         assert self._first_reads is not None
         reads = Reads([whole.output, whole.jagged and whole.jagged.offsets])
         try:
             with whole.jagged or nullcontext():
                 value = self.on(whole.output, reads).value
+                if written:
+                    with made_unreadable(written):
+                        self.on(whole.output)
         except SHAPE_ERRORS:
             return None
         return value if reads.has_no_tensor_newer_than(self._first_reads) else None

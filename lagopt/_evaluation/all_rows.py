@@ -2,30 +2,26 @@
 
 1. A term that states its `rows` on every batch is a mean, and its batches are averaged.
 2. Any other is called on the batches' outputs, concatenated. That value counts if the term read only rows
-   of the output, and what no forward pass changes.
+   of the output, and what no forward pass writes, on the batches and on one that mixes their rows.
 3. Otherwise the model is run on all rows at once.
 4. If that cannot be done, the term is refused.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._batches import (
-    SHAPE_ERRORS,
-    NotConcatenable,
-    as_one_batch,
-    count_rows,
-    tensors_in,
-    with_each_row_twice,
-)
+from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, tensors_in
 from .._layout import checked_objective
 from .accumulator import Accumulator, Term
 from .kept import KeptOutputs
+from .mixed import parts_that_follow_rows
 from .outputs import Outputs
 from .provenance import ObservedForward, observe_forward
+from .variables import Variable, holders_in_reach, noting_writes
 
 
 def on_all_rows(
@@ -46,14 +42,19 @@ def on_all_rows(
         ]
         total, kept = 0.0, KeptOutputs()
         first_forward: ObservedForward | None = None
+        by_objective: list[Variable] = []
         for batch in outputs.batches():
-            if first_forward is None and any(each.may_concatenate for each in accumulators):
-                first_forward = observe_forward(outputs.of, batch)
+            readers = [] if first_forward else [each.term for each in accumulators if each.may_concatenate]
+            if readers:
+                kept.holders = holders_in_reach(readers)
+                with noting_writes(kept.holders, kept.written):
+                    first_forward = observe_forward(outputs.of, batch)
                 output = first_forward.output
             else:
                 output = outputs.of(batch)
             if objective is not None:
-                total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
+                with noting_writes(kept.holders if readers else (), by_objective):
+                    total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
             for accumulator in accumulators:
                 accumulator.add(output, kept)
             plain = [each for each in accumulators if not each.is_mean]
@@ -65,41 +66,71 @@ def on_all_rows(
 
         values = {each.name: each.value for each in accumulators}
         if plain and len(kept.rows) > 1:
-            values |= _plain_values(plain, kept, outputs, first_forward)
+            kept.written += by_objective
+            values |= _plain_values(plain, kept, outputs, first_forward, objective if by_objective else None)
         return total / sum(kept.rows), values
 
 
 def _plain_values(
-    terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outputs, first: ObservedForward | None
+    terms: Sequence[Accumulator],
+    kept: KeptOutputs,
+    outputs: Outputs,
+    first: ObservedForward | None,
+    objective: Callable[[Any], Tensor] | None,
 ) -> dict[str, Tensor]:
-    if first and kept.is_whole and (len(set(kept.rows)) == 1 or first.takes_numbers):
-        _run_another_size(terms, kept, outputs)
+    """`objective` is given if it leaves something behind that the terms may read."""
+    readers = [each for each in terms if each.may_concatenate]
+    takes_any_size = True
+    if first and readers and kept.is_whole:
+        takes_any_size = _run_mixed_batch(readers, kept, outputs, first)
     values = _on_concatenated_outputs(terms, kept)
     if not (rest := [each for each in terms if each.name not in values]):
         return values
     try:
-        batch = as_one_batch(list(outputs.batches()))
-    except NotConcatenable:
+        if not takes_any_size:
+            raise _NoOneBatch("the model takes only one batch size")
+        output = _of_all_rows(outputs)
+    except _NoOneBatch as reason:
         values |= _on_concatenated_outputs(rest, kept, first.of_weights if first else ())
         if refused := [each for each in rest if each.name not in values]:
-            raise _refusal(refused[0].name, "the batches differ in more than their rows") from None
+            raise _refusal(refused[0].name, str(reason)) from reason.__cause__
         return values
-    return values | _on_one_batch(rest, batch, outputs)
+    if objective is not None:
+        objective(output)
+    return values | {each.name: each.on(output).value for each in rest}
 
 
-def _run_another_size(terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outputs) -> None:
-    """Otherwise a layer as wide as every batch would pass for rows, and an equal count for a constant."""
-    try:
-        batch = with_each_row_twice(kept.first_batch)
-        output = outputs.of(batch)
-        for term in terms:
-            if term.may_concatenate:
-                term.observed_on(output, kept)
-    except SHAPE_ERRORS:
-        if len(set(kept.rows)) == 1:
-            kept.trust_no_rows()
-    else:
-        kept.compare_with(output, count_rows(batch))
+def _run_mixed_batch(
+    terms: Sequence[Accumulator], kept: KeptOutputs, outputs: Outputs, first: ObservedForward
+) -> bool:
+    """Settle which parts of the outputs are rows. False if those do not follow the size of the batch."""
+    for batch in kept.sample.mixed_batches():
+        try:
+            # A compiled model would be compiled again for this batch.
+            with noting_writes(kept.holders, kept.written), torch.compiler.set_stance("force_eager"):
+                output = outputs.of(batch)
+            for term in terms:
+                if term.may_concatenate:
+                    term.observed_on(output, kept)
+        except SHAPE_ERRORS:
+            continue
+        rows, known_rows = count_rows(batch), set()
+        is_one_size = rows == kept.rows[0]
+        # In a batch of one row, replacing it changes a reduction just as it changes a row.
+        if len(set(kept.rows)) == 1 and (is_one_size or kept.rows[0] > 1):
+            doubtful = {
+                at: it for at, it in kept.doubtful(output, rows).items() if id(it) not in first.of_weights
+            }
+            may_be_constant = is_one_size and not first.sums_rows
+            with suppress(*SHAPE_ERRORS):
+                places = parts_that_follow_rows(
+                    outputs, kept.sample.last, doubtful, may_be_constant=may_be_constant
+                )
+                known_rows = {id(doubtful[at]) for at in places}
+        kept.compare_with(output, rows, known_rows)
+        return is_one_size or not known_rows
+    kept.compare_with(kept.first, kept.rows[0])
+    return True
 
 
 def _on_concatenated_outputs(
@@ -109,19 +140,26 @@ def _on_concatenated_outputs(
     if not (readers and kept.is_whole):
         return {}
     whole = kept.concatenated(of_weights)
-    return {each.name: value for each in readers if (value := each.on_concatenated(whole)) is not None}
+    values = {each.name: each.on_concatenated(whole, kept.written) for each in readers}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def _on_one_batch(terms: Sequence[Accumulator], batch: object, outputs: Outputs) -> dict[str, Tensor]:
+class _NoOneBatch(Exception):
+    """Says why the model cannot be run on all rows at once."""
+
+
+def _of_all_rows(outputs: Outputs) -> Any:
+    try:
+        batch = as_one_batch(list(outputs.batches()))
+    except NotConcatenable:
+        raise _NoOneBatch("the batches differ in more than their rows") from None
     try:
         output = outputs.of(batch)
     except (RuntimeError, ValueError, AssertionError) as error:
-        raise _refusal(terms[0].name, f"the model does not take them as one batch ({error})") from error
+        raise _NoOneBatch(f"the model does not take them as one batch ({error})") from error
     if _has_rows_second(batch, output):
-        raise _refusal(
-            terms[0].name, "the batches seem to have their rows second, as without batch_first=True"
-        )
-    return {each.name: each.on(output).value for each in terms}
+        raise _NoOneBatch("the batches seem to have their rows second, as without batch_first=True")
+    return output
 
 
 def _has_rows_second(batch: object, output: object) -> bool:

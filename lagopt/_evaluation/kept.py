@@ -6,23 +6,24 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .._batches import are_equal, combine, concatenate, count_rows, has_rows, map_tensors, tensors_in
+from .._batches import (
+    are_equal,
+    combine,
+    concatenate,
+    count_rows,
+    has_rows,
+    leaves_of,
+    map_tensors,
+    tensors_in,
+)
+from .mixed import RowSample
 from .ragged import Jagged
 from .reads import version_of
-
-
-class _Unreadable:
-    """Stands for a part of the outputs that cannot be concatenated. A term that reads it fails."""
-
-    def __eq__(self, other: object) -> bool:
-        raise TypeError
-
-    def __bool__(self) -> bool:
-        raise TypeError
+from .variables import Unreadable, Variable
 
 
 class _NoRows:
-    """A part of the first output, and the same part at another batch size, which it did not follow."""
+    """A part of the first output that is not known to be rows, and the same part for the mixed batch."""
 
     def __init__(self, leaves: Sequence[Any]) -> None:
         self.leaves = leaves
@@ -40,15 +41,19 @@ class KeptOutputs:
 
     Attributes:
         rows: Of each batch.
-        first_batch: The only batch that is kept.
+        sample: All that is kept of the batches.
+        holders: Of the variables within the terms' reach.
+        written: Those variables that the pass assigned.
     """
 
     def __init__(self) -> None:
         self.rows: list[int] = []
-        self.first_batch: Any = None
+        self.sample = RowSample()
+        self.holders: list[Any] = []
+        self.written: list[Variable] = []
         self._kept: list[Any] = []
         self._versions: list[tuple[Tensor, int]] = []
-        self._other_size: tuple[Any, int] | None = None
+        self._checked_first: Any = None
 
     @property
     def first(self) -> Any:
@@ -65,26 +70,29 @@ class KeptOutputs:
         return len(self._kept) == len(self.rows)
 
     def add(self, batch: object, output: object | None) -> None:
-        if not self.rows:
-            self.first_batch = batch
         self.rows.append(count_rows(batch))
         # A term cannot differentiate one concatenated tensor by another, so outputs with a graph are no use.
         if output is not None and all(tensor.grad_fn is None for tensor in tensors_in(output)):
+            self.sample.add(batch)
             self._kept.append(_copy_of(output))
             self._versions += [(tensor, version_of(tensor)) for tensor in tensors_in(output)]
 
-    def compare_with(self, output: object, rows: int) -> None:
-        """Take no part for rows unless it has `rows` entries in this output, which is not one of the pass."""
-        self._other_size = _copy_of(output), rows
+    def doubtful(self, output: object, rows: int) -> dict[int, Any]:
+        """By place, the first output's leaves that are as long as a batch, and stay so on the mixed one."""
+        size = self.rows[0]
+        parts = (each for each in leaves_of(self._checked(output, rows)) if isinstance(each, _NoRows))
+        ids = {id(part.leaves[0]) for part in parts if all(has_rows(leaf, size) for leaf in part.leaves)}
+        return {at: leaf for at, leaf in enumerate(leaves_of(self.first, [size])) if id(leaf) in ids}
 
-    def trust_no_rows(self) -> None:
-        self._other_size = self.first, -1
+    def compare_with(self, output: object, rows: int, known_rows: Collection[int] = ()) -> None:
+        """A part is rows only if it has `rows` entries in the mixed batch's output, or its id is known."""
+        self._checked_first = self._checked(output, rows, known_rows)
 
     def concatenated(self, of_weights: Collection[int] = ()) -> Concatenated:
         """A part with no rows is kept if it is one object in all outputs.
 
         Args:
-            of_weights: The ids of the first output's tensors that were computed without the batch. Such a
+            of_weights: The ids of the first output's leaves that were computed without the batch. Such a
                 part need only be equal in all outputs.
         """
         jagged = Jagged()
@@ -97,20 +105,20 @@ class KeptOutputs:
                 is_one = are_equal([first, *rest])
             else:
                 is_one = all(leaf is first for leaf in rest) and not isinstance(first, Number)
-            return first if is_one else _Unreadable()
+            return first if is_one else Unreadable()
 
-        output = concatenate([self._first_with_rows_confirmed(), *self._kept[1:]], self.rows, join_others)
+        first = self.first if self._checked_first is None else self._checked_first
+        output = concatenate([first, *self._kept[1:]], self.rows, join_others)
         return Concatenated(output, jagged if jagged.offsets else None)
 
-    def _first_with_rows_confirmed(self) -> Any:
-        if self._other_size is None:
-            return self.first
-        other, rows = self._other_size[0], [self.rows[0], self._other_size[1]]
-        return combine(
-            [self.first, other],
-            lambda leaves: leaves[0] if all(map(has_rows, leaves, rows)) else _NoRows(leaves),
-            rows,
-        )
+    def _checked(self, output: object, rows: int, known_rows: Collection[int] = ()) -> Any:
+        sizes, sizes_differ = [self.rows[0], rows], len({*self.rows, rows}) > 1
+
+        def check(leaves: Sequence[Any]) -> Any:
+            has_followed = sizes_differ and all(map(has_rows, leaves, sizes))
+            return leaves[0] if has_followed or id(leaves[0]) in known_rows else _NoRows(leaves)
+
+        return combine([self.first, output], check, sizes)
 
 
 def _are_sequences(leaves: Sequence[Any], rows: Sequence[int]) -> bool:

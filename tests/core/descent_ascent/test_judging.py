@@ -365,9 +365,9 @@ def judged(read, model, data):
     ],
     ids=["the worst half", "numpy", "the groups that are there", "vmap"],
 )
-def test_a_limit_that_computes_in_python_shows_the_model_only_its_own_batches(read, expected):
+def test_a_limit_that_computes_in_python_needs_no_pass_over_all_rows_at_once(read, expected):
     batches = torch.arange(11.0).split(4)
-    assert judged(lambda output: read(output[0]), WithExtra(torch.clone), batches) == (expected, {4, 3})
+    assert judged(lambda output: read(output[0]), WithExtra(torch.clone), batches) == (expected, {4, 3, 6})
 
 
 def test_a_number_that_a_hook_left_is_told_from_the_outputs_own_length():
@@ -384,12 +384,12 @@ def test_a_count_that_a_hook_left_is_no_constant_though_batches_of_two_sizes_agr
     )
 
 
-def test_a_plain_limit_is_called_once_a_batch_and_once_on_all_rows():
+def test_a_plain_limit_is_called_once_a_batch_once_on_mixed_rows_and_once_on_all():
     calls = []
     limit = at_most(lambda output: calls.append(len(output)) or output.max(), 20.0)
     run = Problem(towards_two, [limit], model=Scale(), data=torch.arange(11.0).split(4)).start()
     run.step(), calls.clear(), run.finish()
-    assert calls == [4, 4, 3, 11]
+    assert calls == [4, 4, 3, 6, 11]
 
 
 def test_batches_of_one_size_need_no_pass_over_all_rows_at_once():
@@ -406,14 +406,6 @@ def test_a_buffer_that_forward_writes_through_data_is_judged_on_all_rows():
     peak = torch.zeros(())
     model = Reducing(lambda rows: peak.data.copy_(rows.max()))
     assert judged(lambda _: 1 * peak, model, torch.tensor([1.0, 1, 7, 0, 1]).split(2))[0] == 7
-
-
-def test_a_model_of_one_batch_size_is_refused_unless_the_limit_needs_no_rows():
-    model, batches = WithExtra(lambda rows: rows.view(4)), torch.ones(12).split(4)
-    size = at_most(lambda _: model.factor.abs(), 2.0)
-    assert Problem(lambda out: out[0].mean(), [size], model=model, data=batches).start().finish().feasible
-    with pytest.raises(ValueError, match="take any number of rows"):
-        judged(lambda output: output[0].max(), model, batches)
 
 
 @pytest.mark.parametrize(
@@ -453,7 +445,7 @@ def test_constants_and_sizes_in_a_constraint_need_no_pass_over_all_rows_at_once(
     )
     solution = Problem(towards_two, [mean], model=model, data=torch.arange(13.0).split(3)).start().finish()
     assert solution.constraints["constraint_0"].value == 7.0
-    assert sizes == {3, 1}
+    assert sizes == {3, 1, 7}
 
 
 @pytest.mark.parametrize(("validation", "rows"), [(None, "training"), ([torch.ones(4)], "validation")])
