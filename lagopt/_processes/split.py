@@ -1,8 +1,8 @@
 """Each process runs the model on its part of a batch, and all of them get the whole batch's output.
 
 The terms then see what they would in one process, so a gap, a maximum or a ratio needs no rule of its own.
-The model must take any number of rows. A tensor of the output that has the rows first is concatenated. Any
-other part must be the same on all processes, or else they all run whole batches. Verdicts never use a split.
+A tensor of the output that has the rows first is concatenated. Any other part must be the same on all
+processes. If it is not, or the model refuses a part, they all run whole batches. Verdicts never use a split.
 """
 
 import warnings
@@ -20,6 +20,10 @@ from .group import Group
 from .serialisation import as_bytes
 
 _FEWEST_ROWS = 2  # BatchNorm refuses one
+_NOT_CONCATENABLE = (
+    "The model's outputs on parts of a batch cannot be concatenated. Put the rows first in every tensor, and "
+    "compute losses, sums and maxima over rows in the terms."
+)
 
 
 class SplitModel:
@@ -41,47 +45,39 @@ class SplitModel:
         if not self._splits or total < _FEWEST_ROWS * group.count or _with_rows(batch) != self._cut:
             return self._model(batch)
         edges = [rank * total // group.count for rank in range(group.count + 1)]
-        with noise:
-            output = self._on_part(_rows_of(batch, slice(*edges[group.rank : group.rank + 2])), total)
-        whole = self._gathered(leaves_of(output), np.diff(edges).tolist())
+        output, reason = None, _NOT_CONCATENABLE
+        try:
+            with noise:
+                output = self._model(_rows_of(batch, slice(*edges[group.rank : group.rank + 2])))
+        except SHAPE_ERRORS as error:
+            reason = f"The model raises {error!r} on a part of a batch. Let forward take any number of rows."
+        whole = self._gathered(None if output is None else leaves_of(output), np.diff(edges).tolist())
         if whole is None:
-            self._stop_splitting()
-            return self._model(batch)
+            output = self._model(batch)  # An error that was not about the size is raised here.
+            self._stop_splitting(reason)
+            return output
         remaining = iter(whole)
         return combine([output], lambda _: next(remaining))
 
-    def _on_part(self, part: Any, total: int) -> Any:
-        try:
-            return self._model(part)
-        except SHAPE_ERRORS as error:
-            error.add_note(
-                f"This process gave the model {count_rows(part)} of the batch's {total} rows. With several "
-                "processes, forward must take any number of rows."
-            )
-            raise
-
-    def _stop_splitting(self) -> None:
+    def _stop_splitting(self, reason: str) -> None:
         self._splits = False
         if self._group.rank == 0:
             warnings.warn(
-                "The model's outputs on parts of a batch cannot be concatenated. So every process runs whole "
-                "batches, and several are no faster than one. Put the rows first in every tensor, and "
-                "compute losses, sums and maxima over rows in the terms.",
-                stacklevel=2,
+                f"Every process runs whole batches, so several are no faster than one. {reason}", stacklevel=2
             )
 
-    def _gathered(self, leaves: list[Any], rows: list[int]) -> list[Any] | None:
+    def _gathered(self, leaves: list[Any] | None, rows: list[int]) -> list[Any] | None:
         """The leaves of the whole batch's output, or None on all processes."""
         rank = self._group.rank
-        mine = self._outline(leaves, rows[rank])
-        needs_gradient = [isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves]
+        mine = None if leaves is None else self._outline(leaves, rows[rank])
+        needs_gradient = [isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves or ()]
         told = self._group.every("the model's output", (rows, mine, needs_gradient))
         if any(theirs != rows for theirs, _, _ in told):
             raise ValueError(
                 "The processes have batches of different lengths at one step. Give all the same batches, or "
                 "wrap each one's own in Processes.sharded(...)."
             )
-        if mine is None or any(theirs != mine for _, theirs, _ in told):
+        if leaves is None or mine is None or any(theirs != mine for _, theirs, _ in told):
             return None
         sent = [index for index, entry in enumerate(mine) if isinstance(entry, tuple)]
         for index, parts in zip(sent, self._parts([leaves[index] for index in sent], rows), strict=True):

@@ -74,7 +74,10 @@ class OneSize(Scorer):
 @case
 def one_batch_size():
     data = batches(rows(20), 20)
-    solved(problem(model=OneSize, data=data, validation=data))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = beside_one_process(model=OneSize, data=data, validation=batches(rows(60, seed=1), 20))
+        return *found, [str(each.message) for each in caught]
 
 
 @case

@@ -37,6 +37,7 @@ def assert_same(one, other, rounding=0.0):
         "missing_groups",
         "extragradient",
         "a_sum_over_rows",
+        "one_batch_size",
         "uneven_shards",
         "sparse_gradients",
         "variables",
@@ -58,8 +59,9 @@ def test_one_process_warns_of_a_model_that_cannot_be_split(on_both):
 
 
 def test_a_model_that_takes_one_batch_size_is_told_of_the_split(on_both):
-    for error in on_both("one_batch_size", raises=True):
-        assert "10 of the batch's 20 rows" in error.__notes__[0]
+    (*_, [warning]), (*_, none) = on_both("one_batch_size")
+    assert "shape '[20, 3]' is invalid" in warning
+    assert none == []
 
 
 def test_the_verdict_counts_each_row_of_a_distributed_sampler_once(on_both):
