@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-__all__ = ["WeightsFile", "replacing", "replacing_together"]
+__all__ = ["WeightsFile", "add_folder", "replacing", "replacing_together"]
 
 
 @contextmanager
@@ -56,6 +56,21 @@ def replacing_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
             for name in reversed(names):
                 if (partial / name).exists():
                     _move(partial / name, folder / name)
+
+
+def add_folder(written: Path, place: Path) -> bool:
+    """Flush a folder to disk and move it to `place`, unless that is taken. Of two callers, one gets True."""
+    for each in (*written.rglob("*"), written):
+        _flush(each)
+    try:
+        written.rename(place)
+    except OSError:
+        if place.exists():
+            return False
+        raise
+    _flush(place.parent)
+    _flush(place.parent.parent)
+    return True
 
 
 @contextmanager

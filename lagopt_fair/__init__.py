@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from ._measures.gaps import group_gaps as group_gaps
     from ._measures.information import Information as Information
     from ._measures.information import information as information
+    from ._release.record import FileCheck as FileCheck
+    from ._release.record import FileRecord as FileRecord
+    from ._release.refusal import FileRefusedError as FileRefusedError
+    from ._report import write_data_sheet as write_data_sheet
     from ._report import write_report as write_report
     from ._sweep import Sweep as Sweep
     from ._sweep import sweep as sweep
@@ -53,7 +57,9 @@ _EXPORTS = {
     "_forms.levels.frozen": ["FittedOnOtherRows"],
     "_measures.gaps": ["group_gaps"],
     "_measures.information": ["Information", "information"],
-    "_report": ["write_report"],
+    "_release.record": ["FileCheck", "FileRecord"],
+    "_release.refusal": ["FileRefusedError"],
+    "_report": ["write_data_sheet", "write_report"],
     "_sweep": ["Sweep", "sweep"],
     "_table.frame": ["TableWarning"],
     "_table.options": ["ReadOptions"],

@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -25,11 +27,21 @@ from ._problem.spec import ProblemSpec
 from ._problem.terms import Limits, Objectives
 from ._release import storage, writer
 from ._release.encoding import chunks_for, coded_chunks, z_of
+from ._release.files import LEDGER
 from ._release.fitted import Fitted
+from ._release.ledger.place import Ledger
+from ._release.ledger.series import PSEUDONYMS, Series
+from ._release.record import FileRecord
 from ._table.chunks import Chunks
+from ._table.read import Table
 from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
 from ._verdict import LimitNotMetError, LimitWarning, Verdict
+
+_ADRIFT = (
+    "This encoder came out of a pickle, so its ledger ends with this process, and later files would not be "
+    "judged together with this one. Give write_release a lasting folder as ledger=."
+)
 
 
 class FairEstimator(BaseEstimator):  # type: ignore[misc]
@@ -70,16 +82,18 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
         return self
 
-    def _to_release(self, X: Any, sensitive_features: Any, *, with_ids: bool = True) -> Chunks | TableSample:
+    def _to_release(
+        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
+    ) -> Chunks | TableSample:
         check_is_fitted(self)
         if self.on_unmet == "raise" and (miss := self._miss(self.verdict_)):
             raise miss
         return chunks_for(
             self.fitted_ if with_ids else replace(self.fitted_, id_column=None),
             X,
-            None,
+            y,
             sensitive_features,
-            with_groups=self.fitted_.form.needs_sensitive,
+            with_groups=self.fitted_.form.needs_sensitive or (to_judge and sensitive_features is not None),
             progress=self.progress,
             owner=type(self).__name__,
         )
@@ -215,10 +229,64 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         table = self._to_release(X, sensitive_features)
         return z_of(self.fitted_, table)
 
-    def write_release(self, X: Any, path: str | PathLike[str], *, sensitive_features: Any = None) -> int:
-        """Write the id, if any, and z as CSV or Parquet, in bounded memory. Returns the number of rows."""
-        table = self._to_release(X, sensitive_features)
-        return writer.write_release(self.fitted_, table, path)
+    def write_release(
+        self,
+        X: Any,
+        path: str | PathLike[str],
+        *,
+        sensitive_features: Any = None,
+        y: Any = None,
+        row_id: str | None = None,
+        pseudonyms: bool = False,
+        recipient: str | None = None,
+        keep_earlier: bool = False,
+        ledger: str | PathLike[str] | None = None,
+    ) -> int:
+        """Write the ids and z as CSV or Parquet, in bounded memory. Returns the number of rows.
+
+        The file is judged first, with its ids, its order and the recipient's earlier files. If the order
+        tells of the groups and there is an id, the rows are shuffled.
+
+        Args:
+            y: The label, to judge the odds and opportunity limits by. By default the column of X that is
+                named as the fit's label was.
+            row_id: A column with each row's own key, which is written beside the person's id.
+            pseudonyms: Replace the ids by keyed hashes, here and in this recipient's later files.
+            recipient: Names a series of files that is judged apart from the others.
+            keep_earlier: Give the people whose rows changed the z that they had.
+            ledger: The private folder that records the files, from now on. By default it is beside the
+                saved encoder.
+
+        Raises:
+            FileRefusedError: If the file is over a limit beyond chance, unless `on_unmet="warn"`.
+        """
+        table = self._to_release(X, sensitive_features, y=y, to_judge=True)
+        if ledger is not None:
+            self.ledger_.move_to(Path(ledger), self.fitted_.key)
+        how = writer.Handover(row_id, pseudonyms, recipient, keep_earlier, self.on_unmet)
+        record, _ = writer.write_release(self.fitted_, table, Path(path), self.ledger_, how)
+        for note in [
+            *record.notes,
+            *[writer.SHUFFLED] * record.shuffled,
+            *[_ADRIFT] * self.ledger_.is_adrift,
+        ]:
+            warnings.warn(note, LimitWarning, stacklevel=2)
+        return record.rows
+
+    def records(self, recipient: str | None = None) -> list[FileRecord]:
+        """What the ledger has of each file that was written for this recipient, the earliest first."""
+        check_is_fitted(self)
+        return Series(self.ledger_.folder, self.fitted_.key, recipient).records()
+
+    def pseudonyms(self, recipient: str | None = None) -> pd.DataFrame:
+        """The private map from this recipient's pseudonyms to the ids, all as text."""
+        check_is_fitted(self)
+        entries = Series(self.ledger_.folder, self.fitted_.key, recipient).entries
+        if not (maps := [path for entry in entries if (path := entry / PSEUDONYMS).exists()]):
+            raise ValueError("No file of this recipient has pseudonyms.")
+        names = pd.read_csv(maps[-1], nrows=0).columns.tolist()
+        chunks = [chunk for path in maps for chunk in Table(path, text_columns=names)]
+        return pd.concat(chunks).drop_duplicates(ignore_index=True)
 
     def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> NDArray[np.float32]:
         return self.fit(X, y, sensitive_features=sensitive_features).transform(
@@ -254,15 +322,18 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         return np.array(self.fitted_.form.columns, dtype=object)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted encoder. The file holds the key of the noise: keep it as private as the table."""
+        """Write the fitted encoder, and beside it the ledger of its files. Keep both private."""
         check_is_fitted(self)
         storage.save(path, storage.Contents(self.fitted_, self.get_params(deep=False)))
+        self.ledger_.copy_to(Path(path).resolve().with_name(LEDGER), self.fitted_.key)
 
     @classmethod
     def load(cls, path: str | PathLike[str], **params: Any) -> Self:
         """Open a saved encoder. The file holds no code, so pass your own `network` or `objective` again."""
         stored = storage.load(path, params, "encoder")
-        return cls(**stored.params)._holding(stored.fitted)
+        encoder = cls(**stored.params)._holding(stored.fitted)
+        encoder.ledger_ = Ledger.beside(Path(path))
+        return encoder
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -272,5 +343,6 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     def _holding(self, fitted: Fitted) -> Self:
         self.form_ = fitted.form.name
         self.history_ = fitted.history
+        self.ledger_ = Ledger()
         self.n_components_ = len(fitted.form.columns)
         return super()._holding(fitted)

@@ -1,5 +1,6 @@
 """From a table to a stated problem, and on to fitted encoders, in whichever form of z suits it."""
 
+import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from lagopt import RandomStream
 
 from ._forms import chosen_form, form_for
 from ._forms.form import Judged
+from ._forms.keys import new_key
 from ._precision import for_training
 from ._problem.coding import CodedTable, code_table
 from ._problem.config import Config
@@ -20,6 +22,7 @@ from ._problem.spec import ProblemSpec
 from ._problem.split import split_sample
 from ._problem.terms import Terms
 from ._progress import bar
+from ._release.file_limits import file_limits_of
 from ._release.fitted import Fitted
 from ._verdict import LimitWarning
 
@@ -74,6 +77,7 @@ def _warn_of_repeated_ids(spec: ProblemSpec, table: CodedTable) -> None:
 
 def _fitted(judged: Judged, spec: ProblemSpec, table: CodedTable) -> Fitted:
     group = table.rows.group.numpy()
+    secret = new_key(None if spec.config.random_state is None else spec.seed, table.rows, [])
     return Fitted(
         task=spec.task,
         form=judged.form,
@@ -90,5 +94,9 @@ def _fitted(judged: Judged, spec: ProblemSpec, table: CodedTable) -> Fitted:
         rows=table.n_rows,
         persons=table.n_persons,
         seed=spec.seed,
+        label_column=table.label_column,
+        file_limits=file_limits_of(spec.terms.limits),
+        # With the verdict, so that two encoders of one table and seed do not share a ledger.
+        key=hashlib.sha256(secret + repr(judged.verdict).encode()).digest(),
         training_rows=table.split.training,
     )

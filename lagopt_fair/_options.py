@@ -12,11 +12,16 @@ from typing import Literal
 Name = Literal[
     "sensitive", "label", "id_column", "limits", "objective", "random_state", "types", "drop", "cuts",
     "continuous", "keep_missing", "drop_from_z", "levels", "small_groups",
+    "row_id", "pseudonyms", "recipient", "keep_earlier",
     "separator", "decimal", "encoding", "skip_rows", "names", "missing", "sheet", "drop_rows",
 ]  # fmt: skip
 
 _OF_READING = ("separator", "decimal", "encoding", "skip_rows", "names", "missing", "sheet", "drop_rows")
-_BARE = {"label": "y", "keep_missing": "keep_missing=True", "drop_from_z": "z.drop(columns=...)"}
+_BARE = {
+    "label": "y",
+    "drop_from_z": "z.drop(columns=...)",
+    **{name: f"{name}=True" for name in ("keep_missing", "pseudonyms", "keep_earlier")},
+}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import click
 
 from .._options import prefixed
 from .console import NotMet, is_writer, plain_messages
-from .options import EXISTING_TABLE, SEED, assignments, group_options, reading_options
+from .options import EXISTING_TABLE, SEED, assignments, group_options, reading_options, row_id_option
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.argument("table", type=EXISTING_TABLE)
 @group_options
 @click.option("--id", "id_column", metavar="COL", help="Joins the two files. [default: row by row]")
+@row_id_option
 @click.option("--drop", metavar="COL", multiple=True, help="A column of REPRESENTATION that is not z.")
 @assignments("--limit", "limits", "NAME=VALUE", float, help="A gap, ratio or leakage, as in fit.")
 @click.option("--seed", "random_state", metavar="N", type=SEED, default=0, help="[default: 0]")
@@ -53,20 +54,26 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
         if not out.parent.is_dir():
             raise ValueError(f"{out} cannot be written: there is no folder {out.parent}.")
     refuse_repeated_limits(settings["limits"], settings["sensitive"])
-    id_column = settings.pop("id_column")
+    id_column, row_id = settings.pop("id_column"), settings.pop("row_id")
+    keys = [name for name in (id_column, row_id) if name is not None]
     label, people = settings.pop("label"), Table(table, reading)
-    roles = {"--sensitive": settings.pop("sensitive"), "--label": [label], "--id": [id_column]}
+    roles = {
+        "--sensitive": settings.pop("sensitive"),
+        "--label": [label],
+        "--id": [id_column],
+        "--row-id": [row_id],
+    }
     sensitive = checks.columns_by_role(people, roles)["--sensitive"]
     try:
-        z = TableSample.of(Chunks(Table(representation), id_column=id_column))
+        z = TableSample.of(Chunks(Table(representation, text_columns=keys), id_column=row_id or id_column))
     except ValueError as error:
         raise prefixed("In the representation: ", error) from error
-    chunks = Chunks(people, label, None, sensitive, id_column)
+    chunks = Chunks(people, label, None, sensitive, row_id or id_column)
     ours, rows = matched(z, with_rare_groups(z, chunks, settings["cuts"], settings["continuous"]), chunks)
-    left_out = [*([] if id_column is None else [id_column]), *settings.pop("drop")]
+    left_out = [*keys, *settings.pop("drop")]
     numbers = ours.frame.drop(columns=find_columns(ours.frame, left_out))
     with z.error_context():
-        ids = None if id_column is None else rows.ids
+        ids = None if id_column is None else ours.frame[find_columns(ours.frame, [id_column])[0]]
         found = _audit.audit(numbers, rows.sensitive, rows.labels, ids=ids, **settings)
     if not z.is_whole:
         drawn = f"{len(numbers):,} of the {z.n_rows:,} rows were drawn for this audit"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._table.frame import find_columns
-from .._table.options import ReadOptions
 from .._table.read import Table
 
 
@@ -21,13 +20,6 @@ def columns_by_role(table: Table, roles: Mapping[str, Sequence[str | None]]) -> 
                     "A column can have only one of these roles."
                 )
     return {option: [column for column, role in role_of.items() if role == option] for option in roles}
-
-
-def refuse_to_drop_rows(reading: ReadOptions, id_column: str | None) -> None:
-    if reading.drop_rows and id_column is None:
-        raise ValueError(
-            "With --drop-rows, the rows of z no longer line up with the table's, so the fit needs an --id."
-        )
 
 
 def refuse_to_replace(out: Path, kept: Iterable[Path]) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._release.files import CLASSIFIER, VERDICT
 from .console import NotMet, is_writer, plain_messages, print_table
-from .folder import CLASSIFIER, VERDICT, Folder
+from .folder import Folder
 from .options import (
     EXISTING_TABLE,
     assignments,
@@ -105,14 +106,15 @@ def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> No
     from .._table.read import Table
     from .._verdict import LimitNotMetError
     from . import checks
+    from .record import print_dropped_rows
 
     checks.refuse_to_replace(out, [table, *folder.files])
     classifier = FairClassifier.load(directory / CLASSIFIER, on_unmet="raise")
     reading = as_the_fit_read(reading, recorded)
-    checks.refuse_to_drop_rows(reading, classifier.id_column)
     try:
         chunks = classifier._to_release(Table(table, reading), None)
     except LimitNotMetError as error:
         raise NotMet(f"{error} Nothing was written.") from error
     rows = write_predictions(classifier._decisions(chunks), classifier.id_column, out)
     click.echo(f"Wrote {rows:,} rows to {out}.")
+    print_dropped_rows(reading, has_ids=classifier.id_column is not None)

@@ -48,6 +48,12 @@ def plain_messages() -> Iterator[None]:
             raise  # The reader of our output has left, which click handles.
         except (ValueError, OSError) as error:
             raise BadInput(with_flags(error)) from error
+        except RuntimeError as error:
+            from .._release.refusal import FileRefusedError
+
+            if isinstance(error, FileRefusedError):
+                raise NotMet(f"{with_flags(error)} Nothing was written.") from error
+            raise
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

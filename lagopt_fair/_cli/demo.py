@@ -37,6 +37,7 @@ def demo(out: Path, overwrite: bool) -> None:
     from .._problem.config import Config
     from .._problem.reading import read_sample
     from .._release.report.versions import both_versions
+    from .._table.options import ReadOptions
     from ..datasets import load_adult
     from . import release
 
@@ -46,7 +47,7 @@ def demo(out: Path, overwrite: bool) -> None:
     encoder = FairEncoder(["sex"], _LIMITS, objective="label", random_state=0)
     config = Config.of(encoder.get_params())
     samples = [read_sample(config, *rows) for rows in ((train, y_train), (test, y_test))]
-    release.fit_and_publish(encoder, samples[0], folder, {"command": "demo"})
+    written = release.fit_and_publish(encoder, samples[0], folder, {"command": "demo"})
     release.print_verdict(encoder)
 
     label = encoder.fitted_.task.needed_label("demo")
@@ -59,4 +60,4 @@ def demo(out: Path, overwrite: bool) -> None:
     click.echo(f"Boosted trees that predict income, measured on the {len(test):,} test rows:")
     print_table([("given", "accuracy", "parity gap"), *rows])
     click.echo(f"{_CREDIT}\n")
-    release.conclude(encoder, folder)
+    release.conclude(encoder, folder, written, ReadOptions())

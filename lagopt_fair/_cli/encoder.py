@@ -8,7 +8,7 @@ from .._features.label import Label
 from .._problem.config import Config
 from .._problem.reading import read_sample
 from .._problem.terms import constraints_of, refuse_repeated_limits
-from .._release.writer import refuse_id_like_z
+from .._release.staging import refuse_id_like_z
 from .._table.options import ReadOptions
 from .._table.read import Table
 from .._table.sample import TableSample
@@ -35,19 +35,20 @@ def params_and_sample(
     constraints_of(settings["limits"], settings["confidence"])  # A bad limit need not wait for a long read.
     if label is None and settings["positive"] is not None:
         raise ValueError("--positive names a class of the label, so it needs --label COL.")
-    checks.refuse_to_drop_rows(reading, id_column)
     table = Table(path, reading)
     roles = {
         "--sensitive": settings.pop("sensitive"),
         "--label": [label],
         "--id": [id_column],
+        "--row-id": [settings.pop("row_id", None)],
         "--drop": settings.pop("drop"),
         "--type": list(settings["types"]),
     }
     columns = checks.columns_by_role(table, roles)
     id_column = next(iter(columns["--id"]), None)
-    refuse_id_like_z(id_column)
-    settings["types"] |= dict.fromkeys(columns["--drop"], "drop")
+    for name in columns["--id"] + columns["--row-id"]:
+        refuse_id_like_z(name)
+    settings["types"] |= dict.fromkeys(columns["--drop"] + columns["--row-id"], "drop")
     settings["progress"] = None if is_writer() else False
     params = settings | {"sensitive": columns["--sensitive"], "id_column": id_column}
     return params, read_sample(Config.of(params), table, label)

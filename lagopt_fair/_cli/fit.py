@@ -9,7 +9,15 @@ import click
 
 from .console import plain_messages
 from .folder import Folder
-from .options import EXISTING_TABLE, assignments, encoder_options, out_folder_option, reading_options
+from .options import (
+    EXISTING_TABLE,
+    assignments,
+    encoder_options,
+    out_folder_option,
+    pseudonyms_option,
+    reading_options,
+    row_id_option,
+)
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
@@ -29,6 +37,8 @@ if TYPE_CHECKING:
     "limit to one sensitive column.",
 )
 @encoder_options
+@row_id_option
+@pseudonyms_option
 @click.option(
     "--checkpoint",
     metavar="DIR",
@@ -38,13 +48,18 @@ if TYPE_CHECKING:
 @click.option("--overwrite", is_flag=True, help="Replace an earlier release in DIR, and its encoder.")
 @reading_options
 @plain_messages()
-def fit(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **settings: Any) -> None:
+def fit(
+    table: Path, out: Path, overwrite: bool, pseudonyms: bool, reading: ReadOptions, **settings: Any
+) -> None:
     """Train an encoder on TABLE, judge every limit, and write the release. Repeat an option for each value.
 
-    DIR gets release.csv (the only file to hand out), verdict.json, report.html and encoder.safetensors
-    (private: it holds the key of the noise). If a limit is not met, the exit status is 3 and DIR gets only
-    the verdict and the report.
+    DIR gets release.csv and datasheet.html, which are handed out, and verdict.json, report.html,
+    encoder.safetensors and a ledger, which are private. If a limit is not met, the exit status is 3 and DIR
+    gets only the verdict and the report. If the file's ids or order would break one, it gets nothing.
     """
+    row_id = settings["row_id"]
+    if pseudonyms and settings["id_column"] is None and row_id is None:
+        raise ValueError("--pseudonyms replaces the ids, so it needs --id COL.")
     folder = Folder(out, overwrite)
     folder.check()
 
@@ -54,6 +69,7 @@ def fit(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setting
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
     encoder, sample = encoder_and_sample(table, reading, settings)
-    release.fit_and_publish(encoder, sample, folder, {"command": "fit", **release.reading_notes(reading)})
+    notes = {"command": "fit", **release.reading_notes(reading), "row_id": row_id, "pseudonyms": pseudonyms}
+    written = release.fit_and_publish(encoder, sample, folder, notes)
     release.print_verdict(encoder)
-    release.conclude(encoder, folder)
+    release.conclude(encoder, folder, written, reading)

@@ -9,6 +9,8 @@ _FLAGS = {
     "sensitive": "--sensitive COL",
     "label": "--label COL",
     "id_column": "--id COL",
+    "row_id": "--row-id COL",
+    "recipient": "--recipient NAME",
     "limits": "--limit",
     "random_state": "--seed N",
     "types": "--type COL=TYPE",

@@ -1,6 +1,5 @@
 """The output folder, which never holds a release beside another run's verdict or encoder."""
 
-import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,15 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-RELEASE = "release.csv"
-VERDICT = "verdict.json"
-REPORT = "report.html"
-ENCODER = "encoder.safetensors"
-CLASSIFIER = "classifier.safetensors"
+from .._release.files import CLASSIFIER, DATA_SHEET, ENCODER, RELEASE, REPORT, VERDICT, recorded_in
+
 VERDICT_FORMAT = 1
 
 # Old files go in this order and new ones come in reverse, so the release is the first out and the last in.
-FILES = (RELEASE, ENCODER, CLASSIFIER, VERDICT, REPORT)
+FILES = (RELEASE, ENCODER, CLASSIFIER, VERDICT, REPORT, DATA_SHEET)
 
 _REPORT_MARK = b'<meta name="generator" content="lagopt'
 
@@ -43,11 +39,7 @@ class Folder:
 
     def verdict(self) -> dict[str, Any]:
         """What an earlier run of ours recorded here, if anything."""
-        try:
-            recorded = json.loads((self.path / VERDICT).read_bytes())
-        except (OSError, ValueError):
-            return {}
-        return recorded if isinstance(recorded, dict) and "lagopt_verdict" in recorded else {}
+        return recorded_in(self.path / VERDICT)
 
     def whole_verdict(self) -> dict[str, Any]:
         """The same, but a file that cannot be understood is an error."""
@@ -80,7 +72,7 @@ class Folder:
 
     def _is_our_record(self, path: Path) -> bool:
         """The verdict and report of a run that missed its limits need not stop the next try."""
-        if path.name == REPORT and path.is_file():
+        if path.name in (REPORT, DATA_SHEET) and path.is_file():
             with path.open("rb") as file:
                 return _REPORT_MARK in file.read(1024)
         return path.name == VERDICT and bool(self.verdict())

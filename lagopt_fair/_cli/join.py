@@ -80,7 +80,8 @@ def _by_id(wanted: "pd.Index[str]", found: Chunk) -> Chunk:
     if held.has_duplicates:
         raise ValueError(
             f"The id {held[held.duplicated()][0]!r} is in several rows of the table, and the two files do "
-            "not list the same ids in the same order, so their rows cannot be matched. Put them in one order."
+            "not list the same ids in the same order, so their rows cannot be matched. "
+            "Put them in one order, or join them by a key of each row with --row-id COL."
         )
     return found[held.get_indexer(wanted)]
 

@@ -120,12 +120,20 @@ _column_options = _together(
         "--id",
         "id_column",
         metavar="COL",
-        help="Tells persons apart. It is copied into the release, so it must not give the group away.",
+        help="Tells persons apart. It is copied into the release.",
     ),
     click.option("--drop", metavar="COL", multiple=True, help="A column to leave out."),
     assignments(
         "--type", "types", "COL=TYPE", str, help="boolean, category, number, date, date-dmy or date-mdy."
     ),
+)
+
+row_id_option = click.option(
+    "--row-id", metavar="COL", help="Each row's own key, where a person has several rows."
+)
+
+pseudonyms_option = click.option(
+    "--pseudonyms", is_flag=True, help="Replace the ids by keyed hashes, and keep a private map."
 )
 
 _small_groups_option = click.option(

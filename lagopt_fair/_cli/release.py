@@ -13,7 +13,10 @@ from lagopt import Processes
 
 from .._estimator import FairEncoder, FairEstimator
 from .._problem.config import Config
+from .._release.files import DATA_SHEET, ENCODER, LEDGER, RELEASE, REPORT, VERDICT
+from .._release.ledger.place import Ledger
 from .._release.report.page import report_page
+from .._release.report.sheets import data_sheet
 from .._release.report.wording import (
     BARE,
     KINDS,
@@ -25,30 +28,33 @@ from .._release.report.wording import (
     small_groups_note,
     training_rows_note,
 )
+from .._release.writer import Handover, Written, write_release
 from .._table.options import ReadOptions
 from .._table.sample import TableSample
 from .._verdict import nothing_message
 from .console import NotMet, is_writer, print_table
-from .folder import ENCODER, RELEASE, REPORT, VERDICT, VERDICT_FORMAT, Folder
+from .folder import VERDICT_FORMAT, Folder
+from .record import print_record
 from .strict_json import write_json
 
 _PURPOSES = {
-    RELEASE: "the only file to hand out",
-    ENCODER: "private: it holds the key of the noise",
-    VERDICT: "the verdict, for programs",
+    RELEASE: "hand this out",
+    DATA_SHEET: "and this: what z is, and how to use it",
     REPORT: "the verdict, for people",
+    VERDICT: "the verdict, for programs",
+    ENCODER: "private: it holds the secret keys",
+    LEDGER: "private: what has been handed out; keep it beside the encoder",
 }
 
 
 def fit_and_publish(
     encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]
-) -> None:
+) -> Written | None:
     """Write the verdict and the report, and only if every limit is met, the release and the encoder."""
     # A fit that misses a limit is kept for its report. The stored encoder gets the safe setting back.
     encoder.set_params(on_unmet="warn").fit(sample).set_params(on_unmet="raise")
     with Processes().together():
-        if is_writer():
-            _publish(encoder, sample, folder, notes)
+        return _publish(encoder, sample, folder, notes) if is_writer() else None
 
 
 def reading_notes(reading: ReadOptions) -> dict[str, Any]:
@@ -56,14 +62,23 @@ def reading_notes(reading: ReadOptions) -> dict[str, Any]:
     return {"missing": reading.missing, "drop_rows": reading.drop_rows, "decimal": reading.decimal}
 
 
-def _publish(encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]) -> None:
-    page = report_page(encoder.fitted_, Config.of(encoder.get_params()), sample)
+def _publish(
+    encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]
+) -> Written | None:
+    fitted, written = encoder.fitted_, None
+    folder.check()  # Once more, before the ledger hears of a release that could not be put in place.
     with folder.publishing() as partial:
-        (partial / REPORT).write_text(page, encoding="utf-8")
-        write_json({**verdict_record(encoder), **notes}, partial / VERDICT)
         if not unmet(encoder):
             encoder.save(partial / ENCODER)
-            encoder.write_release(sample, partial / RELEASE)
+            (partial / DATA_SHEET).write_text(data_sheet(fitted), encoding="utf-8")
+            how = Handover(notes.get("row_id"), notes.get("pseudonyms", False))
+            written = write_release(fitted, sample, partial / RELEASE, Ledger(folder.path / LEDGER), how)
+        record = written.record if written else None
+        page = report_page(fitted, Config.of(encoder.get_params()), sample, record)
+        (partial / REPORT).write_text(page, encoding="utf-8")
+        of_file = {"release": record and dataclasses.asdict(record)}
+        write_json({**verdict_record(encoder), **notes, **of_file}, partial / VERDICT)
+    return written
 
 
 def unmet(encoder: FairEstimator) -> list[str]:
@@ -87,14 +102,15 @@ def print_verdict(encoder: FairEstimator) -> None:
             click.echo(f"{name}: {training_rows_note(each)}\n")
 
 
-def conclude(encoder: FairEncoder, folder: Folder) -> None:
+def conclude(encoder: FairEncoder, folder: Folder, written: Written | None, reading: ReadOptions) -> None:
     """List the files, and end with status 3 if there is no release."""
     print_reading(encoder)
-    if not unmet(encoder):
+    if written is not None:
+        print_record(written, reading)
         click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
-    purposes = _PURPOSES if encoder.fitted_.form.is_random else _PURPOSES | {ENCODER: "private"}
-    print_table([(f"  {path}", purposes[path.name]) for path in folder.files if path.exists()])
+    names = [name for name in _PURPOSES if written is not None or name in (REPORT, VERDICT)]
+    print_table([(f"  {folder.path / name}", _PURPOSES[name]) for name in names])
     if (missed := unmet(encoder)) and is_writer():
         if any(each.carries_nothing for each in encoder.verdict_.values()):
             raise NotMet(f"No release was written. {nothing_message(encoder.verdict_)}")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._release.files import DATA_SHEET, ENCODER, LEDGER, VERDICT
 from .console import NotMet, is_writer, plain_messages, print_table
-from .folder import ENCODER, VERDICT, refuse_unwritable
+from .folder import refuse_unwritable
 from .options import EXISTING_TABLE, encoder_options, out_folder_option, reading_options
 
 if TYPE_CHECKING:
@@ -87,6 +89,8 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
         write_table(rows, partial / TABLE)
         found.plot().savefig(partial / PLOT, dpi=140)
         _check(out, overwrite)
+        for ledger in (out / ENCODERS).glob(f"*/{LEDGER}"):  # It tells of files that are handed out already.
+            shutil.copytree(ledger, partial / ledger.relative_to(out))
     cells = rows.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else str(cell))
     print_table([list(rows.columns), *cells.to_numpy().tolist()])
     click.echo(
@@ -106,8 +110,12 @@ def _check(out: Path, overwrite: bool) -> None:
             raise ValueError(f"{out} already holds {path.name}. Choose another --out, or pass --overwrite.")
         if path.is_dir() != (path.name == ENCODERS) or path.is_symlink():
             raise ValueError(f"{path} is not what a sweep writes. Move it, or change --out.")
-    strangers = (path for path in (out / ENCODERS).rglob("*") if not path.is_dir())
-    if stranger := next((path for path in strangers if path.name not in (ENCODER, VERDICT)), None):
+    strangers = (
+        path for path in (out / ENCODERS).rglob("*") if not path.is_dir() and LEDGER not in path.parts
+    )
+    if stranger := next(
+        (path for path in strangers if path.name not in (ENCODER, VERDICT, DATA_SHEET)), None
+    ):
         raise ValueError(f"{stranger} would be lost. Move it, or change --out.")
 
 

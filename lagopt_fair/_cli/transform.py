@@ -9,9 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._release.files import DATA_SHEET, ENCODER, LEDGER, VERDICT
 from .console import NotMet, is_writer, plain_messages
-from .folder import ENCODER, VERDICT, Folder
-from .options import EXISTING_TABLE, device_option, fitted_folder_argument, out_table_option, reading_options
+from .folder import Folder
+from .options import (
+    EXISTING_TABLE,
+    device_option,
+    fitted_folder_argument,
+    out_table_option,
+    pseudonyms_option,
+    reading_options,
+    row_id_option,
+)
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
@@ -21,14 +30,22 @@ if TYPE_CHECKING:
 @fitted_folder_argument
 @click.argument("table", type=EXISTING_TABLE)
 @out_table_option
+@click.option("--recipient", metavar="NAME", help="Who gets the file. Each name has a series of its own.")
+@click.option("--keep-earlier", is_flag=True, help="Give the people who changed the z that they had.")
+@row_id_option
+@pseudonyms_option
+@click.option("--label", metavar="COL", help="To judge odds and opportunity by. [default: the fit's]")
 @device_option
 @reading_options
 @plain_messages()
-def transform(directory: Path, table: Path, out: Path, device: str, reading: ReadOptions) -> None:
+def transform(
+    directory: Path, table: Path, out: Path, device: str, label: str | None, reading: ReadOptions, **how: Any
+) -> None:
     """Release the rows of TABLE with the encoder that fit wrote to DIR.
 
-    A row gets the same z as before while its content and its id stay the same. With no id, the same table
-    does, unless it has only a few rows.
+    The file is judged first, with its ids, its order and the files that the recipient has had. If it is over
+    a limit beyond chance, the exit status is 3 and nothing is written. A row gets the same z as before while
+    its content and its id stay the same.
     """
     if not is_writer():
         return
@@ -40,10 +57,16 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
         raise ValueError(f"{directory} holds no {ENCODER}. Give the folder that fit wrote.")
 
     from .._estimator import FairEncoder
+    from .._release.ledger.series import RECORD_PAGE
+    from .._release.writer import Handover, write_release
+    from .._report import write_data_sheet
     from .._table.read import Table
     from . import checks, release
+    from .record import print_people, print_record
 
     checks.refuse_to_replace(out, [table, *folder.files])
+    if LEDGER in out.resolve().parts:
+        raise ValueError(f"{out} would be inside the private ledger. Choose another --out.")
     encoder = FairEncoder.load(directory / ENCODER, device=device)
     if missed := release.unmet(encoder):
         release.print_verdict(encoder)
@@ -56,8 +79,16 @@ def transform(directory: Path, table: Path, out: Path, device: str, reading: Rea
             stacklevel=1,
         )
     reading = as_the_fit_read(reading, recorded)
-    checks.refuse_to_drop_rows(reading, encoder.id_column)
-    click.echo(f"Wrote {encoder.write_release(Table(table, reading), out):,} rows to {out}.")
+    # The fit's choices hold for later files too, as they may be what keeps the ids from telling.
+    how |= {name: how[name] or recorded[name] for name in ("row_id", "pseudonyms") if name in recorded}
+    chunks = encoder._to_release(Table(table, reading), None, y=label)
+    written = write_release(encoder.fitted_, chunks, out, encoder.ledger_, Handover(**how))
+    if not (directory / DATA_SHEET).exists():
+        write_data_sheet(encoder, directory / DATA_SHEET)
+    print_people(written)
+    print_record(written, reading)
+    click.echo(f"Wrote {written.record.rows:,} rows to {out}. Hand it out with {directory / DATA_SHEET}.")
+    click.echo(f"Its record is private: {written.entry / RECORD_PAGE}")
     if encoder.id_column is None and encoder.fitted_.form.is_random:
         click.echo(
             "The fit had no --id, so a row's noise follows its position and the rows around it. Do not hand "

@@ -1,8 +1,11 @@
-"""A mean over rows, with its sampling error."""
+"""A mean or a share over rows, with its sampling error."""
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 
@@ -22,3 +25,11 @@ def mean_with_interval(scores: Tensor, person: Tensor, confidence: float) -> Est
     error = math.sqrt(float(residuals.square().sum()) * count / (count - 1)) / len(scores)
     half_width = float(stats.t.ppf(confidence, count - 1)) * error
     return Estimate(mean, mean - half_width, mean + half_width)
+
+
+def rate_with_margins(yes: NDArray[Any], rows: NDArray[Any], risk: float) -> tuple[NDArray[Any], ...]:
+    """A share, and how far its Clopper-Pearson limits lie under and over it."""
+    no = (rows - yes).clip(min=0)
+    low = np.where(yes > 0, stats.beta.ppf(risk, yes.clip(min=1e-9), no + 1), 0.0)
+    high = np.where(no > 0, stats.beta.isf(risk, yes + 1, no.clip(min=1e-9)), 1.0)
+    return yes / rows, yes / rows - low, high - yes / rows

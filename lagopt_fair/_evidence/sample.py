@@ -25,6 +25,11 @@ class Sample(RowWise):
     person: Tensor
     lean: Tensor | None = None
 
+    @classmethod
+    def of(cls, z: Tensor, group: Tensor, stratum: Tensor) -> Sample:
+        """Values with no known law, each of another person."""
+        return cls(z, torch.zeros_like(z), group, stratum, torch.arange(len(z)))
+
     @property
     def shape(self) -> tuple[int, int]:
         """How many strata and groups these rows reach."""

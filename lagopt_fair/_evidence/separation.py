@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import stats
 from torch import Tensor
 
 from lagopt import Estimate
 
 from .._features import membership
+from .intervals import mean_with_interval, rate_with_margins
 from .lookup import Lookup
-from .probes import MOST_ROWS, Net, Trees, fitting_and_stopping
+from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
 from .sample import Sample, log_shares
 
 _UNKNOWN = Estimate(math.nan, 0.0, 1.0)
@@ -26,10 +26,11 @@ class Guesses(NamedTuple):
     rows: Sample
     log_ratios: Tensor
     shape: tuple[int, int]
+    logits: Tensor
 
 
 @torch.no_grad()
-def guess_groups(rows: Sample) -> Guesses | None:
+def guess_groups(rows: Sample, *, trees_only: bool = False) -> Guesses | None:
     """Learn from half of the persons, and guess for the others. None if they are too few."""
     if len(rows.person.unique()) < 8:
         return None
@@ -38,9 +39,21 @@ def guess_groups(rows: Sample) -> Guesses | None:
     log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
     log_prior = log_prior.to(rows.mean.device)
     parts = fitting_and_stopping(learning)
-    probe = Lookup([Trees(*parts, log_prior), Net(*parts, log_prior)], *parts, log_prior)
-    log_ratios = probe.logits(scoring.mean, scoring.stratum) - log_prior[scoring.stratum]
-    return Guesses(scoring, log_ratios, rows.shape)
+    probe: Probe = Trees(*parts, log_prior)
+    if not trees_only:
+        probe = Lookup([probe, Net(*parts, log_prior)], *parts, log_prior)
+    logits = probe.logits(scoring.mean, scoring.stratum)
+    return Guesses(scoring, logits - log_prior[scoring.stratum], rows.shape, logits)
+
+
+def leakage_reached(guesses: Guesses | None, confidence: float) -> Estimate:
+    """The mean gain over the scored rows' own shares of the groups, which no guess without z can beat."""
+    if guesses is None:
+        return _UNKNOWN
+    rows = guesses.rows
+    blind = log_shares(membership.counts(rows.group, None, rows.stratum, guesses.shape))[rows.stratum]
+    gains = (guesses.logits.log_softmax(1) - blind).gather(1, rows.group[:, None])[:, 0]
+    return mean_with_interval(gains, rows.person, confidence)
 
 
 def gap_reached(guesses: Guesses | None, confidence: float) -> Estimate:
@@ -50,7 +63,7 @@ def gap_reached(guesses: Guesses | None, confidence: float) -> Estimate:
     """
     if guesses is None:
         return _UNKNOWN
-    scoring, log_ratios, (n_strata, n_groups) = guesses
+    scoring, log_ratios, (n_strata, n_groups), _ = guesses
     # For rows of group a, how many look more like a than like b; and the same with a tie counted for a.
     cell = (scoring.stratum * n_groups + scoring.group).cpu()
     lead = (log_ratios.gather(1, scoring.group[:, None]) - log_ratios).cpu()
@@ -64,8 +77,8 @@ def gap_reached(guesses: Guesses | None, confidence: float) -> Estimate:
         return _UNKNOWN
     a, b, first, second = a[seen], b[seen], first[seen], second[seen]
     risk = (1 - confidence) / len(a)
-    rate_a, under_a, over_a = _rate(wins[first, b], sizes[first], risk)
-    rate_b, under_b, over_b = _rate(sizes[second] - not_lost[second, a], sizes[second], risk)
+    rate_a, under_a, over_a = rate_with_margins(wins[first, b], sizes[first], risk)
+    rate_b, under_b, over_b = rate_with_margins(sizes[second] - not_lost[second, a], sizes[second], risk)
     gap = rate_a - rate_b
     # A classifier that does worse than chance is no evidence that the gap is small.
     low, high = gap - np.hypot(under_a, over_b), gap.clip(min=0.0) + np.hypot(over_a, under_b)
@@ -99,7 +112,7 @@ def ratio_reached(guesses: Guesses | None, confidence: float) -> Estimate:
         ]
     )
     yes = np.concatenate([over, sizes - over])  # sides and scores, by cuts, by groups
-    rate, to_low, to_high = _rate(yes, sizes, (1 - confidence) / (2 * yes.size))
+    rate, to_low, to_high = rate_with_margins(yes, sizes, (1 - confidence) / (2 * yes.size))
     lowest, highest = rate - to_low, rate + to_high
     is_made = yes.any(-1)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -120,10 +133,3 @@ def _cuts(scores: NDArray[Any]) -> NDArray[Any]:
     nearest = np.abs(counts.cumsum()[:-1, None] / len(scores) - _SHARES_UNDER_A_CUT).argmin(0)
     cuts: NDArray[Any] = (values[nearest] + values[nearest + 1]) / 2
     return cuts
-
-
-def _rate(yes: NDArray[Any], rows: NDArray[Any], risk: float) -> tuple[NDArray[Any], ...]:
-    """A share, and how far its Clopper-Pearson limits lie under and over it."""
-    low = np.where(yes > 0, stats.beta.ppf(risk, np.maximum(yes, 1), rows - yes + 1), 0.0)
-    high = np.where(yes < rows, stats.beta.isf(risk, yes + 1, np.maximum(rows - yes, 1)), 1.0)
-    return yes / rows, yes / rows - low, high - yes / rows

@@ -41,6 +41,7 @@ class CodedTable:
     own_columns: OwnColumns
     frame: pd.DataFrame
     label_values: NDArray[Any]
+    label_column: str | None
 
     @property
     def training(self) -> Rows:
@@ -88,6 +89,7 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         own_columns=own_columns,
         frame=frame,
         label_values=_label_values(table),
+        label_column=name if isinstance(name := getattr(kept.labels, "name", None), str) else None,
     )
 
 

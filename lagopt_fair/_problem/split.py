@@ -90,7 +90,7 @@ def split_rows(
 def _sealed_persons(sizes: NDArray[Any], most: int, plan: SplitPlan) -> NDArray[Any]:
     counts: NDArray[Any] = SEALED_SHARE * sizes
     if plan.weighs_groups:
-        return counts * min(1.0, most / float(counts.max()))
+        return np.asarray(counts * min(1.0, most / float(counts.max())))
     if plan.favours_small_groups:
         counts = np.clip(_SMALL_GROUP * counts.mean(), counts, 2 * counts)
     return counts.clip(max=most)

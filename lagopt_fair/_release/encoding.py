@@ -64,7 +64,7 @@ def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, R
 def released(fitted: Fitted, table: Chunks | TableSample) -> Iterator[tuple[Chunk, Rows, pd.DataFrame]]:
     """Each chunk with its coded rows and its z."""
     form, drift, contexts = fitted.form, Drift(fitted.task.schema), None
-    for chunk, rows in coded_chunks(fitted.task, table.read("encoding")):
+    for chunk, rows in _inputs(fitted, table.read("encoding")):
         ids = chunk.ids
         if form.is_random and fitted.id_column is None:
             content = content_of(rows, form.needs_sensitive)
@@ -79,8 +79,17 @@ def z_of(fitted: Fitted, table: Chunks | TableSample) -> NDArray[np.float32]:
     return np.ascontiguousarray(np.concatenate([z.to_numpy() for _, _, z in released(fitted, table)]))
 
 
+def _inputs(fitted: Fitted, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Rows]]:
+    """Only what z is made from is coded, so that an odd label or an unused group stops nothing."""
+    for chunk in chunks:
+        sensitive = chunk.sensitive if fitted.form.needs_sensitive else None
+        with error_context(chunk.where):
+            rows = fitted.task.coded(chunk.frame, sensitive)
+        yield chunk, rows
+
+
 def _after_first(fitted: Fitted, table: Chunks | TableSample, first: Chunk) -> Iterator[NDArray[np.int16]]:
     """The content of the later chunks. The head of a sorted table can be too long to hold in memory."""
     if first.where:
-        for _, rows in coded_chunks(fitted.task, islice(table.read("reading"), 1, None)):
+        for _, rows in _inputs(fitted, islice(table.read("reading"), 1, None)):
             yield content_of(rows, fitted.form.needs_sensitive)

@@ -1,6 +1,6 @@
 """What a fit leaves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from .._features.task import Task
 from .._forms.form import Form
 from .._verdict import Verdict
+from .file_limits import FileLimit
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Fitted:
         objective_value: On the held-out rows.
         group_rows: For "training", "held out" and "sealed", the rows of each group.
         rows: In the whole table. Those of `group_rows`, and their `persons`, may be a sample of it.
+        label_column: The name that the label came with, by which it is found in a later table.
+        key: The secret behind the ledger's hashes, the pseudonyms and the order of a shuffled file.
         training_rows: The positions, in that sample, of the rows that were trained on. They are not stored.
     """
 
@@ -36,4 +39,7 @@ class Fitted:
     rows: int
     persons: int
     seed: int
+    label_column: str | None
+    file_limits: list[FileLimit]
+    key: bytes = field(repr=False)
     training_rows: NDArray[Any] | None = None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .._table.chunks import Chunk
 from .._table.parquet import is_parquet
 from .._table.write import write_table
-from .writer import ids_to_write
+from .staging import ids_to_write
 
 COLUMN = "prediction"
 

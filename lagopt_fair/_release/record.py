@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Part = Literal["z", "the ids", "the order of the rows", "a person's several rows", "the earlier files"]
+Part = Literal[
+    "z", "the ids", "the order of the rows", "a person's several rows", "the earlier files", "all later files"
+]
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,8 @@ class FileCheck:
     Attributes:
         name: The limit's.
         sense: "<=", or ">=" for a ratio.
-        parts: What was read together: "z", "the ids", "the order of the rows", "a person's several rows" and
-            "the earlier files".
+        parts: What was read together: "z", "the ids", "the order of the rows", "a person's several rows",
+            "the earlier files", or "all later files", which has everyone who came after the first.
         value: The figure on the file. It is `exact` for levels alone, and otherwise what a probe reached.
         at_best: The end of its interval that is better for the limit.
         over: Whether even that end breaks the limit, so that the file is refused.
@@ -47,6 +49,7 @@ class FileRecord:
         changed: Those whose rows now give another z.
         kept_earlier: Whether the changed people got the z that they had.
         has_ids: If false, a row's position stands for the person.
+        row_id: The column with each row's own key, if there is one.
         shuffled: Whether the rows are in another order than the table's.
         pseudonyms: Whether the ids were replaced.
         notes: What could not be judged, and why.
@@ -66,6 +69,7 @@ class FileRecord:
     changed: int
     kept_earlier: bool
     has_ids: bool
+    row_id: str | None
     shuffled: bool
     pseudonyms: bool
     checks: Sequence[FileCheck]

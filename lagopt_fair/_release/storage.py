@@ -1,6 +1,7 @@
 """A stored encoder or classifier: safetensors with JSON metadata, and no pickle. See docs/formats.md."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,6 +24,7 @@ from .._forms import FORMS
 from .._forms.form import Stored
 from .._table.chunks import error_context
 from .._verdict import Verdict
+from .file_limits import FileLimit, file_limits_by_name
 from .fitted import Fitted
 
 Kind = Literal["encoder", "classifier"]
@@ -69,13 +72,16 @@ def save(path: str | PathLike[str], contents: Contents) -> None:
             **own.description,
             **of_classifier,
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
+            "label_column": fitted.label_column,
+            "file_limits": [dataclasses.asdict(each) for each in fitted.file_limits],
             "history": fitted.history.reset_index().to_dict("list"),
             **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
         },
         default=_listed,
     )
+    key = torch.tensor(list(fitted.key), dtype=torch.uint8)
     _FILES["encoder" if classes is None else "classifier"].write(
-        path, described, {"counts": task.counts, **own.tensors}
+        path, described, {"counts": task.counts, "ledger_key": key, **own.tensors}
     )
 
 
@@ -94,18 +100,34 @@ def load(path: str | PathLike[str], given: Mapping[str, Any], kind: Kind) -> Con
     )
     with error_context(str(path)):
         form = FORMS[name].load(Stored(stored, tensors), task, params)
+    verdict = {
+        name: Verdict(**{**each, "interval": tuple(each["interval"])})
+        for name, each in stored["verdict"].items()
+    }
+    listed = stored.get("file_limits")
     fitted = Fitted(
         task=task,
         form=form,
-        verdict={
-            name: Verdict(**{**each, "interval": tuple(each["interval"])})
-            for name, each in stored["verdict"].items()
-        },
+        verdict=verdict,
+        label_column=stored.get("label_column"),
+        file_limits=file_limits_by_name(verdict)
+        if listed is None
+        else [FileLimit(**each) for each in listed],
+        key=_ledger_key(tensors),
         history=pd.DataFrame(stored["history"]).set_index("step"),
         **{name: stored[name] for name in _PLAIN_FIELDS},
     )
     classes = np.array(stored["classes"], dtype=stored["classes_dtype"]) if kind == "classifier" else None
     return Contents(fitted, params, classes)
+
+
+def _ledger_key(tensors: Mapping[str, Tensor]) -> bytes:
+    """Format 1 has none, but its tensors hold the key of the noise."""
+    if "ledger_key" in tensors:
+        return bytes(tensors["ledger_key"].tolist())
+    return hashlib.sha256(
+        b"ledger" + b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors))
+    ).digest()
 
 
 def _read(path: str | PathLike[str], kind: Kind) -> tuple[str, dict[str, Tensor]]:

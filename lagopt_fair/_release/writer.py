@@ -1,79 +1,152 @@
-"""The file that is handed out."""
+"""The file that is handed out: staged, judged, entered in the ledger, and only then put in place."""
 
-import re
+import tempfile
 import warnings
 from collections.abc import Iterator
-from os import PathLike
-from typing import Any
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow
 
-from .._table.chunks import Chunk, Chunks
-from .._table.frame import find_columns
-from .._table.ids import without_dictionary
+from lagopt.files import replacing
+
+from .._table.chunks import Chunks
 from .._table.parquet import is_parquet
 from .._table.sample import TableSample
-from .._table.write import write_table
+from .._table.source import sha256_of, source_of
+from .._table.write import separator_for, write_table
 from .._verdict import LimitWarning
-from .encoding import released
+from .draft import Draft
 from .fitted import Fitted
+from .judging.coverage import coverage
+from .judging.judge import judge
+from .ledger.first_entry import start_from_release
+from .ledger.place import Ledger
+from .ledger.series import PSEUDONYMS, RECORD_PAGE, Series, write_record
+from .record import FileRecord
+from .refusal import FileRefusedError
+from .report.sheets import record_page
+from .staging import Keys, staged_tables
+
+SHUFFLED = "The order of the table tells of the groups, so the rows were shuffled. Join them by their id."
 
 
-def write_release(fitted: Fitted, table: Chunks | TableSample, path: str | PathLike[str]) -> int:
-    """Write the id, if there is one, and z. Returns the number of rows."""
-    refuse_id_like_z(fitted.id_column)
-    order, as_text = _Order(len(fitted.task.groups)), not is_parquet(path)
+@dataclass(frozen=True)
+class Handover:
+    """How a file is handed out. The fields are the arguments of `FairEncoder.write_release`."""
 
-    def tables() -> Iterator[pd.DataFrame]:
-        for chunk, rows, z in released(fitted, table):
-            order.add(rows.group.numpy())
-            if as_text:  # A float32 is printed with too few digits for a reader of float64 to get it back.
-                z = z.astype(dict.fromkeys(z.select_dtypes(np.float32).columns, np.float64))
-            if fitted.id_column is not None:
-                z = pd.concat(
-                    [ids_to_write(chunk, fitted.id_column, as_text).rename(fitted.id_column), z], axis=1
-                )
-            yield z
+    row_id: str | None = None
+    pseudonyms: bool = False
+    recipient: str | None = None
+    keep_earlier: bool = False
+    on_unmet: str = "raise"
 
-    write_table(tables(), path)
-    if order.follows_groups:
-        warnings.warn(
-            "The table is sorted by group, so the order of the released rows gives the groups away, and no "
-            "limit covers that. Shuffle the release before you hand it out.",
-            LimitWarning,
-            stacklevel=3,
+
+class Written(NamedTuple):
+    """A file's record, and its folder in the ledger."""
+
+    record: FileRecord
+    entry: Path
+
+
+class _Overtaken(Exception):
+    """Another command entered a file while this one was judged without it."""
+
+
+def write_release(
+    fitted: Fitted, table: Chunks | TableSample, path: Path, ledger: Ledger, how: Handover
+) -> Written:
+    separator_for(path)
+    while True:
+        # The place of the output is tried first, so that a bad one need not wait for the judging.
+        with suppress(_Overtaken), replacing(path) as partial, _scratch(ledger) as scratch:
+            series = Series(ledger.folder, fitted.key, how.recipient)
+            stored = None if series.entries or how.recipient is not None else ledger.encoder_file
+            if stored and start_from_release(fitted, stored, series, scratch):
+                series = Series(ledger.folder, fitted.key, None)
+            return _enter(fitted, table, partial, series, how, scratch)
+
+
+def _enter(
+    fitted: Fitted, table: Chunks | TableSample, path: Path, series: Series, how: Handover, scratch: Path
+) -> Written:
+    # Real ids after pseudonyms would undo them.
+    pseudonyms = how.pseudonyms or any(each.pseudonyms for each in series.records())
+    keys = Keys.of(fitted, how.row_id, pseudonyms, as_text=not is_parquet(path))
+    keys.require_some(pseudonyms=how.pseudonyms, keep_earlier=how.keep_earlier)
+    (entry := scratch / "entry").mkdir(mode=0o700)
+    source = source_of(table.table if isinstance(table, TableSample) else table)
+    draft = Draft.of(fitted, table, keys, series, entry, scratch, how.keep_earlier)
+    covered = coverage(fitted, draft.findings)
+    judged = judge(draft.findings, covered.limits, keys.shown, has_keys=bool(keys.names))
+    record = FileRecord(
+        file=path.name,
+        sha256="",
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        table=source.name,
+        table_sha256=source.sha256,
+        recipient=how.recipient,
+        columns=[*keys.names.values(), *fitted.form.columns],
+        rows=draft.rows,
+        groups=covered.groups,
+        **draft.people,
+        kept_earlier=how.keep_earlier,
+        has_ids=bool(keys.names),
+        row_id=how.row_id,
+        shuffled=judged.must_shuffle,
+        pseudonyms=keys.pseudonyms,
+        checks=judged.checks,
+        notes=covered.notes,
+    )
+    if judged.leaking:
+        refusal = FileRefusedError(fitted.verdict, record, judged.leaking)
+        if how.on_unmet == "raise":
+            raise refusal
+        warnings.warn(str(refusal), LimitWarning, stacklevel=4)
+
+    columns = {**keys.names, **{name: name for name in fitted.form.columns}}
+    write_table((_frame(each, columns, keys.as_text) for each in draft.tables(record.shuffled)), path)
+    if keys.pseudonyms:
+        pairs = {
+            column: title
+            for key, name in keys.names.items()
+            for column, title in ((f"real_{key}", name), (key, f"{name} pseudonym"))
+        }
+        write_table((_frame(each, pairs, True) for each in staged_tables(draft.staged)), entry / PSEUDONYMS)
+    record = replace(record, sha256=sha256_of(path))
+    write_record(entry, record)
+    (entry / RECORD_PAGE).write_text(record_page(fitted, record), encoding="utf-8")
+    if (place := series.add(entry)) is None:
+        raise _Overtaken
+    return Written(record, place)
+
+
+def _frame(table: pyarrow.Table, names: dict[str, str], as_text: bool) -> pd.DataFrame:
+    table = table.select(list(names)).rename_columns(list(names.values()))
+    if not as_text:
+        frame: pd.DataFrame = table.to_pandas(
+            types_mapper=pd.ArrowDtype, ignore_metadata=True, use_threads=False
         )
-    return int(order.sizes.sum())
+        return frame
+    frame = table.to_pandas(ignore_metadata=True, use_threads=False)
+    # A float32 is printed with too few digits for a reader of float64 to get it back.
+    return frame.astype(dict.fromkeys(frame.select_dtypes("float32").columns, "float64"))
 
 
-def ids_to_write(chunk: Chunk, id_column: str, as_text: bool) -> "pd.Series[Any]":
-    """As they came, but in a text file other types get the spelling that reads back as the same id."""
-    ids = without_dictionary(chunk.frame[find_columns(chunk.frame, [id_column])[0]].reset_index(drop=True))
-    if as_text and pd.api.types.infer_dtype(ids) not in ("string", "integer"):
-        return pd.Series(chunk.ids)
-    return ids
-
-
-class _Order:
-    """How often the group changes from one row to the next."""
-
-    def __init__(self, n_groups: int) -> None:
-        self.sizes = np.zeros(n_groups)
-        self._changes = 0
-
-    def add(self, group: NDArray[np.int64]) -> None:
-        self.sizes += np.bincount(group, minlength=len(self.sizes))
-        self._changes += int(np.count_nonzero(np.diff(group)))
-
-    @property
-    def follows_groups(self) -> bool:
-        """The factor of 10 allows for chance, and for a person's rows that stand together."""
-        by_chance = self.sizes.sum() - (self.sizes**2).sum() / self.sizes.sum()
-        return bool(by_chance > 20 and self._changes < by_chance / 10)
-
-
-def refuse_id_like_z(id_column: str | None) -> None:
-    if id_column is not None and re.fullmatch("z[0-9]+", id_column):
-        raise ValueError(f"The id column is named {id_column!r}, like a column of z. Rename it.")
+@contextmanager
+def _scratch(ledger: Ledger) -> Iterator[Path]:
+    """Beside the ledger and not the output, as it holds the groups."""
+    home = ledger.folder.parent
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise ValueError(
+            f"The ledger {ledger.folder} cannot be written: {error.strerror or error}. No file is released "
+            f"without it. Check that {home} is writable and has room."
+        ) from error

@@ -21,11 +21,13 @@ class Source(NamedTuple):
 
 def source_of(table: Chunks) -> Source:
     if not isinstance(table.X, Table):
-        frame = as_frame(table.X)
-        # A cell may be a list or another object that cannot be hashed as it is.
-        texts = frame.astype({name: str for name, kind in frame.dtypes.items() if kind.kind == "O"})
-        rows = pd.util.hash_pandas_object(texts, index=False).to_numpy()
-        return Source("a table in memory", hashlib.sha256(rows.tobytes()).hexdigest())
+        digest = hashlib.sha256()
+        for _, column in as_frame(table.X).items():
+            # A cell may be a list, or another object that pandas cannot hash.
+            is_plain = column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype)
+            cells = column if is_plain else column.astype(object).map(ascii)
+            digest.update(pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
+        return Source("a table in memory", digest.hexdigest())
     path = Path(table.X.path)
     if not path.is_dir():
         return Source(path.name, sha256_of(path))

@@ -25,17 +25,23 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
     """Write a frame or its chunks, without the index, as CSV, TSV (either may end in .gz) or Parquet."""
     path = Path(path)
-    separator = _SEPARATORS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-    if separator is None and not is_parquet(path):
-        raise ValueError(
-            f"The format to write is not clear from the name {path}. End it in .csv or .parquet."
-        )
+    separator = separator_for(path)
     chunks = iter([table] if isinstance(table, pd.DataFrame) else table)
     with replacing(path) as partial:
         if separator is None:
             _write_parquet(chunks, partial)
         else:
             _write_text(map(_for_spreadsheets, chunks), partial, separator)
+
+
+def separator_for(path: Path) -> str | None:
+    """None for Parquet."""
+    separator = _SEPARATORS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    if separator is None and not is_parquet(path):
+        raise ValueError(
+            f"The format to write is not clear from the name {path}. End it in .csv or .parquet."
+        )
+    return separator
 
 
 def _write_parquet(chunks: Iterator[pd.DataFrame], path: Path) -> None:

@@ -18,6 +18,7 @@ ROWS, SAMPLE = 6000, 1500
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr("lagopt_fair._table.sample.MOST_ROWS", SAMPLE)
+    monkeypatch.setattr("lagopt_fair._table.ranges.ROWS_A_RANGE", 1000)
     monkeypatch.setattr("lagopt_fair._table.size.CHUNK_ROWS", 700)
 
 
@@ -68,11 +69,11 @@ def test_any_layout_on_disk_gives_the_release_of_the_frame_in_memory(people, z_i
     assert max(map(len, table)) < 900
     encoder = brief().fit(table, "hired")
     for name in ("z.parquet", "z.csv.gz"):
-        with pytest.warns(LimitWarning, match="the order of the released rows gives the groups away"):
+        with pytest.warns(LimitWarning, match="the rows were shuffled"):
             assert encoder.write_release(table, tmp_path / name) == ROWS
     release = pd.read_parquet(tmp_path / "z.parquet")
-    assert release.id.tolist() == people.id.tolist()
-    np.testing.assert_array_equal(release[["z0", "z1"]], z_in_memory)
+    assert abs(pd.Index(people.id).get_indexer(release.id)[:1000].mean() - ROWS / 2) < 200
+    np.testing.assert_array_equal(release.set_index("id").loc[people.id], z_in_memory)
     assert gzip.decompress((tmp_path / "z.csv.gz").read_bytes()).count(b"\n") == 1 + ROWS
 
 

@@ -71,7 +71,12 @@ def released(first_fit, tmp_path):
 
 @pytest.fixture
 def contents():
-    return lambda folder: {path.name: path.read_bytes() for path in folder.iterdir()}
+    """Each file's bytes, and the same for each folder inside."""
+
+    def of(folder):
+        return {path.name: of(path) if path.is_dir() else path.read_bytes() for path in folder.iterdir()}
+
+    return of
 
 
 @pytest.fixture

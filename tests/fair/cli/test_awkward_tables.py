@@ -54,9 +54,10 @@ def test_odd_groups_three_classes_and_an_id_named_like_a_formula(run, people, tm
     assert list(verdict["groups"]) == ["a=x, b=y_z", "a=x_y, b=z", "a=(missing), b=z"]
     assert verdict["positive"] == "1"
     lines = (tmp_path / "release.csv").read_text().splitlines()
-    assert [line.split(",")[0] for line in lines[:3]] == ["'=id", "'=1+1", "007"]
+    assert {"'=id", "'=1+1", "007"} < {line.split(",")[0] for line in lines}
     release = pd.concat(Table(tmp_path / "release.csv", text_columns=["=id"]))
-    assert release["=id"].tolist() == odd["=id"].tolist()
+    assert "shuffled" in result.stdout  # The groups take turns.
+    assert sorted(release["=id"]) == sorted(odd["=id"])
 
 
 def test_noise_is_not_released(run, table, tmp_path):

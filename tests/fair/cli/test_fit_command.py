@@ -8,7 +8,14 @@ import pytest
 
 from lagopt_fair import FairEncoder, Table
 
-FILES = {"release.csv", "verdict.json", "report.html", "encoder.safetensors"}
+FILES = {
+    "release.csv",
+    "verdict.json",
+    "report.html",
+    "encoder.safetensors",
+    "datasheet.html",
+    "lagopt-ledger",
+}
 EASY = ["--sensitive", "sex", "--limit", "rate=50"]
 IMPOSSIBLE = ["--sensitive", "sex", "--label", "hired", "--id", "person", "--limit", "accuracy=0.999"]
 
@@ -68,7 +75,7 @@ def test_an_unmet_limit_leaves_no_release_and_does_not_block_the_next_try(run, t
     result = run("fit", table, *IMPOSSIBLE, "--seed", 0, "--out", released, "--overwrite")
     assert result.exit_code == 3
     assert "NOT MET" in result.stdout
-    assert set(contents(released)) == {"verdict.json", "report.html", "notes.txt"}
+    assert set(contents(released)) == {"verdict.json", "report.html", "lagopt-ledger", "notes.txt"}
     assert strict_json(released / "verdict.json")["met"] is False
     assert "Do not release" in (released / "report.html").read_text(encoding="utf-8")
     assert run("transform", released, table, "--out", released / "z.csv").exit_code == 3

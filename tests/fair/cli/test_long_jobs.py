@@ -44,7 +44,7 @@ def test_two_processes_with_no_seed_write_one_release_that_its_encoder_repeats(r
         timeout=300,
     )
     assert ended.returncode == 0, ended.stderr
-    assert ended.stdout.count("the only file to hand out") == 1
+    assert ended.stdout.count("hand this out") == 1
     assert json.loads((tmp_path / "out/verdict.json").read_text())["met"]
     assert run("transform", tmp_path / "out", table, "--out", tmp_path / "again.csv").exit_code == 0
     assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out/release.csv").read_bytes()
@@ -99,7 +99,8 @@ def test_a_checkpoint_needs_a_seed(run, table, tmp_path, no_training):
     assert (result.exit_code, "--seed N" in result.stderr) == (2, True)
 
 
-def test_rows_that_the_fit_left_out_are_left_out_of_a_transform(run, people, table, tmp_path):
+@pytest.mark.parametrize("ids", [(), ("--id", "person")])
+def test_rows_that_the_fit_left_out_are_left_out_of_a_transform(run, people, table, tmp_path, ids):
     fit = [
         "fit",
         table,
@@ -112,7 +113,7 @@ def test_rows_that_the_fit_left_out_are_left_out_of_a_transform(run, people, tab
         "--out",
         tmp_path,
     ]
-    assert "needs an --id" in run(*fit).stderr
-    assert run(*fit, "--id", "person").exit_code == 0
+    result = run(*fit, *ids)
+    assert (result.exit_code, "Drop the same rows" in result.stdout) == (0, not ids)
     assert run("transform", tmp_path, table, "--out", tmp_path / "z.csv").exit_code == 0
     assert len(pd.read_csv(tmp_path / "z.csv")) == (people.town != "Ayr").sum()

@@ -4,7 +4,7 @@ import pytest
 
 from lagopt_fair import FairEncoder
 
-FILES = ("release.csv", "encoder.safetensors", "verdict.json", "report.html")
+FILES = ("release.csv", "encoder.safetensors", "verdict.json", "report.html", "datasheet.html")
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def test_a_stop_at_any_moment_leaves_the_files_of_one_run(fit, tmp_path, monkeyp
         patch.setattr(Path, "replace", stopping(Path.replace))
         assert "Aborted" in fit("--overwrite").stderr
     files = contents(tmp_path)
+    assert files.pop("lagopt-ledger")  # It comes first, and is never replaced.
     assert len({content == b"old" for content in files.values()}) <= 1
     assert "release.csv" not in files or set(files) == set(FILES)
 

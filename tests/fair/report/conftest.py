@@ -44,6 +44,7 @@ def make_record():
         changed=0,
         kept_earlier=False,
         has_ids=True,
+        row_id=None,
         shuffled=False,
         pseudonyms=False,
         checks=[],

@@ -1,0 +1,33 @@
+"""Whether some further columns tell anything of the groups, beside z."""
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from .probes import Trees, fitting_and_stopping
+from .sample import Sample
+
+_FEWEST_ROWS = 16
+
+
+def tells_of_groups(rows: Sample, more: Tensor, risk: float) -> bool:
+    """Trees learn the groups from both, on half of the rows, and score the others in pairs.
+
+    If `more` is independent of the rows, a pair's score is as likely to rise as to fall when its two rows
+    swap their `more`. So the sum of the falls, over the root of the sum of their squares, has about a
+    normal tail whatever the trees learned.
+    """
+    if len(rows) < _FEWEST_ROWS or not more.shape[1]:
+        return False
+    both = Sample.of(torch.cat([rows.mean, more], dim=1), rows.group, rows.stratum)
+    order = torch.randperm(len(rows))
+    first, second = order[: len(rows) // 4 * 2].chunk(2)
+    trees = Trees(*fitting_and_stopping(both[order[2 * len(first) :]]), rows.log_prior())
+
+    def score(own: Tensor, other: Tensor) -> Tensor:
+        logits = trees.logits(torch.cat([rows.mean[own], more[other]], dim=1), rows.stratum[own])
+        return logits.log_softmax(1).gather(1, rows.group[own, None])
+
+    falls = (score(first, first) - score(first, second)) + (score(second, second) - score(second, first))
+    return bool(falls.sum() > stats.norm.isf(risk) * np.sqrt(float(falls.square().sum())))

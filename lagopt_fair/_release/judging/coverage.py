@@ -1,0 +1,47 @@
+"""Which limits a file can be judged by, with a note for all that it cannot."""
+
+from typing import NamedTuple
+
+from ..._forms.levels.comparison import Comparison
+from ..._table.spelling import listed
+from ..fitted import Fitted
+from .findings import Findings
+
+
+class Coverage(NamedTuple):
+    limits: list[Comparison]
+    groups: dict[str, int]
+    notes: list[str]
+
+
+def coverage(fitted: Fitted, findings: Findings) -> Coverage:
+    groups, rows = fitted.task.groups, findings.counts.sum(-1).astype(int)
+    by_group = {name: int(count) for name, count in zip(groups.names, rows.sum(1), strict=False) if count}
+    if not by_group:
+        note = (
+            f"This file was not judged: the table has no values of {listed(groups.columns)} to judge it by. "
+            "z, the ids and the order of the rows may each be over a limit."
+        )
+        return Coverage([], {}, [note])
+    notes = []
+    if unknown := rows[-1].sum():
+        notes.append(
+            f"{unknown:,} of the {rows.sum():,} rows were not judged: their group is missing, or is not one "
+            "of the fit's."
+        )
+    limits = []
+    for each in fitted.file_limits:
+        limit = each.comparison(fitted.task, fitted.verdict[each.name])
+        if not limit.is_active:
+            continue
+        if each.given != "nothing" and not rows[:-1, :-1].any():
+            notes.append(f"{each.name} was not judged: it needs the label, which the table does not have.")
+        else:
+            limits.append(limit)
+    listed_limits = {each.name for each in fitted.file_limits}
+    notes += [
+        f"{name} was not judged: a file is judged only by lagopt's own gaps, ratios and leakages."
+        for name, verdict in fitted.verdict.items()
+        if verdict.kind != "measured" and name not in listed_limits
+    ]
+    return Coverage(limits, by_group, notes)

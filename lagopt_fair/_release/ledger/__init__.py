@@ -1,0 +1,1 @@
+"""The private account of what each recipient has been given."""

@@ -1,0 +1,90 @@
+"""A file's people beside what the ledger has of them, for one range of their hashes.
+
+Rows are frames with the columns of `no_rows`, sorted by person. A person's version is their rows in one
+entry. The ledger takes a new version only if its z differs from that of the last one, or if it is the first
+to tell their group.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+# Another machine or release may round the same row's z differently. New noise moves it far more.
+_SAME_Z = 2.0**-12
+
+
+def no_rows(z: Sequence[str]) -> pd.DataFrame:
+    """`person` and `row` are keyed hashes of the ids, and `row` is 0 with none. An unknown code is -1."""
+    kinds = {"person": np.uint64, "row": np.uint64, "group": np.int16, "label": np.int16}
+    return pd.DataFrame(
+        {name: np.zeros(0, kind) for name, kind in (kinds | dict.fromkeys(z, np.float32)).items()}
+    )
+
+
+class Compared(NamedTuple):
+    """The file's rows with the z that is handed out, whether each is in a new version, and its people."""
+
+    rows: pd.DataFrame
+    is_added: NDArray[np.bool_]
+    new: int
+    unchanged: int
+    changed: int
+
+
+def compare(
+    rows: pd.DataFrame,
+    earlier: pd.DataFrame,
+    z: list[str],
+    keep_earlier: bool,
+    unmasked: Callable[[pd.DataFrame], pd.DataFrame],
+) -> Compared:
+    """`earlier` also has each row's `entry`, and is in their order."""
+    person = rows["person"].to_numpy()
+    earlier = earlier[earlier["person"].isin(person)]
+    last = last_versions(earlier)
+    n_people, n_known = len(pd.unique(person)), last["person"].nunique()
+    same = _unchanged(rows, last, z)
+    counts = n_people - n_known, len(same), n_known - len(same)
+    if keep_earlier and n_known > len(same):
+        rows = _with_earlier_z(rows, earlier, last, z)
+        same = _unchanged(rows, last, z)
+    unknown = last["person"][unmasked(last)["group"] < 0]
+    now_known = rows["person"][rows["person"].isin(unknown) & (rows["group"] >= 0)]
+    is_added = ~rows["person"].isin(same) | rows["person"].isin(now_known)
+    return Compared(rows, is_added.to_numpy(), *counts)
+
+
+def last_versions(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["entry"] == rows.groupby("person")["entry"].transform("max")]
+
+
+def _unchanged(rows: pd.DataFrame, last: pd.DataFrame, z: list[str]) -> NDArray[Any]:
+    """The persons who have as many rows as they had, with the same z in some order."""
+    now, before = (each["person"].value_counts() for each in (rows, last))
+    as_many = now.index[now == before.reindex(now.index)]
+    ours, theirs = (each[each["person"].isin(as_many)].sort_values(["person", z[0]]) for each in (rows, last))
+    differs = (np.abs(ours[z].to_numpy() - theirs[z].to_numpy()) > _SAME_Z).any(1)
+    return as_many[~as_many.isin(ours["person"][differs])].to_numpy()
+
+
+def _with_earlier_z(
+    rows: pd.DataFrame, earlier: pd.DataFrame, last: pd.DataFrame, z: list[str]
+) -> pd.DataFrame:
+    """A row takes the z that its key had, or else its own if the person had that, or else their last."""
+    keyed = earlier[earlier["row"] != 0].drop_duplicates(["person", "row"], keep="last")
+    by_key = rows[["person", "row"]].merge(keyed, how="left")
+    by_person = rows[["person"]].merge(last.drop_duplicates("person", keep="last"), how="left")
+    own = rows[["person"]].assign(near=rows[z[0]]).reset_index(drop=True).sort_values("near")
+    had = last.assign(near=last[z[0]]).sort_values("near")
+    found = pd.merge_asof(own, had, on="near", by="person", direction="nearest").set_axis(own.index)
+    nearest = found.sort_index()[z].to_numpy()
+    nearest = np.where(
+        (np.abs(nearest - rows[z].to_numpy()) <= _SAME_Z).all(1, keepdims=True), nearest, np.nan
+    )
+    kept = rows[z].to_numpy()
+    for choice in (by_person[z].to_numpy(), nearest, by_key[z].to_numpy()):
+        kept = np.where(np.isnan(choice), kept, choice)
+    return rows.assign(**dict(zip(z, kept.astype(np.float32).T, strict=True)))

@@ -1,0 +1,132 @@
+"""A table's ids, groups and z in a private file, from which the release is judged and then written."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from .._options import Name, Option, OptionError
+from .._table.chunks import Chunk, Chunks, error_context
+from .._table.frame import find_columns
+from .._table.ids import normalise_ids, without_dictionary
+from .._table.read import Table
+from .._table.sample import TableSample
+from .._table.spelling import fold
+from .._table.write import write_table
+from .encoding import released
+from .fitted import Fitted
+from .known import known_classes, known_groups
+from .ledger.series import Series
+
+_ROWS_A_BATCH = 65_536
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The table's columns that go into the release.
+
+    Attributes:
+        names: By their names in the staged file: "id" for the person's, and "row_id" for the row's own.
+        as_text: Whether the release is a text file.
+    """
+
+    names: dict[str, str]
+    pseudonyms: bool
+    as_text: bool
+
+    @classmethod
+    def of(cls, fitted: Fitted, row_id: str | None, pseudonyms: bool, as_text: bool) -> "Keys":
+        names = {
+            key: name for key, name in (("id", fitted.id_column), ("row_id", row_id)) if name is not None
+        }
+        for name in names.values():
+            refuse_id_like_z(name)
+        if len({fold(name) for name in names.values()}) < len(names):
+            raise OptionError(f"{row_id!r} is the id already. Leave out ", Option("row_id"), ".")
+        return cls(names, pseudonyms and bool(names), as_text)
+
+    @property
+    def shown(self) -> list[str]:
+        """Those that the recipient gets as they are."""
+        return [] if self.pseudonyms else list(self.names)
+
+    def require_some(self, **options: bool) -> None:
+        for name in [name for name, is_set in options.items() if is_set and not self.names]:
+            raise OptionError(
+                Option(cast(Name, name)),
+                " needs an id, and the fit had none. Fit with ",
+                Option("id_column"),
+                ", or give ",
+                Option("row_id"),
+                ".",
+            )
+
+
+def stage(fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, path: Path) -> None:
+    """A row has the ledger's columns, its `position`, its keys, and `real_KEY` beside a pseudonym."""
+    if "row_id" in keys.names:
+        table = _with_verbatim(table, keys.names["row_id"])
+
+    def tables() -> Iterator[pd.DataFrame]:
+        for chunk, rows, z in released(fitted, table):
+            with error_context(chunk.where):
+                ids = {key: _normalised(chunk, key, name) for key, name in keys.names.items()}
+            person = next(iter(ids.values())) if ids else chunk.positions.astype(str)
+            own: dict[str, Any] = {
+                "person": series.hashed(person, "person"),
+                "row": series.hashed(ids["row_id"], "row") if "row_id" in ids else np.uint64(0),
+                "position": chunk.positions.astype(np.uint64),
+                "group": rows.group.numpy().astype(np.int16)
+                if fitted.form.needs_sensitive
+                else known_groups(fitted, chunk),
+                "label": known_classes(fitted, chunk),
+            }
+            for key, name in keys.names.items():
+                as_written = ids_to_write(chunk, name, keys.as_text or keys.pseudonyms, ids[key])
+                own[f"real_{key}" if keys.pseudonyms else key] = as_written
+                if keys.pseudonyms:
+                    own[key] = series.pseudonyms(ids[key], key)
+            yield z.assign(**own)
+
+    write_table(tables(), path)
+
+
+def staged_tables(path: Path) -> Iterator[pyarrow.Table]:
+    with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
+        for batch in file.iter_batches(_ROWS_A_BATCH, use_threads=False):
+            yield pyarrow.Table.from_batches([batch])
+
+
+def ids_to_write(
+    chunk: Chunk, column: str, as_text: bool, normalised: NDArray[Any] | None = None
+) -> "pd.Series[Any]":
+    """As they came, but in a text file other types get the spelling that reads back as the same id."""
+    ids = without_dictionary(chunk.frame[find_columns(chunk.frame, [column])[0]].reset_index(drop=True))
+    if as_text and pd.api.types.infer_dtype(ids) not in ("string", "integer"):
+        return pd.Series(chunk.ids if normalised is None else normalised)
+    return ids
+
+
+def refuse_id_like_z(id_column: str | None) -> None:
+    if id_column is not None and re.fullmatch("z[0-9]+", id_column):
+        raise ValueError(f"The id column is named {id_column!r}, like a column of z. Rename it.")
+
+
+def _normalised(chunk: Chunk, key: str, name: str) -> NDArray[Any]:
+    return chunk.ids if key == "id" else normalise_ids(chunk.frame[find_columns(chunk.frame, [name])[0]])
+
+
+def _with_verbatim(table: Chunks | TableSample, column: str) -> Chunks | TableSample:
+    """The key 007 stays "007"."""
+    if isinstance(table, TableSample):
+        return replace(table, table=_with_verbatim(table.table, column))  # type: ignore[arg-type]
+    if not isinstance(table.X, Table):
+        return table
+    return replace(table, X=replace(table.X, text_columns=[*table.X.text_columns, column]))
