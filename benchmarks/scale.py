@@ -1,6 +1,6 @@
 """Time and peak memory of the command line on tables of Adult's shape, each command in a process of its own.
 
-The tables are Adult's rows drawn again and again, with an id and a new fnlwgt, and written sorted by sex.
+The tables are Adult's rows drawn again and again, with a random id and a new fnlwgt, sorted by sex.
 """
 
 import os
@@ -27,6 +27,7 @@ def write_table(folder, rows, suffix, times):
     """With `times` as many columns and groups: further records side by side, and a made-up region."""
     adult, generator = load_adult()[0], np.random.default_rng(0)
     folder.mkdir()
+    ids = generator.permutation(rows)
     is_male = np.arange(rows) >= rows * (adult.sex == "Female").mean()
     for start in range(0, rows, ROWS_A_FILE // times):
         males = is_male[start : start + ROWS_A_FILE // times]
@@ -43,24 +44,21 @@ def write_table(folder, rows, suffix, times):
             )
             for n in range(1, times)
         ]
-        part = pd.concat([part, *more], axis=1).assign(id=np.arange(start, start + len(part)))
+        part = pd.concat([part, *more], axis=1).assign(id=ids[start : start + len(part)])
         if times > 1:
             part["region"] = generator.integers(times, size=len(part))
         path = folder / f"{start:08}.{suffix}"
         part.to_parquet(path) if suffix == "parquet" else part.to_csv(path, index=False)
 
 
-def measured(command, processes):
-    """Seconds on the clock and on the processors, and the peak memory of the largest process."""
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        str(processes),
-        "--master-addr",
-        "127.0.0.1",
-    ]
-    program = [sys.executable, *(launcher if processes > 1 else []), "-m", "lagopt_fair", *command.split()]
+def command_line(command, processes):
+    launcher = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 "
+    return f"{launcher * (processes > 1)}-m lagopt_fair {command}".split()
+
+
+def measured(words):
+    """For Python with these arguments: seconds on the clock and on the processors, and the peak memory."""
+    program = [sys.executable, *words]
     start = time.perf_counter()
     child = subprocess.Popen(program, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
@@ -84,7 +82,11 @@ def commands(rows, suffix, times, processes):
         if processes == 1:
             lines["transform"] = f"transform {out} {table} --out {z}"
             lines["audit"] = f"audit {z} {table} {sensitive} --id id"
-        return {"commands": [{"command": key, **measured(line, processes)} for key, line in lines.items()]}
+        return {
+            "commands": [
+                {"command": key, **measured(command_line(line, processes))} for key, line in lines.items()
+            ]
+        }
 
 
 def main():

@@ -135,6 +135,7 @@ def verdict_record(encoder: FairEstimator) -> dict[str, Any]:
         "met": not unmet(encoder),
         "limits": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
         "rows": fitted.rows,
+        "has_repeated_ids": fitted.persons < sum(map(sum, fitted.group_rows.values())),
         "groups": {
             name: {part.replace(" ", "_"): counts[index] for part, counts in fitted.group_rows.items()}
             for index, name in enumerate(fitted.task.groups.names)

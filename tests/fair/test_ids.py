@@ -1,5 +1,6 @@
 """One person is one id, whatever type a file stores it in."""
 
+import shutil
 from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
@@ -49,9 +50,12 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def encoder():
-    return FairEncoder.load(STORED / "format_1_groups.safetensors")
+@pytest.fixture
+def encoder(tmp_path_factory):
+    """A copy, as its ledger is written beside it."""
+    return FairEncoder.load(
+        shutil.copy(STORED / "format_1_groups.safetensors", tmp_path_factory.mktemp("own"))
+    )
 
 
 def twins(ids):
