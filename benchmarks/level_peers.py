@@ -18,7 +18,7 @@ from sklearn.model_selection import train_test_split
 from lagopt_fair import FairClassifier, FairEncoder
 from lagopt_fair.datasets import load_adult
 
-from .common import finish, record, use_one_thread
+from .common import RESULTS, finish, record, use_one_thread
 from .data import load_acs
 from .fare import fare
 
@@ -99,16 +99,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--acs", metavar="DIR", help="holds national2018.csv and national2019.csv")
     parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument(
+        "--methods", nargs="+", choices=METHODS, default=list(METHODS), help="the others' rows are kept"
+    )
     given = parser.parse_args()
     use_one_thread()
     rows = []
+    if (earlier := RESULTS / "level_peers.csv").exists():
+        rows = [row for row in pd.read_csv(earlier).to_dict("records") if row["method"] not in given.methods]
     for name, table, label in tables(given.acs):
         table = table.astype(dict.fromkeys(["sex", *table.select_dtypes(exclude="number")], "category"))
         for seed in range(given.splits):
             X, test, y, test_y = train_test_split(table, label, test_size=1 / 3, random_state=seed)
-            for method, decide in METHODS.items():
+            for method in given.methods:
                 start = time.process_time()
-                decisions = np.asarray(decide(X, y, test, seed), bool)
+                decisions = np.asarray(METHODS[method](X, y, test, seed), bool)
                 seconds = time.process_time() - start
                 gap = np.ptp(pd.Series(decisions, test.index).groupby(test.sex).mean())
                 figures = {"accuracy": (decisions == test_y).mean(), "gap": gap, "seconds": seconds}
@@ -123,6 +128,7 @@ def main():
                 over[:, method].max() <= given.splits / 10
             )
             for method in ("levels", "FairClassifier")
+            if method in given.methods
         }
     )
 

@@ -23,13 +23,13 @@ POPULATIONS = {
 }
 
 
-def population(shares, step):
+def population(shares, step, rows=POPULATION):
     random = np.random.default_rng(0)
-    group = random.choice(len(shares), POPULATION, p=shares)
-    skill = random.normal(size=POPULATION) + 1.5 * group / (len(shares) - 1)
-    columns = {"skill": skill, "proxy": random.normal(group % 2), "other": random.normal(size=POPULATION)}
+    group = random.choice(len(shares), rows, p=shares)
+    skill = random.normal(size=rows) + 1.5 * group / (len(shares) - 1)
+    columns = {"skill": skill, "proxy": random.normal(group % 2), "other": random.normal(size=rows)}
     X = (pd.DataFrame(columns) / step).round().assign(group=[f"g{each}" for each in group])
-    return X, random.random(POPULATION) < expit(2 * skill - 2)
+    return X, random.random(rows) < expit(2 * skill - 2)
 
 
 def true_gap(z, group):
