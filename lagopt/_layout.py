@@ -10,6 +10,8 @@ from ._inspection import TermInfo
 from ._protocols import Constraint, Estimate, Measurement, Sense
 from ._solution import ConstraintResult, JudgedOn, overshoot
 
+_EQUALITY_TOLERANCE = 1e-3
+
 
 def measure(name: str, constraint: Callable[[Any], Tensor | Measurement], output: object) -> Measurement:
     """Call a constraint, and give its answer one form."""
@@ -119,6 +121,11 @@ class Layout:
             )
         return flat
 
+    def usual_tolerance(self) -> Tensor:
+        """Unless stated: none for an inequality, and for an equality 0.1% of its limit, or 0.001 at 0."""
+        scale = torch.where(self.limit == 0, 1.0, self.limit.abs())
+        return or_else(self.tolerance, _EQUALITY_TOLERANCE * scale * self.equality)
+
     def violation(self, values: Tensor) -> Tensor:
         return self.sign * (values - self.limit)
 
@@ -137,8 +144,12 @@ class Layout:
         """The constraints that have a marked entry, quoted for a message."""
         return ", ".join(f"'{name}'" for name, where in self.slices.items() if marked[where].any())
 
-    def history_row(self, values: Tensor, multipliers: Tensor) -> dict[str, float]:
-        badness = overshoot(self.violation(values), self.equality).masked_fill(self.off, -torch.inf)
+    def history_row(
+        self, values: Tensor, multipliers: Tensor, unknown: Tensor | None = None
+    ) -> dict[str, float]:
+        """Each constraint's worst entry, apart from the `unknown` ones, and its largest multiplier."""
+        ignored = self.off if unknown is None else self.off | unknown
+        badness = overshoot(self.violation(values), self.equality).masked_fill(ignored, -torch.inf)
         row = {}
         for name, where in self.slices.items():
             row[name] = float(values[where][badness[where].argmax()])

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .._checkpoint import CheckpointMismatch
-from .._lagrangian import Lagrangian
+from .._lagrangian import DualUpdate
 from .primal import Primal
 
 
-def state_of(primal: Primal, lagrangian: Lagrangian) -> dict[str, Any]:
+def state_of(primal: Primal, lagrangian: DualUpdate) -> dict[str, Any]:
     return {
         "kinds": _kinds(primal, lagrangian),
         "optimizers": [_without_enums(each.state_dict()) for each in _optimizers(primal, lagrangian)],
@@ -22,7 +22,7 @@ def state_of(primal: Primal, lagrangian: Lagrangian) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def load(primal: Primal, lagrangian: Lagrangian, state: dict[str, Any]) -> None:
+def load(primal: Primal, lagrangian: DualUpdate, state: dict[str, Any]) -> None:
     if state["kinds"] != _kinds(primal, lagrangian):
         raise CheckpointMismatch("the optimisers or the scheduler")
     for optimizer, saved in zip(_optimizers(primal, lagrangian), state["optimizers"], strict=True):
@@ -33,16 +33,16 @@ def load(primal: Primal, lagrangian: Lagrangian, state: dict[str, Any]) -> None:
         tensor.copy_(saved)
 
 
-def _optimizers(primal: Primal, lagrangian: Lagrangian) -> list[Optimizer]:
+def _optimizers(primal: Primal, lagrangian: DualUpdate) -> list[Optimizer]:
     optimizers = (primal.optimizer, lagrangian.ascent.optimizer, lagrangian.adversaries.optimizer)
     return [each for each in optimizers if each is not None]
 
 
-def _kinds(primal: Primal, lagrangian: Lagrangian) -> list[str]:
+def _kinds(primal: Primal, lagrangian: DualUpdate) -> list[str]:
     return [type(each).__name__ for each in (*_optimizers(primal, lagrangian), primal.scheduler)]
 
 
-def _tensors(lagrangian: Lagrangian) -> list[Tensor]:
+def _tensors(lagrangian: DualUpdate) -> list[Tensor]:
     return [lagrangian.multipliers, *lagrangian.ascent.memory()]
 
 

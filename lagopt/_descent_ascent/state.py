@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._batches import moved
 from .._checkpoint import require_same_terms
-from .._lagrangian import Adversaries, Lagrangian, StepPlan
+from .._lagrangian import Adversaries, DualUpdate, StepPlan
 from .._optimizers import adam
 from .._protocols import Estimate
 from .._solution import Status
@@ -45,7 +45,7 @@ class DescentAscentState:
 
         self._primal = Primal(settings, spec, layout, players, self._forward, graph)
         make_optimizer = settings.adversary_optimizer or partial(adam, lr=settings.adversary_lr, momentum=0.5)
-        self._lagrangian = lagrangian = Lagrangian(
+        self._lagrangian = lagrangian = DualUpdate(
             layout,
             spec.multipliers,
             settings.rule,

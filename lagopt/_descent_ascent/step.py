@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from .._gradients import all_finite
-from .._lagrangian import Lagrangian, StepPlan
+from .._lagrangian import DualUpdate, StepPlan
 from .primal import Primal
 
 
@@ -15,7 +15,7 @@ class NotFinite(Exception):
 
 def step(
     primal: Primal,
-    lagrangian: Lagrangian,
+    lagrangian: DualUpdate,
     batch: object,
     plan: StepPlan,
     number: int,
@@ -42,7 +42,7 @@ def step(
 
 
 def extragradient_step(
-    primal: Primal, lagrangian: Lagrangian, batch: object, plan: StepPlan, number: int
+    primal: Primal, lagrangian: DualUpdate, batch: object, plan: StepPlan, number: int
 ) -> None:
     """Take a trial step, and then a step from the first point with the gradients of the second."""
     moving = [*primal.parameters, lagrangian.ascent.position]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .._lagrangian import Lagrangian
+from .._lagrangian import DualUpdate
 from .._layout import Layout
 from .._solution import Status
 from .._solver import Ending
@@ -31,7 +31,7 @@ class Stopping:
 
     settings: Settings
     schedule: Schedule
-    lagrangian: Lagrangian
+    lagrangian: DualUpdate
     ranking: Ranking
     tightening: Tightening
     history: History

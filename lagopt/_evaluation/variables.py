@@ -40,21 +40,21 @@ def noting_writes(holders: Sequence[Any], written: list[Variable]) -> Iterator[N
     """Add to `written` each variable of these holders that the block assigns, even to an equal number."""
     copies: dict[int, tuple[object, object]] = {}
     for holder in holders:
-        for key, value in _entries(holder).items():
+        for key, value in variables_of(holder).items():
             if type(value) in (int, float):
                 copy = _Int(value) if type(value) is int else value * 1.0
                 copies[id(copy)] = copy, value
                 with suppress(TypeError, AttributeError):  # Then the block cannot write it either.
                     _assign(holder, key, copy)
-    before = list(map(_entries, holders))
+    before = list(map(variables_of, holders))
     try:
         yield
     finally:
         for holder, earlier in zip(holders, before, strict=True):
-            for key, value in _entries(holder).items():
+            for key, value in variables_of(holder).items():
                 if key not in earlier or earlier[key] is not value:
                     written.append((holder, key))
-            for key, value in _entries(holder, stretch=2).items():  # It may have grown.
+            for key, value in variables_of(holder, stretch=2).items():  # It may have grown.
                 if id(value) in copies:
                     _assign(holder, key, copies[id(value)][1])
 
@@ -63,14 +63,14 @@ def noting_writes(holders: Sequence[Any], written: list[Variable]) -> Iterator[N
 def made_unreadable(variables: Iterable[Variable]) -> Iterator[None]:
     stand_in, hidden = Unreadable(), []
     for holder, key in variables:
-        if (value := _entries(holder).get(key, stand_in)) is not stand_in:
+        if (value := variables_of(holder).get(key, stand_in)) is not stand_in:
             hidden.append((holder, key, value))
             _assign(holder, key, stand_in)
     try:
         yield
     finally:
         for holder, key, value in hidden:
-            if _entries(holder).get(key) is stand_in:
+            if variables_of(holder).get(key) is stand_in:
                 _assign(holder, key, value)
 
 
@@ -85,7 +85,7 @@ def holders_in_reach(terms: Iterable[object]) -> list[Any]:
         seen[id(thing)] = thing
         if _has_entries(thing):
             holders[id(thing)] = thing
-            waiting += _entries(thing).values()
+            waiting += variables_of(thing).values()
         if isinstance(thing, FunctionType):
             waiting += thing.__closure__ or ()
             if not _is_library(thing.__globals__.get("__name__")):
@@ -135,7 +135,7 @@ def _is_library(module: object) -> bool:
     return "site-packages" in file or "dist-packages" in file
 
 
-def _entries(holder: Any, stretch: int = 1) -> dict[Any, Any]:
+def variables_of(holder: Any, stretch: int = 1) -> dict[Any, Any]:
     """A list's keys count from its end, so that appending writes the last entry."""
     if isinstance(holder, dict):
         if len(holder) <= _LONGEST_DICT:

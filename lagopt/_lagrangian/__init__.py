@@ -1,19 +1,22 @@
 """The multiplier half of a step: the Lagrangian, its multipliers' update rules, and the adversaries."""
 
 from .adversaries import Adversaries
-from .lagrangian import Lagrangian, StepPlan
-from .readings import Reading, read_batch
-from .rules import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl, Rule
+from .readings import Reading, read_batch, read_without_waiting, rows_of
+from .rules import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl, Rule, SettlingPI
+from .update import DualUpdate, StepPlan
 
 __all__ = [
     "AdaptivePI",
     "Adversaries",
     "AugmentedLagrangian",
     "DualAscent",
-    "Lagrangian",
+    "DualUpdate",
     "PIControl",
     "Reading",
     "Rule",
+    "SettlingPI",
     "StepPlan",
     "read_batch",
+    "read_without_waiting",
+    "rows_of",
 ]

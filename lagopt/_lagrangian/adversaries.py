@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -32,14 +33,45 @@ class Adversaries:
 
     def step(self, output: object, lr_factor: float) -> None:
         """Each takes its own number of steps down its loss, all on this output."""
+        self.step_on([(output, None)], lr_factor)
+
+    def step_on(
+        self, outputs: Sequence[tuple[object, Tensor | None]], lr_factor: float, usable: Tensor | None = None
+    ) -> None:
+        """The same on several outputs, each with its share of the loss.
+
+        If `usable` is given, the device skips each step for which it is false or a gradient is not finite.
+        """
         if self.optimizer is None:
             return
         for turn in range(max(adversary.steps for adversary in self._adversaries)):
-            first, *rest = (each.loss(output) for each in self._adversaries if each.steps > turn)
-            loss = sum(rest, first)
-            if self._graph is None:
-                self._graph = Graph.of(loss, after=tensors_in(output))
-            # A reentrant pass runs through the model's graph too, which the next turn needs.
-            self._graph.backward(loss, self._parameters, keep=self._graph.is_reentrant)
+            earlier: list[Tensor | None] = [None] * len(self._parameters)
+            for output, share in outputs:
+                self._backward(output, share, turn)
+                for parameter, gradient in zip(self._parameters, earlier, strict=True):
+                    if gradient is not None:
+                        parameter.grad = gradient if parameter.grad is None else gradient + parameter.grad
+                earlier = [parameter.grad for parameter in self._parameters]
             self._communicator.average_gradients(self._parameters)
+            if usable is not None:
+                self._skip_unless(usable)
             step_at(self.optimizer, max(lr_factor, _LEAST_LR_FACTOR))
+
+    def _backward(self, output: object, share: Tensor | None, turn: int) -> None:
+        first, *rest = (each.loss(output) for each in self._adversaries if each.steps > turn)
+        loss = sum(rest, first) if share is None else share * sum(rest, first)
+        if self._graph is None:
+            self._graph = Graph.of(loss, after=tensors_in(output))
+        # A reentrant pass runs through the model's graph too, which the next turn needs.
+        self._graph.backward(loss, self._parameters, keep=self._graph.is_reentrant)
+
+    def _skip_unless(self, usable: Tensor) -> None:
+        assert self.optimizer is not None
+        gradients = [(each, each.grad.to_dense()) for each in self._parameters if each.grad is not None]
+        for _, gradient in gradients:
+            usable = usable & gradient.isfinite().all()
+        for parameter, gradient in gradients:
+            parameter.grad = torch.where(usable, gradient, 0.0)
+        if self.optimizer.defaults.get("fused"):
+            # How a GradScaler tells a fused optimiser to skip. Any other takes a step with no gradient.
+            vars(self.optimizer)["found_inf"] = (~usable).float()

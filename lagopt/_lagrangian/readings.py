@@ -1,11 +1,14 @@
 """The terms' values on one training batch."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 from .._gradients import forgive_missing_rows
 from .._layout import Layout, checked_objective, measure_all
+from .._protocols import Measurement
+from .missing_rows import forgive_where
 
 
 class Reading(NamedTuple):
@@ -32,7 +35,35 @@ class Reading(NamedTuple):
 
 def read_batch(layout: Layout, objective: Tensor, output: object) -> Reading:
     objective = checked_objective(objective)
-    found = measure_all(layout.constraints, output)
+    reading = _joined(layout, objective, measure_all(layout.constraints, output))
+    if not reading.seen.all():
+        for where, part in zip(layout.slices.values(), reading.parts, strict=True):
+            if not part.reshape(-1)[~reading.seen[where]].isfinite().all():
+                forgive_missing_rows(part, objective)
+    return reading
+
+
+def read_without_waiting(layout: Layout, objective: Tensor, found: Sequence[Measurement]) -> Reading:
+    """As `read_batch`, but the device alone learns which entries have no rows."""
+    reading = _joined(layout, objective, found)
+    if reading.surrogates.requires_grad:
+        undefined = ~(reading.seen | reading.surrogates.detach().isfinite())
+        forgive_where(undefined.any(), reading.surrogates, objective)
+    return reading
+
+
+def rows_of(layout: Layout, found: Sequence[Measurement], unstated: float) -> Tensor:
+    """How many rows each entry is the mean of. A number is filled in on the device, as a copy would wait."""
+    like, counts = layout.limit, (unstated if each.rows is None else each.rows for each in found)
+    return layout.flatten(
+        [
+            rows.detach().to(like).expand(shape) if isinstance(rows, Tensor) else like.new_full(shape, rows)
+            for rows, shape in zip(counts, layout.shapes.values(), strict=True)
+        ]
+    )
+
+
+def _joined(layout: Layout, objective: Tensor, found: Sequence[Measurement]) -> Reading:
     parts = [each.value if each.surrogate is None else each.surrogate for each in found]
     surrogates = layout.flatten(parts)
     values = surrogates.detach()
@@ -41,9 +72,5 @@ def read_batch(layout: Layout, objective: Tensor, output: object) -> Reading:
     # NaN is how a plain function says "no rows": 0 / 0.
     seen = ~(values.isnan() | layout.off)
     if any(isinstance(each.rows, Tensor) or each.rows == 0 for each in found):
-        seen &= layout.spread([1 if each.rows is None else each.rows for each in found]) > 0
-    if not seen.all():
-        for where, part in zip(layout.slices.values(), parts, strict=True):
-            if not part.reshape(-1)[~seen[where]].isfinite().all():
-                forgive_missing_rows(part, objective)
+        seen &= rows_of(layout, found, 1) > 0
     return Reading(objective, values, surrogates, seen, parts, objective)

@@ -53,6 +53,11 @@ class Ascent:
         """The tensors that later steps depend on, apart from the optimiser's."""
         return [self.position]
 
+    def state(self) -> dict[str, Tensor]:
+        """All tensors that a step changes, the optimiser's too. Writing to them undoes or resumes it."""
+        memory = {f"memory_{index}": each.detach() for index, each in enumerate(self.memory())}
+        return {"multipliers": self.values, **memory, **self.optimizer.state.get(self.position, {})}
+
     def _position(self) -> Tensor:
         return self.multiplier.weight
 
@@ -179,6 +184,9 @@ class _Adaptive(Ascent):
         self._size.lerp_(torch.where(seen, size, self._size), self.FORGETTING)
         # Only the integral slows down with the model. The proportional part is the damping, and must stay.
         self.optimizer.param_groups[0]["Ki"].fill_(self._integral * lr_factor)
+        self._follow(error, seen, lr_factor)
+
+    def _follow(self, error: Tensor, seen: Tensor, lr_factor: float) -> None:
         super().ascend(error, seen, lr_factor)
 
     @torch.no_grad()
@@ -192,5 +200,51 @@ class _Adaptive(Ascent):
     def memory(self) -> list[Tensor]:
         return [self.position, self._size]
 
+    def state(self) -> dict[str, Tensor]:
+        # nuPI would make its smoothed error only in the first step.
+        if "xi" not in (state := self.optimizer.state[self.position]):
+            state["xi"] = torch.zeros_like(self.position)
+        return super().state()
+
     def _position(self) -> Tensor:
         return (self.values / self._knee).asinh()
+
+
+@dataclass(frozen=True)
+class SettlingPI(AdaptivePI):
+    """`AdaptivePI` for a model whose learning rate may never fall, so that the multiplier must settle alone.
+
+        gain = clamp(|recent mean of the error|, 0.02, 1)
+        near = (size + |limit| / 100) / (size + |limit| / 10)      size is the violation's recent mean size
+        position += integral * gain * error + proportional * (change of the smoothed near * gain * error)
+
+    An error is about 1 in size however small the violation, so at full gain the multiplier circles its
+    optimum for ever. The gain is low while the error keeps changing its sign, and comes back when it keeps
+    one. `near` stops the proportional part from overshooting with a model that answers within a step.
+    """
+
+    integral: float = 0.02
+    proportional: float = 1.0
+
+    def start(self, start: Tensor, floor: Tensor, cap: Tensor, layout: Layout) -> Ascent:
+        return _Settling(start, floor, cap, self, layout)
+
+
+class _Settling(_Adaptive):
+    LEAST_GAIN = 0.02
+    RATE = 0.01
+
+    def __init__(self, start: Tensor, floor: Tensor, cap: Tensor, rule: AdaptivePI, layout: Layout) -> None:
+        super().__init__(start, floor, cap, rule, layout)
+        self._trend = torch.zeros_like(start)
+
+    def _follow(self, error: Tensor, seen: Tensor, lr_factor: float) -> None:
+        scaled = self._trend.abs().clamp(self.LEAST_GAIN, 1.0) * error
+        self._trend.lerp_(torch.where(seen, error, self._trend), self.RATE)
+        near = (self._size + self._least_size) / (self._size + 10 * self._least_size)
+        # nuPI has one error for both parts, so the integral is given the rest here.
+        self.position.add_((1 - near) * scaled, alpha=self._integral * lr_factor)
+        super()._follow(near * scaled, seen, lr_factor)
+
+    def memory(self) -> list[Tensor]:
+        return [*super().memory(), self._trend]

@@ -29,10 +29,11 @@ class StepPlan(NamedTuple):
     moves_adversaries: bool = True
 
 
-class Lagrangian:
+class DualUpdate:
     """Call it for the loss, take the model's step down that loss, and then call `step`.
 
-    It never runs the model, calls `backward` on the loss, or steps the model's optimiser.
+    It never runs the model, calls `backward` on the loss, or steps the model's optimiser. The public
+    `Lagrangian` pools several readings for one step, and so calls `violation_of`, `loss` and `ascend` itself.
 
     Attributes:
         reading: The terms' values at the last call.
@@ -66,26 +67,30 @@ class Lagrangian:
     def __call__(self, objective: Tensor, output: object, plan: StepPlan) -> Tensor:
         self._output, self._plan = output, plan
         self.reading = reading = self._read(objective, output)
-        self.violation = torch.where(
-            reading.seen, self.layout.violation(reading.values) + plan.tightening, 0.0
-        )
+        self.violation = self.violation_of(reading.values, reading.seen, plan.tightening)
         if self._alternating:
-            self._step_multipliers()
-        # The true violation sets each weight, and the surrogate gives the direction.
-        weights = torch.where(reading.seen, self.layout.sign * self.ascent.weights(self.violation), 0.0)
-        return reading.objective + reading.surrogates.dot(weights)
+            self.ascend(self.violation, self.reading.seen, self._plan)
+        return self.loss(reading, self.violation)
+
+    def violation_of(self, values: Tensor, seen: Tensor, tightening: Tensor) -> Tensor:
+        return torch.where(seen, self.layout.violation(values) + tightening, 0.0)
+
+    def loss(self, reading: Reading, violation: Tensor) -> Tensor:
+        """The true violation sets each weight, and the surrogate gives the direction."""
+        weights = torch.where(reading.seen, self.layout.sign * self.ascent.weights(violation), 0.0)
+        return reading.objective + torch.where(reading.seen, reading.surrogates, 0.0).dot(weights)
+
+    def ascend(self, violation: Tensor, seen: Tensor, plan: StepPlan) -> None:
+        if plan.moves_multipliers:
+            self.ascent.ascend(violation, seen, plan.lr_factor)
 
     def step(self) -> None:
         """The adversaries learn from a batch only after it was measured, so they cannot know it by heart."""
         if not self._alternating:
-            self._step_multipliers()
+            self.ascend(self.violation, self.reading.seen, self._plan)
         if self._plan.moves_adversaries:
             self.adversaries.step(self._output, self._plan.lr_factor)
         self._output = None
-
-    def _step_multipliers(self) -> None:
-        if self._plan.moves_multipliers:
-            self.ascent.ascend(self.violation, self.reading.seen, self._plan.lr_factor)
 
     def _read(self, objective: Tensor, output: object) -> Reading:
         """All processes use rank 0's values, so that rounding cannot make their multipliers differ."""
