@@ -4,6 +4,7 @@ from ._descent_ascent import DescentAscent
 from ._inspection import TermInfo, inspect_term
 from ._lagrangian import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
 from ._multiplier import Multiplier
+from ._own_loop import Lagrangian
 from ._plots import plot_curve
 from ._problem import Problem
 from ._processes import Processes
@@ -45,6 +46,7 @@ __all__ = [
     "DualAscent",
     "Estimate",
     "Hints",
+    "Lagrangian",
     "Measurement",
     "Multiplier",
     "Objective",

@@ -20,7 +20,7 @@ LAYERS = {
         "_descent_ascent _quasi_newton",
         "_identity _run",
         "_problem",
-        "_sweep _testing",
+        "_own_loop _sweep _testing",
     ],
     "lagopt_fair": [
         "_options _progress _precision _rowwise _networks",

@@ -1,0 +1,253 @@
+"""The constraints' values on all rows, from one pass over outputs that cannot be computed again.
+
+1. A constraint with an audit has the worse end of the audit's interval.
+2. One that states its `rows` on every batch is a mean, and its batches are averaged.
+3. Any other is called on the concatenated outputs. It may read only their rows, and what no forward pass
+   writes. Otherwise it is refused.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._batches import SHAPE_ERRORS, combine, moved
+from .._evaluation.kept import Concatenated
+from .._evaluation.reads import Reads
+from .._evaluation.variables import Variable, holders_in_reach, made_unreadable, noting_writes
+from .._layout import Layout, measure, require_shape
+from .._protocols import Estimate
+from .._randomness import RandomStream
+from .left_behind import Snapshot
+from .ranks import Ranks
+from .rows import ForwardPass, Lengths, Origin, arrays_in, concatenated
+from .terms import Terms
+
+_END = object()
+_LEFT_BEHIND = "it reads something that a forward pass left behind, such as an activation from a hook"
+_NOT_ROWS = "it reads a part of the output that is not rows, such as a figure that forward has reduced"
+_UNSEEN = "it reads a part of the output that is not known to be rows"
+_GENERATOR = "Pass a generator that runs the model: judge(model(batch) for batch in held_out)."
+_RETURN_ROWS = (
+    "If it is a mean, return Measurement(value, rows=...). Otherwise have the model return what the "
+    "constraint needs with one entry for each row and the rows first, or give all rows as one batch."
+)
+
+
+@dataclass
+class _Share:
+    """What one rank has found.
+
+    Attributes:
+        sums: For each constraint that has stated its rows on every batch: of rows * value, and of rows.
+        last: Each constraint's value on the last batch.
+    """
+
+    batches: int = 0
+    outputs: list[Any] = field(default_factory=list)
+    origins: list[Origin] | None = None
+    sums: dict[str, Tensor] = field(default_factory=dict)
+    last: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Judged(NamedTuple):
+    """The values are flat, and an audited one is the worse end of its interval."""
+
+    layout: Layout
+    values: Tensor
+    estimates: dict[str, Estimate]
+
+
+class Judge:
+    """For one pass. All ranks must take part, and all get rank 0's result."""
+
+    def __init__(self, terms: Terms, ranks: Ranks, snapshot: Snapshot, lengths: Collection[Lengths]) -> None:
+        self._terms, self._ranks, self._snapshot, self._lengths = terms, ranks, snapshot, lengths
+        self._written: list[Variable] = []
+        self._first_reads: dict[str, Reads] = {}
+        self._layout: Layout | None = None
+
+    def judge(
+        self, outputs: Iterable[Any], training: Iterable[Any] | None, start: Callable[[Any], Layout]
+    ) -> Judged:
+        """`start` is called with the first output, or with None on a rank that has none."""
+        ranks = self._ranks
+        shares = ranks.results_of("judge", lambda: self._pass_over(outputs, start))
+        if not any(each.batches for each in shares):
+            raise ValueError("judge was given no output. A generator can be used only once.")
+        fitted: Iterable[Any] = _NoTraining()
+        if training is not None and any(info.audit for info in self._terms.infos.values()):
+            parts = ranks.results_of("judge's training", lambda: self._copies_of(training))
+            fitted = [each for part in parts for each in part]
+        judging = next(rank for rank, each in enumerate(shares) if each.batches)
+        own = ranks.results_of(
+            "judge's values", lambda: self._values(shares, fitted) if ranks.rank == judging else None
+        )[judging]
+        assert own is not None
+        layout = self._layout or start(None)
+        values, estimates = own
+        return Judged(layout, values.to(layout.limit), estimates)
+
+    def _pass_over(self, outputs: Iterable[Any], start: Callable[[Any], Layout]) -> _Share:
+        share, forward, stream = _Share(), ForwardPass(), iter(outputs)
+        constraints = self._terms.constraints
+        holders = holders_in_reach(constraints.values())
+        with torch.no_grad(), noting_writes(holders, self._written):
+            output = forward.call(lambda each: next(each, _END), stream)
+        if output is _END:
+            return share
+        if forward.ran_a_model:
+            share.origins = [forward.origin_of_output(each) for each in arrays_in(output)]
+        stale = [] if forward.ran_a_model else self._snapshot.changed(constraints.values())
+        self._layout = start(output)
+        self._require_evaluation_mode()
+        self._add(share, output, self._terms.watched())
+        with torch.no_grad():
+            while True:
+                with noting_writes(holders, self._written):
+                    following = next(stream, _END)
+                if following is _END:
+                    break
+                self._add(share, output := following, constraints)
+        self._written = list({(id(each[0]), each[1]): each for each in self._written}.values())
+        for name in constraints:
+            if (
+                stale
+                and (share.batches > 1 or self._snapshot)
+                and not self._works_without(stale, name, output)
+            ):
+                raise _refusal(name, f"{_LEFT_BEHIND}, and the outputs were computed beforehand", _GENERATOR)
+        self._written += stale if share.batches > 1 or self._snapshot else []
+        return share
+
+    @torch.no_grad()
+    def _add(self, share: _Share, output: object, constraints: Mapping[str, Any]) -> None:
+        assert self._layout is not None
+        for name, constraint in constraints.items():
+            if not share.batches:
+                reads = self._first_reads[name] = Reads(output)
+                reads.note(reads.call(self._terms.constraints[name], output))
+            value, _, rows = measure(name, constraint, output)
+            require_shape(name, self._layout.shapes[name], value)
+            share.last[name] = value = value.cpu().double()
+            if rows is not None and (name in share.sums or not share.batches):
+                weight = torch.as_tensor(rows).cpu().double().expand_as(value)
+                sums = torch.stack([torch.where(weight > 0, weight * value, 0.0), weight])
+                share.sums[name] = share.sums.get(name, 0.0) + sums
+            else:
+                share.sums.pop(name, None)
+        # Means alone need no memory.
+        if len(share.sums) < len(constraints) or any(info.audit for info in self._terms.infos.values()):
+            share.outputs.append(_copy_of(output))
+        share.batches += 1
+
+    def _copies_of(self, outputs: Iterable[Any]) -> list[Any]:
+        with torch.no_grad():
+            return list(map(_copy_of, outputs))
+
+    def _values(self, shares: list[_Share], training: Iterable[Any]) -> tuple[Tensor, dict[str, Estimate]]:
+        layout = self._layout
+        assert layout is not None
+        device, shares = layout.limit.device, [each for each in shares if each.batches]
+        outputs = [moved(output, device) for each in shares for output in each.outputs]
+        batches, whole = sum(each.batches for each in shares), None
+        values, estimates = {}, {}
+        for name, info in self._terms.infos.items():
+            if info.audit:
+                fitted = moved(training, device) if isinstance(training, list) else training
+                estimates[name] = self._audit(name, outputs, fitted, device)
+            elif all(name in each.sums for each in shares):
+                total, rows = torch.stack([each.sums[name] for each in shares]).sum(0)
+                values[name] = total / rows
+            elif batches == 1:
+                values[name] = shares[0].last[name]
+            elif len(outputs) < batches:
+                raise _refusal(name, "it states its rows on some batches only", "State them on all.")
+            else:
+                whole = whole or concatenated(outputs, shares[0].origins, self._lengths)
+                values[name] = self._on_all_rows(name, whole, shares[0])
+        flat = layout.with_entries(layout.limit, values)
+        low = layout.with_entries(flat, {name: each.low for name, each in estimates.items()})
+        high = layout.with_entries(flat, {name: each.high for name, each in estimates.items()})
+        return layout.worse(low, high), estimates
+
+    @torch.no_grad()
+    def _on_all_rows(self, name: str, whole: Concatenated | None, share: _Share) -> Tensor:
+        assert self._layout is not None
+        if not self._works_without(self._written, name, share.outputs[0]):
+            raise _refusal(name, _LEFT_BEHIND, _RETURN_ROWS)
+        if whole is None:
+            raise _refusal(name, "the outputs differ in their structure", _RETURN_ROWS)
+        reads = Reads([whole.output, whole.jagged and whole.jagged.offsets])
+        try:
+            with whole.jagged or nullcontext():
+                value = reads.call(
+                    lambda each: measure(name, self._terms.constraints[name], each), whole.output
+                ).value
+            require_shape(name, self._layout.shapes[name], value)
+        except SHAPE_ERRORS as error:
+            if share.origins is None:
+                raise _refusal(name, _UNSEEN, f"{_GENERATOR} {_RETURN_ROWS}") from error
+            raise _refusal(name, _NOT_ROWS, _RETURN_ROWS) from error
+        reads.note(value)
+        if not reads.has_no_tensor_newer_than(self._first_reads[name]):
+            raise _refusal(name, _LEFT_BEHIND, _RETURN_ROWS)
+        return value
+
+    def _audit(
+        self, name: str, outputs: list[Any], training: Iterable[Any], device: torch.device
+    ) -> Estimate:
+        audit = self._terms.infos[name].audit
+        assert audit is not None
+        # The audit sees the outputs after the pass, when a hook holds the last batch's activation.
+        if not self._works_without(self._written, name, outputs[0]):
+            raise _refusal(name, _LEFT_BEHIND, "Return from the model all that its audit needs.")
+        with made_unreadable(self._written), torch.enable_grad(), RandomStream(0, device):
+            return audit(outputs, training)
+
+    @torch.no_grad()
+    def _works_without(self, variables: list[Variable], name: str, output: object) -> bool:
+        try:
+            with made_unreadable(variables):
+                measure(name, self._terms.constraints[name], output)
+        except SHAPE_ERRORS:
+            return False
+        return True
+
+    def _require_evaluation_mode(self) -> None:
+        """An adversary with dropout finds less than it could."""
+        for module in self._terms.modules().modules():
+            drops = isinstance(module, nn.modules.dropout._DropoutNd) and module.p > 0
+            if module.training and (drops or isinstance(module, nn.modules.batchnorm._BatchNorm)):
+                raise ValueError(
+                    f"A constraint holds a {type(module).__name__} in training mode, which would change its "
+                    "value. Call lagrangian.eval() before judge, and lagrangian.train() afterwards."
+                )
+
+
+class _NoTraining:
+    def __iter__(self) -> Iterator[Any]:
+        raise ValueError(
+            "An audit needs outputs on the training rows too: "
+            "judge(outputs, training=(model(batch) for batch in batches))."
+        )
+
+
+def _copy_of(output: object) -> Any:
+    """A model may write its next output over this one. A parameter is not copied."""
+
+    def copy(leaves: Any) -> object:
+        (leaf,) = leaves
+        if isinstance(leaf, Tensor) and not isinstance(leaf, nn.Parameter):
+            return leaf.detach().clone()
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return combine([output], copy)
+
+
+def _refusal(name: str, reason: str, advice: str) -> ValueError:
+    return ValueError(f"Constraint '{name}' cannot be judged on all rows: {reason}. {advice}")

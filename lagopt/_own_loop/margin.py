@@ -1,0 +1,86 @@
+"""Constraint tightening from the training batches alone, since a loop need not show any other rows."""
+
+import torch
+from torch import Tensor
+
+from .._layout import Layout, or_else
+
+_HELD_OUT_ROWS = 2_000
+_CHEAP = 0.15
+_FAST, _SLOW = 0.03, 0.015
+_LEAST, _MOST = 1e-3, 0.5
+_RESERVE = 0.15
+_LARGEST_JUMP = 30.0
+_AUDIT_MARGIN = 0.4
+
+
+class Margin:
+    """How far inside each limit to train, in units of violation:
+
+        error    = noise * sqrt(rows / 2000)
+        sampling = clamp(0.15 * |limit|, 2 * error, 3 * error)      a third error only where it costs little
+        amount   = gap + clamp(hypot(sampling, 2 * drift), 0.001 * |limit|, 0.5 * |limit|)
+
+    noise is the standard deviation of a step's value, found from its changes between steps, and rows is how
+    many a step has. So error is the standard error on 2,000 held-out rows, whatever the size of a batch.
+    drift is the part of the value's spread that noise does not explain: the model's own wandering. gap is
+    how much worse the judged value is than the training one: from the term's `headroom`, until `set_gap`
+    measures it.
+
+    The amount stops short of a term's `ideal`. An equality's amount is the measured gap alone.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._steps, self._last, self._mean, self._lag, self._noise, self._error, self._spread = (
+            torch.zeros_like(layout.limit) for _ in range(7)
+        )
+        self._measured_gap = torch.full_like(layout.limit, torch.nan)
+        self._expected_gap = ((1 + _AUDIT_MARGIN) * or_else(layout.headroom, 0.0)) * ~layout.equality
+        size = layout.limit.abs()
+        self._least, self._most = _LEAST * size, torch.where(size > 0, _MOST * size, torch.inf)
+        self._room = -(1 - _RESERVE) * layout.violation(or_else(layout.ideal, -layout.sign * torch.inf))
+
+    def amount(self) -> Tensor:
+        gap = or_else(self._measured_gap, self._expected_gap)
+        drift = ((self._spread - self._noise).relu() * (self._spread + self._noise)).sqrt()
+        sampling = (_CHEAP * self._layout.limit.abs()).clamp(2 * self._error, 3 * self._error)
+        margin = torch.hypot(sampling, 2 * drift).clamp(self._least, self._most)
+        return torch.where(self._layout.equality, gap, torch.minimum(gap + margin, self._room))
+
+    def without_spikes(self, values: Tensor) -> Tensor:
+        """One wild batch would otherwise set the scale of the multiplier's steps for thousands more."""
+        limit = self._layout.limit
+        usual = self._noise + (self._mean - limit).abs() + limit.abs()
+        reach = torch.where((self._steps > 1) & (usual > 0), _LARGEST_JUMP * usual, torch.inf)
+        return values.clamp(limit - reach, limit + reach)
+
+    def add(self, values: Tensor, seen: Tensor, rows: Tensor) -> None:
+        """Take in one step's values."""
+        self._steps += seen
+
+        def smooth(mean: Tensor, new: Tensor, rate: float) -> None:
+            mean.lerp_(torch.where(seen, new, mean), (1 / self._steps.clamp(min=1)).clamp(min=rate))
+
+        # Mean absolute values forget the start sooner than squares. The factors are those of a normal law.
+        noise = torch.where(self._steps > 1, 0.886 * (values - self._last).abs(), 0.0)
+        smooth(self._noise, noise, _SLOW)
+        smooth(self._error, noise * (rows / _HELD_OUT_ROWS).clamp(max=1.0).sqrt(), _SLOW)
+        smooth(self._last, values, 1.0)
+        smooth(self._mean, values, _FAST)
+        # The mean lags behind a steady approach to the limit, which is no wandering.
+        smooth(self._lag, values - self._mean, _FAST)
+        smooth(self._spread, 1.253 * (values - self._mean - self._lag).abs(), _SLOW)
+
+    def set_gap(self, judged: Tensor) -> None:
+        """A judged value that is better than the training one may be luck, and loosens no inequality."""
+        gap = self._layout.sign * (judged - self._mean - self._lag)
+        gap = torch.where(self._layout.equality, gap, gap.relu())
+        smoothed = or_else((gap + self._measured_gap) / 2, gap)
+        self._measured_gap.copy_(
+            torch.where(gap.isfinite() & (self._steps > 0), smoothed, self._measured_gap)
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        names = ("steps", "last", "mean", "lag", "noise", "error", "spread", "measured_gap")
+        return {name: getattr(self, f"_{name}") for name in names}

@@ -1,0 +1,218 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from lagopt import ConstraintTerm, Estimate, Lagrangian, Measurement, at_least, at_most
+from tests.core.own_loop.loops import Scorer, cut, gap, group_rates, power, standing, table, task_loss, train
+
+ROWS = table(120)
+SIZES = pytest.mark.parametrize("size", [1, 2, 40, 50])
+
+
+def judged(measure, outputs, **options):
+    return Lagrangian([at_most(measure, 0.1, name="c")]).judge(outputs, **options)["c"]
+
+
+@SIZES
+@pytest.mark.parametrize(
+    "measure",
+    [
+        gap,
+        power,
+        group_rates,
+        lambda output: output[0].max(),
+        lambda output: output[0].sum() / len(output[0]),
+    ],
+)
+def test_the_value_is_that_of_all_rows(measure, size):
+    model = Scorer()
+    result = judged(measure, (model(batch) for batch in DataLoader(TensorDataset(*ROWS), size)))
+    expected = measure(model(ROWS))
+    expected = (expected.value if isinstance(expected, Measurement) else expected).detach()
+    torch.testing.assert_close(torch.as_tensor(result.value), expected)
+    assert result.met == bool((expected <= 0.1).all())
+
+
+def test_outputs_computed_beforehand_are_judged_if_their_sizes_show_the_rows():
+    model = Scorer()
+    expected = gap(model(ROWS)).item()
+    assert judged(gap, [model(batch) for batch in cut(ROWS, 50)]).value == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(ValueError, match="generator"):
+        judged(gap, [model(batch) for batch in cut(ROWS, 40)])
+
+
+@pytest.mark.parametrize("size", [2, 40, 50])
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("lazily", [iter, list])
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda output: output[0].std(),
+        lambda output: output[0].std()[None],
+        lambda output: group_rates(output).value,
+        lambda output: torch.stack([output[0].max(), output[0].min()]),
+        lambda output: torch.stack([1 - output[2], output[2]], 1).T @ output[0],
+        lambda output: torch.zeros(2).index_add(0, output[2].long(), output[0]),
+    ],
+)
+def test_a_figure_that_forward_reduced_is_refused(reduce, lazily, alone, size):
+    model = Scorer()
+    outputs = ((reduce(each), *(() if alone else each)) for each in map(model, cut(ROWS, size)))
+    with pytest.raises(ValueError, match="cannot be judged"):
+        judged(lambda output: output[0].mean(), lazily(outputs))
+
+
+@pytest.mark.parametrize("size", [40, 50])
+def test_a_figure_reduced_along_another_dimension_is_refused(size):
+    outputs = (torch.stack([each[0], -each[0]]).amax(1) for each in map(Scorer(), cut(ROWS, size)))
+    with pytest.raises(ValueError, match="cannot be judged"):
+        judged(torch.mean, outputs)
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.recurrent = nn.Embedding(20, 8), nn.LSTM(8, 8, batch_first=True)
+        self.attention, self.norm = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), nn.BatchNorm1d(8)
+
+    def forward(self, words):
+        return self.norm(self.attention(self.recurrent(self.words(words))[0]).mean(1)).softmax(1)
+
+
+@pytest.mark.parametrize("change", [lambda model: model, lambda model: torch.compile(model, backend="eager")])
+def test_common_layers_keep_their_rows(change):
+    model, words = Reader().eval(), torch.randint(20, (12, 5))
+    found = judged(torch.std, map(change(model), words.split(4))).value
+    assert found == pytest.approx(model(words).std().item(), rel=1e-4)
+
+
+@SIZES
+def test_rows_are_judged_beside_a_reduced_figure_and_weights(size):
+    model = Scorer()
+    outputs = (
+        {"loss": task_loss(each), "norms": model.network[0].weight.norm(dim=1), "scores": each[0]}
+        for each in map(model, cut(ROWS, size))
+    )
+    result = judged(lambda output: output["scores"].max() + output["norms"].sum(), outputs)
+    assert result.value == pytest.approx(
+        (model(ROWS)[0].max() + model.network[0].weight.norm(dim=1).sum()).item()
+    )
+
+
+def hooked(keep=lambda activation: activation):
+    model, left = Scorer(), {}
+    model.network[1].register_forward_hook(lambda *call: left.update(hidden=keep(call[2])))
+    return model, left
+
+
+@pytest.mark.parametrize("lazily", [iter, list])
+@pytest.mark.parametrize("has_trained", [False, True])
+def test_an_activation_from_a_hook_is_refused(has_trained, lazily):
+    model, left = hooked()
+    lagrangian = Lagrangian([at_most(lambda _: left["hidden"].abs().mean(), 0.1)])
+    train(model, lagrangian, cut(ROWS, 40) if has_trained else [])
+    with pytest.raises(ValueError, match="hook"):
+        lagrangian.judge(lazily(model(batch) for batch in cut(ROWS, 50)))
+
+
+def test_a_number_that_forward_left_is_refused():
+    model, left = hooked(len)
+    with pytest.raises(ValueError, match="left behind"):
+        judged(lambda output: output[0].sum() / left["hidden"], (model(batch) for batch in cut(ROWS, 40)))
+
+
+def test_a_mean_of_an_activation_is_judged_only_beside_its_own_forward_pass():
+    model, left = hooked()
+
+    def activity(_):
+        return Measurement(left["hidden"].abs().mean(), rows=len(left["hidden"]))
+
+    found = judged(activity, (model(batch) for batch in cut(ROWS, 50))).value
+    assert found == pytest.approx(activity(model(ROWS)).value.item())
+    with pytest.raises(ValueError, match="generator"):
+        judged(activity, [model(batch) for batch in cut(ROWS, 50)])
+
+
+def test_a_model_that_writes_over_its_output_is_judged_on_every_batch():
+    model, buffer = Scorer(), torch.zeros(40)
+    outputs = (buffer.copy_(model(batch)[0]) for batch in cut(ROWS, 40))
+    assert judged(torch.std, outputs).value == pytest.approx(model(ROWS)[0].std().item())
+
+
+def test_sequences_of_differing_length_are_judged():
+    layer, batches = nn.Linear(1, 1), [torch.randn(3, 5, 1), torch.randn(3, 2, 1)]
+    expected = torch.cat([layer(batch).flatten() for batch in batches]).mean().item()
+    assert judged(torch.mean, (layer(batch) for batch in batches)).value == pytest.approx(expected)
+
+
+def test_a_group_with_no_rows_is_not_met():
+    model, rows = Scorer(), (*ROWS[:2], torch.zeros(120))
+    lagrangian = Lagrangian([at_most(group_rates, 1.0), at_most(gap, 1.0)])
+    assert not any(each.met for each in lagrangian.judge(model(batch) for batch in cut(rows, 50)).values())
+
+
+def test_no_outputs_are_refused():
+    with pytest.raises(ValueError, match="only once"):
+        judged(gap, iter([]))
+
+
+class Audited(ConstraintTerm):
+    """Its audit finds 0.2 more than training sees."""
+
+    needs_training = False
+
+    def __call__(self, output):
+        return power(output)
+
+    def audit(self, validation, training):
+        rows = sum(len(output[0]) for output in (training if self.needs_training else validation))
+        value = torch.cat([output[0] for output in validation]).square().mean().item() + 0.2
+        return Estimate(value, value - 0.05, value + 0.05, {"rows": rows})
+
+
+def test_the_worse_end_of_an_audit_decides():
+    model = Scorer()
+    plain, term = power(model(ROWS)).value.item(), Audited(0.0, name="c")
+    lagrangian = Lagrangian(
+        [at_most(term, plain + 0.22, name="most"), at_least(term, plain + 0.1, name="least")]
+    )
+    most, least = lagrangian.judge(model(batch) for batch in cut(ROWS, 50)).values()
+    assert (most.value, least.value) == pytest.approx((plain + 0.25, plain + 0.15))
+    assert (most.met, least.met, most.estimate.notes) == (False, True, {"rows": 120})
+
+
+def test_an_audit_that_fits_a_probe_needs_training_outputs():
+    model, term = Scorer(), Audited(0.0, name="c")
+    term.needs_training = True
+    with pytest.raises(ValueError, match="training="):
+        judged(term, [model(ROWS)])
+    assert judged(term, [model(ROWS)], training=map(model, [table(7)])).estimate.notes == {"rows": 7}
+
+
+def test_a_function_that_hides_an_audit_is_refused():
+    term = Audited(0.0, name="c")
+    with pytest.raises(ValueError, match="has an audit"):
+        judged(lambda output: term(output), [Scorer()(ROWS)])
+
+
+def test_a_term_with_dropout_is_judged_only_in_evaluation_mode():
+    term = Audited(1.0, name="c")
+    term.dropout = nn.Dropout()
+    lagrangian = Lagrangian([term])
+    with pytest.raises(ValueError, match="training mode"):
+        lagrangian.judge([Scorer()(ROWS)])
+    assert lagrangian.eval().judge([Scorer()(ROWS)])["c"].met
+
+
+def test_judging_steers_training_only_if_asked():
+    model, lagrangian = Scorer(), Lagrangian([Audited(0.7, name="c")])
+    batches, held_out = cut(table(10_000), 100), table(2_000, seed=1)
+    train(model, lagrangian, 3 * batches)
+    before = standing(model, lagrangian)
+    assert not lagrangian.judge([model(held_out)])["c"].met
+    torch.testing.assert_close(standing(model, lagrangian), before, rtol=0, atol=0, equal_nan=True)
+    for _ in range(4):
+        lagrangian.judge([model(held_out)], tighten=True)
+        train(model, lagrangian, batches)
+    assert 0.55 < lagrangian.judge([model(held_out)])["c"].value <= 0.7
