@@ -40,6 +40,12 @@ def test_sparse_network():
     assert example["solution"].objective < 0.02, "the noise alone costs 0.01"
 
 
+def test_group_dro():
+    example = run("group_dro.py")
+    assert example["robust"].max() < 0.8 * example["plain"].max()
+    assert example["worst"].weights.logits.softmax(0)[1] > 0.6, "the small group is a tenth of the rows"
+
+
 def test_imitate_with_a_floor():
     example = run("imitate_with_a_floor.py")
     assert example["result"].solution.feasible
