@@ -106,14 +106,19 @@ class Judge:
         self._layout = start(output)
         self._require_evaluation_mode()
         self._add(share, output, self._terms.watched())
+        by_first = _by_place(self._written)
         with torch.no_grad():
             while True:
-                with noting_writes(holders, self._written):
+                written: list[Variable] = []
+                with noting_writes(holders, written):
                     following = next(stream, _END)
                 if following is _END:
                     break
+                self._written += written
+                # A generator that runs ahead leaves a later batch's activation, and in the end writes none.
+                stale += [by_first.pop(place) for place in by_first.keys() - _by_place(written).keys()]
                 self._add(share, output := following, constraints)
-        self._written = list({(id(each[0]), each[1]): each for each in self._written}.values())
+        self._written = list(_by_place(self._written).values())
         for name in constraints:
             if (
                 stale
@@ -235,6 +240,10 @@ class _NoTraining:
             "An audit needs outputs on the training rows too: "
             "judge(outputs, training=(model(batch) for batch in batches))."
         )
+
+
+def _by_place(variables: Iterable[Variable]) -> dict[tuple[int, Any], Variable]:
+    return {(id(holder), key): (holder, key) for holder, key in variables}
 
 
 def _copy_of(output: object) -> Any:

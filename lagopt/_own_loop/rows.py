@@ -123,6 +123,10 @@ def lengths_of(output: object) -> Lengths:
     return tuple(each.shape[0] if each.ndim else None for each in arrays_in(output))
 
 
+def _repeats_one_figure(array: Any) -> bool:
+    return bool(array.ndim and (array == array[:1]).all())
+
+
 def concatenated(
     outputs: Sequence[Any], origins: Sequence[Origin] | None, in_training: Collection[Lengths]
 ) -> Concatenated | None:
@@ -153,6 +157,11 @@ def concatenated(
         id(each)
         for each, column, origin in zip(arrays, columns, known, strict=True)
         if column != rows or (len(set(column)) == 1 and origin is not Origin.ROWS)
+    }
+    not_rows |= {
+        id(each[0])
+        for each, origin in zip(zip(*map(arrays_in, outputs), strict=True), known, strict=True)
+        if origin is Origin.REDUCTION and all(map(_repeats_one_figure, each))
     }
     sizes, jagged = list(rows[: len(outputs)]) if rows else [], Jagged()
 

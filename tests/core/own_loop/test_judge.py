@@ -87,6 +87,13 @@ def test_common_layers_keep_their_rows(change):
     assert found == pytest.approx(model(words).std().item(), rel=1e-4)
 
 
+@pytest.mark.parametrize("size", [40, 50])
+def test_a_figure_repeated_for_each_row_is_refused(size):
+    outputs = (each[0].std().expand(len(each[0])) for each in map(Scorer(), cut(ROWS, size)))
+    with pytest.raises(ValueError, match="cannot be judged"):
+        judged(torch.mean, outputs)
+
+
 @SIZES
 def test_rows_are_judged_beside_a_reduced_figure_and_weights(size):
     model = Scorer()
@@ -132,6 +139,12 @@ def test_a_mean_of_an_activation_is_judged_only_beside_its_own_forward_pass():
     assert found == pytest.approx(activity(model(ROWS)).value.item())
     with pytest.raises(ValueError, match="generator"):
         judged(activity, [model(batch) for batch in cut(ROWS, 50)])
+
+    def running_ahead():
+        yield from [model(batch) for batch in cut(ROWS, 50)]
+
+    with pytest.raises(ValueError, match="beforehand"):
+        judged(activity, running_ahead())
 
 
 def test_a_model_that_writes_over_its_output_is_judged_on_every_batch():
