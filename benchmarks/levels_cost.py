@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from lagopt_fair import FairEncoder, sweep
-from lagopt_fair._forms.levels.comparison import _bound
+from lagopt_fair._evidence.comparison import _bound
 from lagopt_fair.datasets import load_adult
 
 from .common import finish, record, use_one_thread

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from .._evidence.comparison import Comparison
 from .._features.task import Task
-from .._forms.levels.comparison import Comparison
 from .._problem.terms import constraints_of
 from .._terms.adversary import GroupLimit
 from .._terms.gap import Gap, ParityRatio

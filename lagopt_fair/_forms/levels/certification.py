@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array, shares
-from .comparison import Comparison
 from .ladder import Rung, forecast, ladder_of
 from .quantiles import SHARE_FOR_DRAWS, Ranks
 from .rule import Labelled, Rule, offsets_of

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array
 from ..._features.task import Rows
 from ..._problem.spec import ProblemSpec
@@ -13,7 +14,6 @@ from ..._progress import bar
 from ..._terms.adversary import GroupLimit
 from ..._verdict import Verdict
 from .certification import Certified
-from .comparison import Comparison
 from .grid import grid_of
 from .ladder import Rung, candidates
 from .own_estimator import Target

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array, shares
-from .comparison import Comparison
 from .grid import Grid
 from .multipliers import shifted_offsets
 from .rule import Labelled, Rule, counted

@@ -24,9 +24,9 @@ from torch import Tensor
 
 from lagopt import Problem, Processes, QuasiNewton, Status
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array, shares
 from ..folds import row_hashes
-from .comparison import Comparison
 from .rule import Labelled, Rule, Scored
 
 _SMOOTHING = 0.01  # in units of the score

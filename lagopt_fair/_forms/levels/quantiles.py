@@ -14,8 +14,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtri
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array, sets_of_levels
-from .comparison import Comparison
 
 _QUICK_DRAWS, _DRAWS, _MOST_DRAWS = 600, 10_000, 100_000
 _FAILED_DRAWS = 50

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array
 from ..._options import Option, OptionError
 from ..._problem.spec import ProblemSpec
 from ..._terms.adversary import GroupLimit
 from ..._terms.gap import Gap, ParityRatio
-from .comparison import Comparison
 
 # The share of the rows in the upper of two levels. A gap is the easier to certify the fewer they are.
 _LEAST_USEFUL_SHARE, _USUAL_SHARE = 0.1, 0.3

@@ -14,9 +14,9 @@ from torch import Tensor
 from lagopt import RandomStream
 
 from ..._evidence import excess
+from ..._evidence.comparison import Comparison
 from ..._evidence.sample import Sample
 from ..._evidence.separation import Guesses, gap_reached, guess_groups, leakage_reached, ratio_reached
-from ..._forms.levels.comparison import Comparison
 from ..record import FileCheck, Part
 from .findings import Findings
 

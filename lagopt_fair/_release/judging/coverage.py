@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..._forms.levels.comparison import Comparison
+from ..._evidence.comparison import Comparison
 from ..._table.spelling import listed
 from ..fitted import Fitted
 from .findings import Findings

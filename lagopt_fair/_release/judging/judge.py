@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from lagopt import RandomStream
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.dependence import tells_of_groups
-from ..._forms.levels.comparison import Comparison
 from ..._precision import for_training
 from ..._table.ids import normalise_ids
 from ..ledger.people import last_versions

@@ -33,17 +33,17 @@ def data_sheet(fitted: Fitted) -> str:
         columns=fitted.form.columns,
         has_ids=fitted.id_column is not None,
         sensitive=groups.columns,
-        higher_level=_higher_level(label),
+        higher_level=_higher_level(label, fitted.label_column or "the outcome"),
         limits=limits,
         has_nats=any(" nats " in promise for _, promise, *_ in limits),
         omits_small_groups=any(each.pooled or each.measured for each in verdicts.values()),
     )
 
 
-def _higher_level(label: Label | None) -> str | None:
+def _higher_level(label: Label | None, name: str) -> str | None:
     """What a higher level means, if levels have an order. It follows the second class, positive or not."""
     if label is not None and label.edges:
-        return "a higher expected value of the outcome"
+        return f"a higher expected value of {name}"
     if label is not None and len(label.classes) == 2:
-        return f"that the outcome “{label.classes[1]}” is likelier"
+        return f"that {name} is likelier to be “{label.classes[1]}”"
     return None

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from lagopt_fair._evidence import histograms
+from lagopt_fair._evidence.comparison import Comparison
 from lagopt_fair._forms.levels.certification import Certifier
-from lagopt_fair._forms.levels.comparison import Comparison
 from lagopt_fair._forms.levels.ladder import Rung
 from lagopt_fair._forms.levels.quantiles import Ranks
 from lagopt_fair._forms.levels.rule import Labelled, Rule, Scored, offsets_of

@@ -1,4 +1,4 @@
-"""A limit, as a z of levels is judged by it."""
+"""A limit, as the groups and strata that it compares, with its figure and bound on counts of levels."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..._evidence import histograms
-from ..._evidence.histograms import Array
+from . import histograms
+from .histograms import Array
 
 
 @dataclass(frozen=True)
