@@ -67,7 +67,7 @@ def test_the_data_sheet_owns_up_to_small_groups_without_naming_them(levels):
 @pytest.mark.parametrize(
     ("label", "expected"),
     [
-        (Label(("bad", "good"), positive=0), "“good”"),
+        (Label(("bad", "good"), positive=0), "likelier to be “good”"),
         (Label(("a", "b", "c"), positive=0), "have no order"),
         (Label(("about 1", "about 9"), 1, (5.0,), (1.0, 9.0)), "a higher expected value"),
     ],
