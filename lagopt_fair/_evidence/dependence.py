@@ -1,7 +1,10 @@
 """Whether some further columns tell anything of the groups, beside z."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 
@@ -9,6 +12,7 @@ from .probes import Trees, fitting_and_stopping
 from .sample import Sample
 
 _FEWEST_ROWS = 16
+_ENOUGH_FOR_TREES = 500
 
 
 def tells_of_groups(rows: Sample, more: Tensor, risk: float) -> bool:
@@ -31,3 +35,11 @@ def tells_of_groups(rows: Sample, more: Tensor, risk: float) -> bool:
 
     falls = (score(first, first) - score(first, second)) + (score(second, second) - score(second, first))
     return bool(falls.sum() > stats.norm.isf(risk) * np.sqrt(float(falls.square().sum())))
+
+
+def has_runs(group: NDArray[Any], risk: float) -> bool:
+    """For too few rows to learn from: whether more neighbours are alike than in any of 1 / risk shuffles."""
+    if len(group) >= _ENOUGH_FOR_TREES:
+        return False
+    shuffles = np.random.default_rng(0).permuted(np.tile(group, (round(1 / risk), 1)), axis=1)
+    return bool((group[1:] == group[:-1]).sum() > (shuffles[:, 1:] == shuffles[:, :-1]).sum(1).max())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.parquet
@@ -47,13 +48,15 @@ class Draft:
         series: Series,
         entry: Path,
         scratch: Path,
+        *,
         keep_earlier: bool,
+        is_new_table: bool,
     ) -> "Draft":
         """The new versions are written into `entry`."""
         staged, by_person, z = scratch / "staged.parquet", scratch / "by_person.parquet", fitted.form.columns
         stage(fitted, table, keys, series, staged)
         n_rows, schema = pyarrow.parquet.read_metadata(staged).num_rows, pyarrow.parquet.read_schema(staged)
-        findings, people = Findings(fitted.task, z, fitted.form.is_random), Counter[str]()
+        findings, people = Findings(fitted.task, z, fitted.form.is_random, bool(keys.names)), Counter[str]()
         ranges = sorted_ranges(staged_tables(staged), "person", 2**64, n_rows + series.n_rows(), scratch)
         with (
             writing_given(entry, series, no_rows(z)) as add,
@@ -65,11 +68,15 @@ class Draft:
                 earlier = _earlier(series, each, z)
                 found = compare(_frame(each.rows, keys), earlier, z, keep_earlier, series.masked)
                 people.update(new=found.new, unchanged=found.unchanged, changed=found.changed)
-                added = found.rows[found.is_added].assign(entry=len(series.entries))
+                # With no keys, an equal z in the same place may be another person's.
+                is_added = found.is_added | (not keys.names and is_new_table)
+                added = found.rows[is_added].assign(entry=len(series.entries))
                 add(added)
                 findings.add(found.rows, added, earlier, series.masked)
                 columns = [found.rows[name] if name in z else each.rows[name] for name in schema.names]
-                kept.write_table(pyarrow.table(columns, schema=schema))
+                # Within a person too, the order must not be the table's.
+                order = np.lexsort([found.rows[name] for name in (z[0], "row", "person")])
+                kept.write_table(pyarrow.table(columns, schema=schema).take(order))
         return cls(staged, by_person, n_rows, people, findings, keep_earlier and people["changed"] > 0)
 
     def tables(self, shuffled: bool) -> Iterator[pyarrow.Table]:

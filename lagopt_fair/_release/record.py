@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Part = Literal[
-    "z", "the ids", "the order of the rows", "a person's several rows", "the earlier files", "all later files"
+    "z",
+    "the ids",
+    "the order of the rows",
+    "a person's several rows",
+    "the earlier files",
+    "all later files",
+    "who is in the file",
 ]
 
 
@@ -17,7 +23,7 @@ class FileCheck:
         name: The limit's.
         sense: "<=", or ">=" for a ratio.
         parts: What was read together: "z", "the ids", "the order of the rows", "a person's several rows",
-            "the earlier files", or "all later files", which has everyone who came after the first.
+            "the earlier files", "who is in the file", or "all later files": those after the first.
         value: The figure on the file. It is `exact` for levels alone, and otherwise what a probe reached.
         at_best: The end of its interval that is better for the limit.
         over: Whether even that end breaks the limit, so that the file is refused.

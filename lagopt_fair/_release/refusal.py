@@ -53,6 +53,13 @@ def _advice(part: Part, record: FileRecord) -> Pieces:
         ]
     if part == "a person's several rows":
         return ["A person's several rows tell more together than one does. Release one row a person."]
+    if part == "who is in the file":
+        return [
+            "The file has only some of the people whom the recipient knows, and which ones tells of the "
+            "groups. Release them all, or, for someone who has no earlier file, start a series with ",
+            Option("recipient"),
+            ".",
+        ]
     if part == "the earlier files":
         remedy: Pieces = ["Give changed people the z that they had with ", Option("keep_earlier"), ". "]
         return [

@@ -92,7 +92,8 @@ def stage(fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Serie
                 as_written = ids_to_write(chunk, name, keys.as_text or keys.pseudonyms, ids[key])
                 own[f"real_{key}" if keys.pseudonyms else key] = as_written
                 if keys.pseudonyms:
-                    own[key] = series.pseudonyms(ids[key], key)
+                    # With the person, or a row id such as "spouse" would give all spouses one pseudonym.
+                    own[key] = series.pseudonyms(person + "\n" + ids[key], key)
             yield z.assign(**own)
 
     write_table(tables(), path)

@@ -1,5 +1,6 @@
 """The file that is handed out: staged, judged, entered in the ledger, and only then put in place."""
 
+import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import pyarrow
 
 from lagopt.files import replacing
 
+from .._options import Option, OptionError
 from .._table.chunks import Chunks
 from .._table.parquet import is_parquet
 from .._table.sample import TableSample
@@ -32,7 +34,9 @@ from .refusal import FileRefusedError
 from .report.sheets import record_page
 from .staging import Keys, staged_tables
 
-SHUFFLED = "The order of the table tells of the groups, so the rows were shuffled. Join them by their id."
+SHUFFLED = (
+    "The order of the table could tell of the groups, so the rows were shuffled. Join them by their id."
+)
 
 
 @dataclass(frozen=True)
@@ -65,24 +69,34 @@ def write_release(
         # The place of the output is tried first, so that a bad one need not wait for the judging.
         with suppress(_Overtaken), replacing(path) as partial, _scratch(ledger) as scratch:
             series = Series(ledger.folder, fitted.key, how.recipient)
-            stored = None if series.entries or how.recipient is not None else ledger.encoder_file
+            stored = ledger.encoder_file if how.recipient is None else None
             if stored and start_from_release(fitted, stored, series, scratch):
                 series = Series(ledger.folder, fitted.key, None)
-            return _enter(fitted, table, partial, series, how, scratch)
+            # Until the ledger has it, not even a partial copy lies beside the output.
+            (private := scratch / "file" / path.name).parent.mkdir()
+            written = _enter(fitted, table, private, series, how, scratch)
+            _move(private, partial, path)
+            return written
 
 
 def _enter(
     fitted: Fitted, table: Chunks | TableSample, path: Path, series: Series, how: Handover, scratch: Path
 ) -> Written:
+    earlier = series.records()
     # Real ids after pseudonyms would undo them.
-    pseudonyms = how.pseudonyms or any(each.pseudonyms for each in series.records())
+    pseudonyms = how.pseudonyms or any(each.pseudonyms for each in earlier)
     keys = Keys.of(fitted, how.row_id, pseudonyms, as_text=not is_parquet(path))
     keys.require_some(pseudonyms=how.pseudonyms, keep_earlier=how.keep_earlier)
+    if not keys.names and any(each.has_ids for each in earlier):
+        raise OptionError("This recipient's earlier files have row ids. Give ", Option("row_id"), " again.")
     (entry := scratch / "entry").mkdir(mode=0o700)
     source = source_of(table.table if isinstance(table, TableSample) else table)
-    draft = Draft.of(fitted, table, keys, series, entry, scratch, how.keep_earlier)
+    is_new = source.sha256 not in {each.table_sha256 for each in earlier}
+    draft = Draft.of(
+        fitted, table, keys, series, entry, scratch, keep_earlier=how.keep_earlier, is_new_table=is_new
+    )
     covered = coverage(fitted, draft.findings)
-    judged = judge(draft.findings, covered.limits, keys.shown, has_keys=bool(keys.names))
+    judged = judge(draft.findings, covered.limits, keys.shown)
     record = FileRecord(
         file=path.name,
         sha256="",
@@ -97,7 +111,8 @@ def _enter(
         kept_earlier=how.keep_earlier,
         has_ids=bool(keys.names),
         row_id=how.row_id,
-        shuffled=judged.must_shuffle,
+        # The ledger cannot join a row with keys to one with none, so neither may the recipient.
+        shuffled=judged.must_shuffle or (bool(keys.names) and not all(each.has_ids for each in earlier)),
         pseudonyms=keys.pseudonyms,
         checks=judged.checks,
         notes=covered.notes,
@@ -123,6 +138,13 @@ def _enter(
     if (place := series.add(entry)) is None:
         raise _Overtaken
     return Written(record, place)
+
+
+def _move(private: Path, partial: Path, path: Path) -> None:
+    try:
+        shutil.move(private, partial)
+    except OSError as error:
+        raise ValueError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
 def _frame(table: pyarrow.Table, names: dict[str, str], as_text: bool) -> pd.DataFrame:

@@ -23,6 +23,10 @@ _FEWEST_DIGEST_BYTES = 8
 def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
     """Each id as text: the same for 7, 7.0, Decimal("7.00"), b"7" and "7", while "007" stays "007"."""
     series = without_dictionary(series)
+    if isinstance(series.dtype, pd.ArrowDtype) and isinstance(
+        kind := series.dtype.pyarrow_dtype, pyarrow.BaseExtensionType
+    ):
+        series = series.astype(pd.ArrowDtype(kind.storage_type))  # Such as a UUID, which pandas cannot count.
     if series.dtype.kind in "iu" and not series.hasnans:
         return np.array(list(map(str, series.tolist())), dtype=object)
     places, distinct = pd.factorize(series)

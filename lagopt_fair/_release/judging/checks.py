@@ -34,6 +34,10 @@ class View:
     def beside(self, more: dict[Part, NDArray[Any]]) -> "View":
         return View(self.people, self.parts | more)
 
+    def only(self, part: Part) -> "View":
+        """z and this part."""
+        return View(self.people, {name: self.parts[name] for name in ("z", part)})
+
     def sample(self, limit: Comparison | None = None) -> Sample:
         """With a limit, only the rows that it compares, in its groups and strata."""
         group, stratum = self.people["group"].to_numpy(np.int64), np.zeros(len(self.people), np.int64)

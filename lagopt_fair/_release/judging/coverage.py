@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._evidence.comparison import Comparison
+from ..._evidence.excess import least_gap
 from ..._table.spelling import listed
 from ..fitted import Fitted
 from .findings import Findings
+
+# The total variation between two mixes of groups that is worth a note, and the risk of a needless one.
+_UNLIKE, _RISK = 0.2, 0.001
 
 
 class Coverage(NamedTuple):
@@ -28,6 +34,12 @@ def coverage(fitted: Fitted, findings: Findings) -> Coverage:
         notes.append(
             f"{unknown:,} of the {rows.sum():,} rows were not judged: their group is missing, or is not one "
             "of the fit's."
+        )
+    mixes = np.array([[rows[:-1].sum(1), np.sum(list(fitted.group_rows.values()), axis=0)]], dtype=float)
+    if least_gap(mixes, _RISK) > _UNLIKE:
+        notes.append(
+            "The groups have other shares here than in the fit. So being in this file tells of a person's "
+            "group, which is not judged for people who are new to the recipient."
         )
     limits = []
     for each in fitted.file_limits:

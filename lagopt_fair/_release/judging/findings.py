@@ -15,13 +15,12 @@ MOST_PEOPLE = 100_000
 class People:
     """The rows of a sample. People come in the order of a keyed hash, so the first are as good as random.
 
-    Attributes:
-        has_absent: Whether any of them is not in this file.
+    Each row has `is_present`: whether its person is in this file.
     """
 
     def __init__(self) -> None:
         self._pieces: list[pd.DataFrame] = []
-        self._room, self.has_absent = MOST_PEOPLE, False
+        self._room = MOST_PEOPLE
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -35,30 +34,30 @@ class People:
     ) -> None:
         if self._room and len(chosen := np.unique(persons.to_numpy())[: self._room]):
             self._room -= len(chosen)
-            self._pieces.append(rows_of(chosen))
-            self.has_absent |= not np.isin(chosen, present).all()
+            self._pieces.append(rows_of(chosen).assign(is_present=lambda rows: rows["person"].isin(present)))
 
 
 class Findings:
     """The samples other than `file` hold all versions of their people, each with its `entry`.
 
     Attributes:
+        has_keys: Whether the rows have ids. If not, a position stands for a person.
         counts: The file's rows, groups by classes by levels. The last group and class are the unknown ones.
             A z with noise has one level.
         cluster_sizes: Groups by classes: the sum, over rows, of their person's number of rows.
         file: This file's people of a known group, with their rows in it.
         history: The same people.
-        everyone: Those of all files.
-        latecomers: Those who were not in the first file.
+        known: Those of the earlier files.
+        latecomers: Those who were not in the first file or, with no keys, all positions of later ones.
         adds_people: Whether the file has new people.
         adds_versions: Whether it gives a known person another z.
     """
 
-    def __init__(self, task: Task, z: list[str], is_random: bool) -> None:
-        self.z, self.is_random = z, is_random
+    def __init__(self, task: Task, z: list[str], is_random: bool, has_keys: bool) -> None:
+        self.z, self.is_random, self.has_keys = z, is_random, has_keys
         shape = tuple(size + 1 for size in task.counts.shape)
         self.counts, self.cluster_sizes = np.zeros((*shape, 1)), np.zeros(shape)
-        self.file, self.history, self.everyone, self.latecomers = People(), People(), People(), People()
+        self.file, self.history, self.known, self.latecomers = People(), People(), People(), People()
         self.adds_people = self.adds_versions = False
 
     def add(
@@ -82,9 +81,10 @@ class Findings:
         self.file.take(judged, lambda persons: rows[rows["person"].isin(persons)], present)
         self.history.take(judged, versions, present)
         everyone = pd.concat([each[["person", "entry"]] for each in (earlier, added)])
-        self.everyone.take(everyone["person"], versions, present)
-        firsts = everyone["person"][everyone["entry"] == 0]
-        self.latecomers.take(everyone["person"][~everyone["person"].isin(firsts)], versions, present)
+        self.known.take(earlier["person"], versions, present)
+        later = everyone["person"][everyone["entry"] > 0]
+        firsts = everyone["person"][(everyone["entry"] == 0) & self.has_keys]
+        self.latecomers.take(later[~later.isin(firsts)], versions, present)
 
     def _count(self, rows: pd.DataFrame) -> None:
         level = np.zeros(len(rows), np.int64) if self.is_random else rows[self.z[0]].to_numpy(np.int64)

@@ -2,7 +2,7 @@
 
 The ids and the order are first tested for telling anything at all. If they do not, they are left out, as
 they would only blunt the probes. The views are then z alone, and z with every part that can add to it. A
-small file shows nothing by itself, so the people of all files are judged together too.
+small file shows nothing by itself, and says who is in it, so the people of other files are judged too.
 """
 
 from collections.abc import Sequence
@@ -10,23 +10,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 
 from lagopt import RandomStream
 
 from ..._evidence.comparison import Comparison
-from ..._evidence.dependence import tells_of_groups
+from ..._evidence.dependence import has_runs, tells_of_groups
 from ..._precision import for_training
-from ..._table.ids import normalise_ids
 from ..ledger.people import last_versions
 from ..record import FileCheck, Part
 from . import columns
 from .checks import View, as_inputs, counted, probed
-from .findings import Findings, People
+from .findings import MOST_PEOPLE, Findings
 
-# Two tests of whether a part tells, and the views: 1 in 100 in all. z alone gets what the other views leave.
-_RISK_OF_A_PART, _RISK_OF_THE_VIEWS = 0.001, 0.008
+# 1 in 100 in all: trees for the order and the ids, runs in up to five orders, and the views.
+_RISK_OF_TREES, _RISK_OF_RUNS, _RISK_OF_THE_VIEWS = 0.0005, 0.0002, 0.008
+# z alone gets what the other views leave.
 _RISK_OF_ALL_PARTS, _RISK_OF_ALL_FILES = 0.004, 0.001
 
 
@@ -40,36 +41,29 @@ class Judgement:
 
 
 @for_training()
-def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str], has_keys: bool) -> Judgement:
+def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) -> Judgement:
     """`ids` are the columns that the recipient gets as they are. With any key, rows can be shuffled."""
-    rows, z = findings.file.rows, findings.z
+    rows, z, has_keys = findings.file.rows, findings.z, findings.has_keys
     if rows.empty or not (limits or has_keys):
         return Judgement()
     people = columns.one_row_a_person(rows)
-    alone = View(people, {"z": people[z].to_numpy()})
-    persons, group = people["person"].to_numpy(), people["group"].to_numpy()
-    order = columns.of_order(people["position"].to_numpy(np.int64), group)
-    order_tells = _tells(alone, order)
-    must_shuffle = order_tells and has_keys
+    alone, persons = _of_z(people, z), people["person"].to_numpy()
+    order = _if_telling(alone, [columns.of_order(people, rows, z)])
+    must_shuffle = order is not None and has_keys
     if not limits:
         return Judgement(must_shuffle=must_shuffle)
 
     more: dict[Part, NDArray[Any]] = {}
-    if order_tells and not has_keys:
+    if order is not None and not has_keys:
         more["the order of the rows"] = order
-    if ids:
-        of_ids = np.column_stack([columns.of_ids(normalise_ids(people[name]), group) for name in ids])
-        more |= {"the ids": of_ids} if _tells(alone, of_ids) else {}
+    if (of_ids := _if_telling(alone, [columns.of_ids(people, rows, z, name) for name in ids])) is not None:
+        more["the ids"] = of_ids
     if len(rows) > len(people):
         more["a person's several rows"] = columns.of_several(rows.assign(entry=0), z, persons)
     if (history := findings.history.rows).groupby("person")["entry"].nunique().max() > 1:
         more["the earlier files"] = columns.of_several(history, z, persons)
-
     views = [(alone.beside(more), _RISK_OF_ALL_PARTS)] if more else []
-    if has_keys and findings.adds_versions:
-        views += _of_all_files(findings.everyone, z, "the earlier files")
-    if has_keys and findings.adds_people:
-        views += _of_all_files(findings.latecomers, z, "all later files")
+    views += [(view, _RISK_OF_ALL_FILES) for view in (_of_known(findings), _of_latecomers(findings)) if view]
 
     def check(view: View, risk: float) -> list[FileCheck]:
         return list(probed(view, limits, risk / len(limits), findings.is_random))
@@ -83,24 +77,62 @@ def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str], 
         if _is_over(found):
             parts = [part for part in view.parts if part != "z"]
             if len(parts) > 1:
-                parts = [
-                    each for each in parts if _is_over(check(alone.beside({each: more[each]}), risk))
-                ] or parts
+                parts = [each for each in parts if _is_over(check(view.only(each), risk))] or parts
             return Judgement(checks, must_shuffle, parts)
     return Judgement(checks, must_shuffle)
 
 
+def _of_z(people: pd.DataFrame, z: list[str]) -> View:
+    return View(people, {"z": people[z].to_numpy()})
+
+
+def _if_telling(view: View, parts: Sequence[columns.Ordered]) -> NDArray[Any] | None:
+    if not parts:
+        return None
+    joined = np.column_stack([part.columns for part in parts])
+    in_runs = any(has_runs(each, _RISK_OF_RUNS) for part in parts for each in part.sequences)
+    return joined if in_runs or _tells(view, joined) else None
+
+
 def _tells(view: View, more: NDArray[Any]) -> bool:
     with RandomStream(0, torch.device("cpu")):
-        return tells_of_groups(view.sample(), as_inputs(more), _RISK_OF_A_PART)
+        return tells_of_groups(view.sample(), as_inputs(more), _RISK_OF_TREES)
 
 
-def _of_all_files(sample: People, z: list[str], part: Part) -> list[tuple[View, float]]:
+def _of_known(findings: Findings) -> View | None:
+    """Where the file has only some of the people who came in one earlier file: all of those people.
+
+    People who came in different files are not compared by that. The owner cannot choose who comes next.
+    """
+    rows, z = findings.known.rows, findings.z
+    if rows.empty or not findings.has_keys:
+        return None
+    came_in = rows.groupby("person")["entry"].transform("min")
+    rows = rows[came_in.isin(came_in[rows["is_present"]])]
+    people = columns.one_row_a_person(last_versions(rows))
+    if people["is_present"].all():
+        return None
+    view, more = _of_z(people, z), dict[Part, NDArray[Any]]()
+    if _tells(view, is_present := people[["is_present"]].to_numpy()):
+        more["who is in the file"] = is_present
+    if findings.adds_versions:
+        more["the earlier files"] = columns.of_several(rows, z, people["person"].to_numpy())
+    return view.beside(more) if more else None
+
+
+def _of_latecomers(findings: Findings) -> View | None:
     """None if they are all in this file, whose own views cover them."""
-    if not sample.has_absent or (people := columns.one_row_a_person(last_versions(sample.rows))).empty:
-        return []
-    several = columns.of_several(sample.rows, z, people["person"].to_numpy())
-    return [(View(people, {"z": people[z].to_numpy(), part: several}), _RISK_OF_ALL_FILES)]
+    rows, z = findings.latecomers.rows, findings.z
+    if rows.empty or not (findings.adds_people or (findings.adds_versions and not findings.has_keys)):
+        return None
+    if not findings.has_keys:  # Each row counts as another person.
+        rows = rows[rows["entry"] > 0].assign(is_present=lambda each: each["entry"] == each["entry"].max())
+        rows = rows.assign(person=np.arange(len(rows))).sample(min(len(rows), MOST_PEOPLE), random_state=0)
+    people = columns.one_row_a_person(last_versions(rows))
+    if people["is_present"].all():
+        return None
+    several = columns.of_several(rows, z, people["person"].to_numpy())
+    return _of_z(people, z).beside({"all later files": several})
 
 
 def _is_over(checks: Sequence[FileCheck]) -> bool:

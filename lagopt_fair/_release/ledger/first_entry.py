@@ -23,15 +23,17 @@ from .series import Series, write_record, writing_given
 
 
 def start_from_release(fitted: Fitted, encoder_file: Path, series: Series, scratch: Path) -> bool:
-    """Whether there was a release to enter. Its groups are not known."""
+    """Whether there was a release that the series lacked. Its groups are not known."""
     release, recorded = encoder_file.with_name(RELEASE), recorded_in(encoder_file.with_name(VERDICT))
     if encoder_file.name != ENCODER or recorded.get("command") not in ("fit", "demo"):
+        return False
+    if any(each.file == RELEASE for each in series.records()):
         return False
     z, people, rows = fitted.form.columns, 0, 0
     if not release.is_file() or recorded.get("pseudonyms"):
         warnings.warn(
-            f"{encoder_file.parent} has no ledger, and no {RELEASE} with the table's ids to start one from. "
-            "So this file is not judged together with the fit's release. Put the ledger or that file back.",
+            f"{encoder_file.parent} has no ledger of the fit's release, and no {RELEASE} with the table's "
+            "ids. So this file is not judged together with it. Put the ledger or that file back.",
             LimitWarning,
             stacklevel=5,
         )

@@ -67,9 +67,11 @@ def test_a_refresh_is_judged_with_the_fits_release(
 
 def test_a_folder_with_neither_ledger_nor_release_says_so(command, folder, population, saved, out):
     shutil.rmtree(folder / "lagopt-ledger")
-    (folder / "release.csv").unlink()
+    (folder / "release.csv").rename(folder / "away")
     result = command("transform", folder, saved(population(50, 1)), "--out", out)
     assert (result.exit_code, "has no ledger" in result.stderr) == (0, True)
+    (folder / "away").rename(folder / "release.csv")
+    assert "6,000 unchanged" in command("transform", folder, saved(population(6000, 0)), "--out", out).stdout
 
 
 def test_the_fits_file_is_judged_and_its_choices_last(command, population, saved, out, tmp_path):

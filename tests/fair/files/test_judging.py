@@ -100,6 +100,8 @@ def test_with_no_id_such_an_order_is_refused_unless_the_rows_have_keys(fit, popu
 
 IDS = {
     "given out in order": lambda table: table.height.rank(method="first").astype(int),
+    "in the middle": lambda table: table.id.map("{:020}".format) + table.sex + table.id.map("{:020}".format),
+    "spelt two ways": lambda table: table.id.astype(str) + np.where(table.sex == "M", ".0", ""),
     "with a letter": lambda table: table.sex + table.id.astype(str),
     "with an odd digit": lambda table: 100 * table.id + 10 * (2 * (table.id % 5) + (table.sex == "M")) + 7,
 }
@@ -164,3 +166,33 @@ def test_a_limit_that_needs_the_label_says_when_there_is_none(fit, population, s
     refusal(encoder, table.assign(hired=table.hired.mask(table.id % 5 == 0)), out)
     with pytest.warns(LimitWarning, match="opportunity_gap was not judged: it needs the label"):
         encoder.write_release(table.drop(columns="hired"), out)
+
+
+def test_a_short_file_is_shuffled_or_refused_too(levels, fit, population, out):
+    table = population(60, 1).sort_values("sex")
+    assert refusal(levels, table.assign(id=table.sex + table.id.astype(str)), out).leaking == ["the ids"]
+    assert refusal(fit(id_column=None), table, out).leaking == ["the order of the rows"]
+    with pytest.warns(LimitWarning, match="shuffled"):
+        levels.write_release(table, out)
+
+
+def test_the_order_of_a_persons_own_rows_is_shuffled_too(levels, population, out):
+    people = population(2000, 1)
+    low, high = (people.assign(score=np.where(people.sex == "M", m, f)) for m, f in ((-3, 3), (3, -3)))
+    visits = pd.concat([low, high]).sort_index(kind="stable").assign(visit=np.arange(4000))
+    with pytest.warns(LimitWarning, match="shuffled"):
+        levels.write_release(visits, out)
+    assert (pd.read_csv(out).groupby("id").z0.diff().dropna() >= 0).all()
+    out.unlink()
+    assert refusal(levels, visits, out, row_id="visit", recipient="other").leaking == ["the ids"]
+
+
+def test_equal_row_ids_of_different_people_get_different_pseudonyms(levels, population, out):
+    table = population(100, 1)
+    levels.write_release(table.assign(role=table.sex), out, row_id="role", pseudonyms=True)
+    assert pd.read_csv(out).role.is_unique
+
+
+def test_a_file_of_one_group_says_that_it_tells(levels, population, out):
+    with pytest.warns(LimitWarning, match="being in this file tells"):
+        levels.write_release(population(500, 1).query("sex == 'F'"), out)

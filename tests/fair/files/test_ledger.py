@@ -83,7 +83,9 @@ def test_each_of_a_persons_rows_keeps_its_own_earlier_z(encoder, population, out
         assert z_by_id(out).z0.tolist() == pd.read_csv(io.StringIO(had)).z0.tolist()
 
 
-def test_small_files_add_up(levels, population, skewed, out):
+@pytest.mark.parametrize("id_column", ["id", None])
+def test_small_files_add_up(fit, population, skewed, out, id_column):
+    levels = fit(id_column=id_column)
     levels.write_release(population(4000, 1), out)
     others = skewed(population(3000, 2))
 
@@ -164,3 +166,21 @@ def test_a_damaged_ledger_stops_the_release(levels, population, out, tmp_path, d
     with pytest.raises(ValueError, match="cannot be read"):
         levels.write_release(population(50, 3), tmp_path / "next.csv")
     assert not (tmp_path / "next.csv").exists()
+
+
+def test_which_of_the_known_people_are_in_a_file_is_judged(encoder, population, out):
+    table = population(3000, 1)
+    encoder.write_release(table, out)
+    with pytest.raises(FileRefusedError) as raised:
+        encoder.write_release(table[table.job == "builder"], out)
+    assert raised.value.leaking == ["who is in the file"]
+    assert encoder.write_release(table[table.region == "north"], out)
+
+
+def test_rows_with_keys_cannot_be_joined_to_earlier_ones_with_none(fit, population, out):
+    encoder, table = fit(id_column=None), population(100, 1)
+    encoder.write_release(table, out)
+    with pytest.warns(LimitWarning, match="shuffled"):
+        encoder.write_release(table, out, row_id="id")
+    with pytest.raises(ValueError, match="earlier files have row ids"):
+        encoder.write_release(table, out)

@@ -1,5 +1,6 @@
 """Files of every released format must open for good. Never write these files or their expected z again."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from lagopt_fair import FairClassifier, FairEncoder
+from lagopt_fair._release.ledger.series import Series
 
 HERE = Path(__file__).parent
 
@@ -43,3 +45,37 @@ def test_a_stored_classifier_still_gives_its_decisions_and_verdict():
     decisions = classifier.predict(pd.read_csv(HERE / "rows.csv", dtype={"id": str}))
     assert decisions.tolist() == pd.read_csv(HERE / "classifier_1.csv").prediction.tolist()
     assert (classifier.verdict_["parity_gap"].limit, classifier.verdict_["parity_gap"].met) == (0.3, True)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copy(HERE / "format_1_groups.safetensors", tmp_path / "encoder.safetensors")
+    return tmp_path
+
+
+def test_a_stored_ledger_still_knows_its_people_their_groups_and_their_pseudonyms(folder):
+    shutil.copytree(HERE / "ledger_1", folder, dirs_exist_ok=True)
+    encoder, rows = (
+        FairEncoder.load(folder / "encoder.safetensors"),
+        pd.read_csv(HERE / "rows.csv", dtype={"id": str}),
+    )
+    had = encoder.pseudonyms("A firm")
+    encoder.write_release(rows, folder / "z.csv", recipient="A firm")
+    first, second = encoder.records("A firm")
+    assert (first.rows, second.new, second.unchanged, second.changed) == (8, 4, 8, 0)
+    assert pd.read_csv(folder / "z.csv").id[:8].tolist() == had["id pseudonym"].tolist()
+    series = Series(folder / "lagopt-ledger", encoder.fitted_.key, "A firm")
+    groups = series.masked(series.given(0, 2**64 - 1)[0]).group
+    assert sorted(groups) == sorted(encoder.fitted_.task.groups.encode(rows[:8]))
+
+
+def test_a_folder_with_no_ledger_starts_it_from_a_release_that_is_on_no_grid(folder):
+    rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
+    pd.read_csv(HERE / "format_1_groups.csv").assign(id=rows.id).to_csv(folder / "release.csv", index=False)
+    (folder / "verdict.json").write_text('{"lagopt_verdict": 1, "command": "fit"}')
+    encoder = FairEncoder.load(folder / "encoder.safetensors")
+    encoder.write_release(rows, folder / "z.csv")
+    assert [(each.file, each.new, each.unchanged) for each in encoder.records()] == [
+        ("release.csv", 12, 0),
+        ("z.csv", 0, 12),
+    ]
