@@ -41,7 +41,8 @@ class Calibrated:
 
     def predict(self, features: Features, n_classes: int) -> Array:
         shares = np.zeros((len(features), n_classes))
-        shares[:, self.link.classes_] = self.link.predict_proba(self.model.predict(features, n_classes))
+        margins = self.model.predict(features, n_classes)[:, self.link.classes_]
+        shares[:, self.link.classes_] = self.link.predict_proba(margins)
         return shares
 
 
@@ -93,6 +94,7 @@ def _calibrated(
     for fold, rows in enumerate(unseen):
         if rows.any():
             margins[rows] = models[fold % len(models)].predict(features[rows], target.n_classes)
+    margins = margins[:, np.unique(target.codes)]  # A class that only sealed rows have must change nothing.
     link = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1_000)).fit(margins, target.codes)
     return [Calibrated(model, link) for model in models]
 

@@ -1,6 +1,10 @@
 """The score of levels from an estimator of the user's."""
 
+import copy
 import pickle
+import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,16 +14,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier, StackingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from lagopt_fair import FairEncoder, FittedOnOtherRows, Table, write_report
+from lagopt_fair._forms.levels.frozen import refuse_fitted_parts
 
 
 def fit(estimator, X, y, limit=0.2, **params):
@@ -112,6 +119,108 @@ def test_a_module_is_trained_afresh_and_left_as_it_was(applicants):
     nn.init.constant_(module.weight, torch.nan)
     assert fit(module, X, y, 0.4).verdict_["parity_gap"].met
     assert module.weight.isnan().all()
+
+
+class Scaled(nn.Linear):
+    """The inherited `reset_parameters` misses the scale."""
+
+    def __init__(self):
+        super().__init__(8, 2)
+        self.scale = nn.Parameter(torch.rand(8))
+
+
+TRAINED = nn.Linear(8, 8)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        lambda _, n_outputs: nn.Sequential(TRAINED, nn.Linear(8, n_outputs)),
+        lambda _, n_outputs: nn.Sequential(nn.Linear(8, 8), copy.deepcopy(TRAINED), nn.Linear(8, n_outputs)),
+        Scaled(),
+    ],
+    ids=["shared", "copied", "not reset"],
+)
+def test_weights_that_are_not_drawn_afresh_are_refused(estimator, applicants):
+    with pytest.raises(ValueError, match="the same for any seed"):
+        fit(estimator, *applicants)
+
+
+def normalised(n_inputs, n_outputs):
+    return nn.Sequential(nn.Linear(n_inputs, 4), nn.LayerNorm(4), nn.LazyLinear(n_outputs))
+
+
+@pytest.mark.parametrize("estimator", [normalised, RidgeClassifier()], ids=["torch", "margins"])
+def test_a_class_that_only_sealed_rows_have_changes_no_score(estimator, applicants):
+    X, y = (each[:600] for each in applicants)
+    first = fit(estimator, X, y, 0.4)
+    sealed = first._problem(X, y, None)[1].split.sealed
+    second = fit(estimator, X, y.mask(y.index == sealed[0], "maybe"), 0.4)
+    assert np.array_equal(first.fitted_.form.rule.offsets, second.fitted_.form.rule.offsets)
+
+
+MODEL = LogisticRegression().fit([[0], [1]], [0, 1])
+WORDS = CountVectorizer().fit(["some words"])
+HOLDER = SimpleNamespace(model=MODEL)
+THIS_MODULE = sys.modules[__name__]
+
+
+def model_score(X):
+    return MODEL.predict_proba(X)
+
+
+class Stacked(BaseEstimator):
+    def transform(self, X):
+        return model_score(X)
+
+
+class Scoring:
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, X):
+        return self.model.predict_proba(X)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        FunctionTransformer(lambda X: model_score(X)[:, 1:]),
+        FunctionTransformer(lambda X: X.apply(lambda row: MODEL.predict([row]), axis=1)),
+        FunctionTransformer(lambda X, *, model=MODEL: model.predict(X)),
+        FunctionTransformer(lambda X: HOLDER.model.predict(X)),
+        FunctionTransformer(lambda X: THIS_MODULE.MODEL.predict(X)),
+        FunctionTransformer(np.vectorize(model_score)),
+        FunctionTransformer(Scoring(MODEL)),
+        FunctionTransformer(WORDS.transform),
+        Stacked(),
+    ],
+    ids=["helper", "inner", "keyword", "holder", "module", "wrapped", "callable", "vectoriser", "own class"],
+)
+def test_a_fitted_model_is_found_through_the_users_own_code(step):
+    with pytest.raises(ValueError, match="stays fitted"):
+        refuse_fitted_parts(GridSearchCV(make_pipeline(step, LogisticRegression()), {}))
+
+
+class Wrapping(BaseEstimator):
+    def fit(self, X, y):
+        self.MODEL = LogisticRegression().fit(np.asarray(pd.get_dummies(X)), y)
+        return self.MODEL
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        Wrapping(),
+        GridSearchCV(make_pipeline(MODEL), {"logisticregression": [MODEL]}),
+        StackingClassifier([("fitted", MODEL)]),
+        GradientBoostingClassifier(init=MODEL, warm_start=True).fit([[0], [1]], [0, 1]),
+        make_pipeline(WORDS, FunctionTransformer(partial(pd.get_dummies, dtype=float)), MODEL),
+        make_pipeline(FunctionTransformer(np.log1p), FunctionTransformer(with_gaps_and_dates), MODEL),
+    ],
+)
+def test_what_a_clone_forgets_is_not_refused(estimator):
+    refuse_fitted_parts(estimator)
 
 
 class TestFitted:
