@@ -30,6 +30,7 @@ class CodedTable:
         is_whole: Whether all of them were split, and not only a sample.
         frame: The `own_columns` of the rows.
         label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
+        merges_groups: Whether a limit may compare unions of groups.
     """
 
     rows: Rows
@@ -42,6 +43,7 @@ class CodedTable:
     frame: pd.DataFrame
     label_values: NDArray[Any]
     label_column: str | None
+    merges_groups: bool
 
     @property
     def training(self) -> Rows:
@@ -90,6 +92,7 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         frame=frame,
         label_values=_label_values(table),
         label_column=name if isinstance(name := getattr(kept.labels, "name", None), str) else None,
+        merges_groups=table.merges_groups,
     )
 
 

@@ -69,7 +69,7 @@ class ProblemSpec:
             own_columns=table.own_columns,
             frame=table.frame.iloc[np.concatenate([table.split.training, table.split.held_out])],
             label_values=table.label_values,
-            sealed_counts=_expected_counts(table.sealed),
+            sealed_counts=_sealed_counts(table),
             table_counts=_expected_counts(table.rows),
             sealed_share=SEALED_SHARE if table.is_whole else None,
         )
@@ -83,6 +83,14 @@ class ProblemSpec:
         objectives, stated = copy.deepcopy(self.terms)
         changed = [with_limit(each, limits[each.name]) if each.name in limits else each for each in stated]
         return replace(self, terms=Terms(objectives, changed))
+
+
+def _sealed_counts(table: CodedTable) -> Tensor:
+    if not table.merges_groups:
+        return _expected_counts(table.sealed)
+    # How a union's sealed rows fall into its groups is part of what is tested, so it must influence nothing.
+    unsealed = _expected_counts(Rows.joined([table.training, table.held_out]))
+    return unsealed * (len(table.sealed.person.unique()) / unsealed.sum())
 
 
 def _expected_counts(rows: Rows) -> Tensor:

@@ -102,6 +102,7 @@ class SplitSample:
 
     Attributes:
         seals_by_group: Whether any number of each group's rows may be sealed.
+        merges_groups: Whether a limit may compare unions of groups.
     """
 
     sample: TableSample
@@ -110,6 +111,7 @@ class SplitSample:
     person: NDArray[Any]
     split: Split
     seals_by_group: bool
+    merges_groups: bool
 
 
 def split_sample(
@@ -147,7 +149,7 @@ def split_sample(
         else:
             label = _label(labels, config.positive, terms)
     seals_by_group = bool(certified) and not merges_groups and not plan.weighs_groups
-    return SplitSample(sample, groups, label, person, split, seals_by_group)
+    return SplitSample(sample, groups, label, person, split, seals_by_group, merges_groups)
 
 
 def _is_amount(labels: "pd.Series[Any]", config: Config) -> bool:

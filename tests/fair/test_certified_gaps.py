@@ -111,6 +111,36 @@ def test_the_sealed_rows_have_no_say_in_the_encoder(make_people):
     assert first.verdict_["parity_gap"].value != second.verdict_["parity_gap"].value
 
 
+@pytest.mark.parametrize("limits", [{}, {"opportunity_gap": 0.9}])
+def test_nor_has_a_class_that_only_they_have(make_people, limits, tmp_path):
+    X, y = make_people(3000)
+    y = pd.Series(np.where(y == y.iloc[0], "b", "c"))
+    sealed = split_rows((X.sex == "M").to_numpy(int), np.arange(3000), SEALING, seed=0).sealed
+    rare = y.mask(y.index == sealed[0], "a")
+    params = {"solver": SHORT, "positive": "b" if limits else None}
+    first, second = (quick({"parity_gap": 0.5} | limits, **params).fit(X, each) for each in (y, rare))
+    pd.testing.assert_frame_equal(first.history_, second.history_)
+    assert second.score(X, rare) == pytest.approx(first.score(X, y), abs=0.03)
+    second.save(tmp_path / "encoder")
+    assert FairEncoder.load(tmp_path / "encoder").score(X, rare) == second.score(X, rare)
+    write_report(second, X, rare, tmp_path / "report.html")
+    with pytest.raises(ValueError, match="cannot be certified"):
+        quick({"odds_gap": 0.9}).fit(X, rare)
+
+
+@pytest.mark.parametrize(
+    ("limit", "params"), [("parity_gap:sex", {}), ("parity_gap", {"small_groups": "pool"})]
+)
+def test_nor_has_how_they_fall_into_groups_that_are_merged(make_people, limit, params):
+    X, y = make_people(2000)
+    X = X.assign(town=np.where(X.index % 2, "east", "west"))
+    encoder = FairEncoder(["sex", "town"], {limit: 0.5}, objective="label", random_state=0, **params)
+    spec, table = encoder._problem(X, y, None)
+    other, _ = encoder._problem(X.assign(town=X.town.mask(X.index.isin(table.split.sealed), "east")), y, None)
+    assert float(spec.sealed_counts.sum()) == pytest.approx(600)
+    assert torch.allclose(spec.sealed_counts.sum(1), other.sealed_counts.sum(1))
+
+
 def with_bounds(monkeypatch, bounds):
     """Make the sealed rows give each gap these bounds in turn. Returns each test's risk and rate."""
     tests, real = [], ParityGap.certificate

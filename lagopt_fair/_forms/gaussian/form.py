@@ -26,6 +26,7 @@ from ..._verdict import Verdict
 from ..form import Form, Judged, Stored, Summary
 from ..keys import new_key
 from .certification import certify_gaps, gaps_in, planned
+from .classes import recoded, with_classes, without_sealed_classes
 from .encoder import Encoder, NoisyEncoder, mean_over
 from .gaps import ParityGap
 from .noise import sample_z
@@ -45,6 +46,7 @@ class GaussianForm(Form[Trainer]):
     Attributes:
         objective: None after loading, if it was the user's own and was not given again.
         rate: C1 on the held-out rows, whether or not it was limited.
+        classes: Those that the objective knows, if only sealed rows had the label's others.
     """
 
     name: ClassVar[str] = "gaussian"
@@ -55,6 +57,7 @@ class GaussianForm(Form[Trainer]):
     objective: ObjectiveTerm[Encoded] | None
     key: bytes = field(repr=False)
     rate: float
+    classes: Sequence[str] | None = None
 
     @classmethod
     def needed_by(cls, config: Config, terms: Terms) -> Iterator[str]:
@@ -66,18 +69,19 @@ class GaussianForm(Form[Trainer]):
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Trainer:
-        setup = Setup(spec)
-        problem = planned(setup.problem, spec)
+        setup = Setup(without_sealed_classes(spec))
+        problem = planned(setup.problem, setup.spec)
         return Trainer.train(setup, problem, spared=[gap.name for gap in gaps_in(problem)])
 
     @classmethod
     def fit_each(cls, spec: ProblemSpec, settings: Sequence[Mapping[str, float]]) -> list[Trainer]:
-        return train_each(Setup(spec), settings)
+        return train_each(Setup(without_sealed_classes(spec)), settings)
 
     @classmethod
     def judge(cls, candidate: Trainer, table: CodedTable) -> Judged:
         trainer, spec = candidate, candidate.setup.spec
-        certified = certify_gaps(trainer, table.sealed.to(spec.device)) if gaps_in(trainer.problem) else {}
+        sealed = recoded(table.sealed, spec.task)
+        certified = certify_gaps(trainer, sealed.to(spec.device)) if gaps_in(trainer.problem) else {}
         stated = list(trainer.problem.constraints)[: len(spec.terms.limits)]
         verdict = {name: certified.get(name) or trainer.verdict(name) for name in stated}
         if any(not each.met and trainer.learns(name) for name, each in verdict.items()):
@@ -92,7 +96,9 @@ class GaussianForm(Form[Trainer]):
         key = new_key(stated_seed, table.rows, model.state_dict().values())
         objective_value = mean_over(objective, model, spec.held_out, spec.seed)
         rate = mean_over(mean_rate, model, spec.held_out, spec.seed)
-        return Judged(cls(model, objective, key, rate), verdict, trainer.solution.history, objective_value)
+        classes = None if spec.task is table.rows.task else spec.task.needed_label("label").classes
+        form = cls(model, objective, key, rate, classes)
+        return Judged(form, verdict, trainer.solution.history, objective_value)
 
     @classmethod
     def workable_limits(cls, spec: ProblemSpec) -> dict[str, float]:
@@ -111,6 +117,8 @@ class GaussianForm(Form[Trainer]):
     def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
         if self.objective is None:
             raise ValueError("To score, give this encoder's own objective to FairEncoder.load.")
+        if self.classes is not None:
+            table = _of_classes(table, self.classes)
         with torch.autocast(self.model.device.type, enabled=False):
             blocks = [(float(self.objective(each)), len(each.z)) for each in self.outputs(table)]
         losses, sizes = zip(*blocks, strict=True)
@@ -125,13 +133,15 @@ class GaussianForm(Form[Trainer]):
             "gain": encoder.gain,
             "noise_share": self.model.noise_share,
             "rate": self.rate,
-        }
+        } | ({} if self.classes is None else {"trained_classes": self.classes})
         key = torch.tensor(list(self.key), dtype=torch.uint8)
         return Stored(description, {"key": key, **_modules(encoder, self.objective).state_dict()})
 
     @classmethod
     def load(cls, stored: Stored, task: Task, params: Mapping[str, Any]) -> Self:
         description, tensors = stored
+        if (classes := description.get("trained_classes")) is not None:
+            task = with_classes(task, classes)
         with RandomStream(0, torch.device("cpu")):
             encoder = Encoder(
                 task,
@@ -150,7 +160,7 @@ class GaussianForm(Form[Trainer]):
             raise ValueError(f"The stored weights do not fit the networks given: {error}") from error
         modules.eval().to(params.get("device", "cpu"))
         model = NoisyEncoder(encoder, description["noise_share"])
-        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"])
+        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"], classes)
 
     @property
     def columns(self) -> list[str]:
@@ -184,6 +194,16 @@ def _carrying_nothing(verdict: Mapping[str, Verdict], gaps: Sequence[ParityGap])
         else replace(each, met=False, carries_nothing=True, workable=workable.get(name))
         for name, each in verdict.items()
     }
+
+
+def _of_classes(table: Iterable[tuple[Chunk, Rows]], classes: Sequence[str]) -> Iterator[tuple[Chunk, Rows]]:
+    """An objective has no loss for a class that it does not know, so those rows are left out."""
+    for chunk, given in table:
+        rows = recoded(given, with_classes(given.task, classes))
+        if rows.label is None:
+            yield chunk, rows
+        elif (is_known := rows.label >= 0).any():
+            yield chunk[is_known.numpy()], rows[is_known]
 
 
 def _modules(encoder: Encoder, objective: nn.Module | None) -> nn.ModuleDict:
