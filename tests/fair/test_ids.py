@@ -125,6 +125,7 @@ def test_every_type_gets_the_z_of_the_csv(encoder, tmp_path, monkeypatch, case):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*unlike the training rows")
+@pytest.mark.filterwarnings("ignore:The groups have other shares")  # The rows are twins.
 def test_the_ids_of_a_later_file_may_have_another_type(encoder, tmp_path, first, later, expected):
     (tmp_path / "table").mkdir()
     as_parquet(first, tmp_path / "table/1.parquet")
