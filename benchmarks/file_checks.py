@@ -29,6 +29,12 @@ def gap_found(seen, male):
     return says[male[~half]].mean() - says[~male[~half]].mean()
 
 
+def widest_gap(files, male):
+    """From all columns of the files, or from z alone, since ids and positions can distract the trees."""
+    views = (files, [file.filter(regex="^z") for file in files])
+    return max(gap_found(np.hstack(view), male) for view in views) if files else np.nan
+
+
 def outcome(encoder, table, recipient, path):
     try:
         encoder.write_release(table, path, recipient=recipient)
@@ -49,15 +55,16 @@ def leaks(encoder, test, path):
     for name, tables in cases.items():
         male, unchecked, written, outcomes = (tables[0].sex == "Male").to_numpy(), [], [], []
         for table in tables:
-            unchecked += [encoder.transform(table), np.c_[table.id, np.arange(len(table))]]
+            z = pd.DataFrame(encoder.transform(table)).add_prefix("z")
+            unchecked.append(z.assign(id=table.id.to_numpy()).reset_index())
             outcomes.append(outcome(encoder, table, name, path))
             if outcomes[-1] != "refused":
                 written.append(pd.read_csv(path).reset_index().set_index("id", drop=False).loc[table.id])
         yield {
             "leak": name,
-            "unchecked_gap": gap_found(np.hstack(unchecked), male),
+            "unchecked_gap": widest_gap(unchecked, male),
             "outcomes": " ".join(outcomes),
-            "written_gap": gap_found(np.hstack(written), male) if written else np.nan,
+            "written_gap": widest_gap(written, male),
         }
 
 
