@@ -14,7 +14,8 @@ from torch import Tensor
 
 from .files import replacing
 
-FORMAT = 1
+FORMAT = 2
+_HASHED_AT_ONCE = 2**20
 
 
 class CheckpointMismatch(Exception):
@@ -68,8 +69,9 @@ def digest(*tensors: Tensor | None) -> str:
     for tensor in tensors:
         if tensor is not None:
             hashed.update(repr(tuple(tensor.shape)).encode())
-            flat = tensor.detach().cpu().to_dense().flatten()
-            hashed.update(flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().data)
+            for part in tensor.detach().to_dense().flatten().split(_HASHED_AT_ONCE):
+                packed = part.cpu().clone(memory_format=torch.contiguous_format)
+                hashed.update(packed.view(torch.uint8).numpy().data)
     return hashed.hexdigest()[:16]
 
 

@@ -123,7 +123,7 @@ class Solution:
     """The best feasible iterate or, with `feasible` false, the least violating one.
 
     Attributes:
-        variables: The solved variables; for a problem with a model, its parameters in one vector.
+        variables: The solved variables; for a problem with a model, its trained parameters in one vector.
         model: The problem's own model, left at this iterate in evaluation mode; else None.
         objective: The objective, on the validation data if there is any.
         detail: What the status applies to, such as the constraints in conflict.

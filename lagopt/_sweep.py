@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ._descent_ascent import DescentAscent
+from ._frozen import FrozenWeights
 from ._inspection import TermInfo, Terms, adversaries_of
 from ._modes import modes_of, set_modes
 from ._multiplier import Multiplier
@@ -36,6 +37,7 @@ class Point(NamedTuple):
     """One setting of a sweep, by the names of its table's columns.
 
     `problem` is the one that was solved, with its own copies of the model and of terms that are modules.
+    The copies share the memory of their frozen weights.
     """
 
     setting: dict[str, float]
@@ -108,6 +110,10 @@ def sweep(
     share = min(1.0, max(_RUNS_WORTH / len(places), _LEAST_SHARE))
     points: dict[tuple[int, ...], Point] = {}
     modes = {} if problem.model is None else modes_of(problem.model)
+    frozen = FrozenWeights(
+        p for module in _modules(problem) for p in module.parameters() if not p.requires_grad
+    )
+    shared: list[Tensor] = []
     if not communicator_on(torch.device("cpu")).writes:
         progress = False
     for place in tqdm(places, "sweeping", unit="run", disable=None if progress is None else not progress):
@@ -128,11 +134,12 @@ def sweep(
         if not points or _misses_a_learned_limit(solution, stated):
             set_modes(modes)
             solution = here.solve(solver, multipliers=stated, **options)
+        shared = _still_frozen(frozen, shared)
         if solution.status is Status.INTERRUPTED and not points:
             raise KeyboardInterrupt
         if solution.status is Status.INTERRUPTED:
             break
-        kept = _kept(here)
+        kept = _kept(here, shared)
         points[place] = Point(setting, dataclasses.replace(solution, model=kept.model), kept)
     return Sweep(list(points.values()))
 
@@ -200,11 +207,25 @@ def _modules_in(infos: Sequence[TermInfo], *others: object) -> list[nn.Module]:
     return [each for each in owners if isinstance(each, nn.Module)]
 
 
-def _kept(problem: Problem[Any]) -> Problem[Any]:
-    """A copy that later runs leave alone. Data, and terms that hold no module, are shared."""
+def _still_frozen(frozen: FrozenWeights, shared: Sequence[Tensor]) -> list[Tensor]:
+    """The weights that no run has changed. Earlier points hold no copy of those that are `shared`."""
+    unchanged = frozen.unchanged()
+    if any(id(each) not in unchanged for each in shared):
+        raise ValueError(
+            "A later run of the sweep changed a frozen parameter that the earlier points share, so their "
+            "verdicts no longer hold. Register a tensor that changes without gradients as a buffer."
+        )
+    return [parameter for parameter, _ in unchanged.values()]
+
+
+def _kept(problem: Problem[Any], frozen: Sequence[Tensor]) -> Problem[Any]:
+    """A copy that later runs leave alone. Data, `frozen` weights and terms that hold no module are shared."""
     infos = Terms.of(problem.objective, problem.constraints).walk()
     plain = [info.term for info in infos if not _modules_in(list(info.walk()))]
-    return copy.deepcopy(problem, {id(each): each for each in (problem.data, problem.validation, *plain)})
+    shared = {id(each): each for each in (problem.data, problem.validation, *plain, *frozen)}
+    # A new parameter on the same memory, so that `to` on one point's model leaves the others alone.
+    shared |= {id(each): copy.copy(each) for each in frozen if type(each) is nn.Parameter}
+    return copy.deepcopy(problem, shared)
 
 
 def _go_back(problem: Problem[Any], point: Point) -> None:

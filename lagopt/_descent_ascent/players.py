@@ -1,6 +1,5 @@
 """Who holds which parameters: the model with its terms on one side, the adversaries on the other."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._checkpoint import CheckpointMismatch
 from .._gradients import reaches
 from .._inspection import TermInfo, adversaries_of
 from .._modes import modes_of, release, set_apart, set_modes, start_training
@@ -47,16 +45,18 @@ class Players:
         self.adversaries = adversaries_of(spec.terms.walk())
         self.objective_is_opposed = bool(adversaries_of(spec.terms.objective.walk()))
         owners = [model, *(info.term for info in stated), *self.adversaries]
-        self._modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
-        self._modules.to(spec.device)
-        self._set_apart = [module for root in self._modules for module in set_apart(root)]
+        self.modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
+        self.modules.to(spec.device)
+        self._set_apart = [module for root in self.modules for module in set_apart(root)]
         self._start_training()
 
         self.opposed = _distinct(p for each in self.adversaries for p in each.parameters() if p.requires_grad)
         opposed = set(map(id, self.opposed))
         self.trained: list[Tensor] = [
-            p for p in self._modules.parameters() if p.requires_grad and id(p) not in opposed
+            p for p in self.modules.parameters() if p.requires_grad and id(p) not in opposed
         ]
+        moving = opposed | set(map(id, self.trained))
+        self.frozen: list[Tensor] = [p for p in self.modules.parameters() if id(p) not in moving]
         if not self.trained:
             raise ValueError(
                 "The model has no parameter that requires a gradient, so nothing can be trained."
@@ -67,11 +67,11 @@ class Players:
 
     def start_alike(self) -> None:
         """Take all of rank 0's tensors, the frozen ones too."""
-        self._spec.communicator.adopt_first(_distinct([*self._modules.parameters(), *self._tensors()]))
+        self._spec.communicator.adopt_first(_distinct([*self.modules.parameters(), *self.tensors()]))
 
     def agree(self) -> None:
         """Take rank 0's weights and buffers. BatchNorm's statistics differ with the rows that it has seen."""
-        self._spec.communicator.adopt_first(self._tensors())
+        self._spec.communicator.adopt_first(self.tensors())
 
     def train_those_reached(self, values: list[Tensor]) -> bool:
         """Of the submodules set to evaluation mode, only those that no gradient reaches are frozen.
@@ -95,15 +95,15 @@ class Players:
             self._start_training()
 
     def _start_training(self) -> None:
-        for root in self._modules:
+        for root in self.modules:
             start_training(root)
-        self._modules.training = True
-        self._in_training = [module for module in self._modules.modules() if module.training]
+        self.modules.training = True
+        self._in_training = [module for module in self.modules.modules() if module.training]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode, and then each module's mode as it was."""
-        modes = modes_of(self._modules)
+        modes = modes_of(self.modules)
         self.finish()
         try:
             yield
@@ -113,7 +113,7 @@ class Players:
 
     def finish(self) -> None:
         """Evaluation mode for good. Autocast must not go on with its casts of earlier weights."""
-        self._modules.eval()
+        self.modules.eval()
         torch.clear_autocast_cache()
 
     @torch.no_grad()
@@ -124,14 +124,16 @@ class Players:
     def variables(self) -> Tensor:
         if isinstance(self.model, _Variables):
             return self.model.value.detach().clone()
-        return torch.cat([p.detach().reshape(-1) for p in list(self.model.parameters()) or self.trained])
+        frozen = set(map(id, self.frozen))
+        own = [p for p in self.model.parameters() if id(p) not in frozen]
+        return torch.cat([p.detach().reshape(-1) for p in own or self.trained])
 
     def snapshot(self) -> list[Tensor]:
-        return [tensor.detach().clone() for tensor in self._tensors()]
+        return [tensor.detach().clone() for tensor in self.tensors()]
 
     @torch.no_grad()
     def restore(self, snapshot: list[Tensor]) -> None:
-        for tensor, saved in zip(self._tensors(), snapshot, strict=True):
+        for tensor, saved in zip(self.tensors(), snapshot, strict=True):
             tensor.copy_(saved)
             tensor.grad = None
 
@@ -147,33 +149,8 @@ class Players:
     def are_finite(self) -> bool:
         return all(parameter.isfinite().all() for parameter in self.trained)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The modules add frozen weights and extra state. A tensor in both parts is stored once."""
-        return {"modules": self._modules.state_dict(), "tensors": [each.detach() for each in self._tensors()]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if _outline(state) != _outline(self.state_dict()):
-            raise CheckpointMismatch("the model's parameters")
-        self._modules.load_state_dict(state["modules"])
-        self.restore(state["tensors"])
-
-    @contextmanager
-    def put_back_on_error(self) -> Iterator[None]:
-        """A checkpoint that is refused must not leave its weights in the user's model."""
-        before = copy.deepcopy(self.state_dict())
-        try:
-            yield
-        except Exception:
-            self.load_state_dict(before)
-            raise
-
-    def _tensors(self) -> list[Tensor]:
-        return [*self.trained, *self.opposed, *self._modules.buffers()]
-
-
-def _outline(state: dict[str, Any]) -> list[object]:
-    tensors = [each for each in (*state["modules"].values(), *state["tensors"]) if isinstance(each, Tensor)]
-    return [*state["modules"], *((each.shape, each.dtype) for each in tensors)]
+    def tensors(self) -> list[Tensor]:
+        return [*self.trained, *self.opposed, *self.modules.buffers()]
 
 
 def _distinct(items: Iterable[Any]) -> list[Any]:

@@ -22,6 +22,7 @@ from .first_pass import first_pass
 from .history import History
 from .primal import Primal
 from .ranking import Ranking
+from .saved_weights import SavedWeights
 from .schedule import Schedule
 from .settings import Settings
 from .step import NotFinite, extragradient_step, step
@@ -41,7 +42,7 @@ class DescentAscentState:
     def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
         spec, self._batches, players, layout, graph, self._split = first_pass(spec)
         self._settings, self.spec = settings, spec
-        self._players, self._layout = players, layout
+        self._players, self._layout, self._weights = players, layout, SavedWeights(players)
 
         self._primal = Primal(settings, spec, layout, players, self._forward, graph)
         make_optimizer = settings.adversary_optimizer or partial(adam, lr=settings.adversary_lr, momentum=0.5)
@@ -122,7 +123,7 @@ class DescentAscentState:
         else:
             self._record(present, audit=False)
             stopping.decay_if_level()
-        if ending or len(self._history.evaluations) == _EARLY_LOOK:
+        if ending or len(self._history.rows) == _EARLY_LOOK:
             ending = self._unless_falling(present, ending)
         if schedule.at_full_rate and schedule.step < schedule.cooling_from and not ending:
             self._divergence.note_full_rate()
@@ -168,15 +169,14 @@ class DescentAscentState:
         return Outcome(self._players.variables(), best.objective, results, best.step)
 
     def state_dict(self) -> dict[str, Any]:
-        """The keys are those of format 1."""
         return {
-            "players": self._players.state_dict(),
+            "players": self._weights.state_dict(),
             "stepper": optimizer_state.state_of(self._primal, self._lagrangian),
             "referee": {"seed": self._validator.seed, **self._best.state_dict()},
             "batches": self._batches.state_dict(),
             "schedule": dataclasses.asdict(self._schedule),
             "aim": self._tightening.state(),
-            "window": self._window.steps,
+            **self._window.state_dict(),
             "checks": self._history.evaluations,
             "history": self._history.rows,
             "earlier_weights": list(self._divergence.snapshots),
@@ -188,15 +188,14 @@ class DescentAscentState:
         self._history.rows = state["history"]
         self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])
         self._validator.seed = state["referee"]["seed"]
-        with self._players.put_back_on_error():
-            self._players.load_state_dict(on_device["players"])
+        with self._weights.loading(on_device["players"]):
             self._require_same_terms()
             self._batches.load_state_dict(state["batches"])
             optimizer_state.load(self._primal, self._lagrangian, state["stepper"])
         self._best.load_state_dict(on_device["referee"])
         self._tightening.load(state["aim"])
         vars(self._schedule).update(state["schedule"])
-        self._window.steps = on_device["window"]
+        self._window.load_state_dict(on_device)
 
     def _require_same_terms(self) -> None:
         """The weights of the last saved evaluation must give its values again."""

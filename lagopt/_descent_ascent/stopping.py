@@ -51,11 +51,10 @@ class Stopping:
         return False
 
     def decay_if_level(self) -> None:
-        tolerance, layout, so_far = self.settings.tolerance, self._layout, self.history.evaluations
+        tolerance, history = self.settings.tolerance, self.history
         if tolerance is not None and self.schedule.at_full_rate:
-            violations = [layout.violation(each.values).masked_fill(layout.off, 0) for each in so_far]
-            multipliers = [each.multipliers for each in so_far]
-            if has_levelled_off([each.objective for each in so_far], violations, multipliers, tolerance):
+            steps = [row["step"] for row in history.rows]
+            if has_levelled_off(steps, history.evaluations, self._layout, tolerance):
                 self.schedule.start_decay()
 
     def after_round(self, last: Evaluation, best: Evaluation, trained: Tensor) -> Ending | None:
@@ -86,7 +85,7 @@ class Stopping:
 
     def was_still_falling(self, fall_ahead: float) -> bool:
         """A large constant in the objective, or a learning rate that died away, can look like a plateau."""
-        objectives, schedule = [each.objective for each in self.history.evaluations], self.schedule
+        objectives, schedule = self.history.objectives, self.schedule
         size = max(abs(objectives[-1]), abs(objectives[0] - objectives[-1]))
         at_full_rate = (schedule.first_round or schedule.end) // 2 // schedule.check_every + 1
         return fall_ahead > (self.settings.tolerance or 0) * size or falls_steadily(objectives[:at_full_rate])

@@ -12,7 +12,7 @@ from .reference import ROOT
 LAYERS = {
     "lagopt": [
         "_batches _references _loaders _randomness _modes _gradients _optimizers _names",
-        "files text _checkpoint _protocols _inspection _multiplier",
+        "files text _checkpoint _frozen _protocols _inspection _multiplier",
         "_plots _solution _layout _ranges",
         "_evaluation _processes",
         "_terms _registry",

@@ -17,7 +17,7 @@ class Network(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(3, width), nn.BatchNorm1d(width), nn.Dropout(0.2), nn.Tanh(), nn.Linear(width, 1)
         )
-        self.layers[0].bias.requires_grad_(False)
+        self.layers[0].bias.requires_grad_(False).fill_(0.1)
 
     def forward(self, batch):
         return self.layers(batch[0])[:, 0], batch[1]

@@ -143,7 +143,7 @@ def test_a_cut_damaged_foreign_or_newer_file_is_refused(path):
         assert_refused(path, deterministic(), None, "cut short, damaged")
     torch.save({"lagopt_checkpoint": 1, "state": Path("an object that needs pickled code")}, path)
     assert_refused(path, deterministic(), None, "not a lagopt checkpoint")
-    torch.save({"lagopt_checkpoint": 2}, path)
+    torch.save({"lagopt_checkpoint": 3}, path)
     assert_refused(path, deterministic(), None, "needs a newer lagopt")
 
 
