@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict
@@ -51,7 +52,7 @@ class Run:
     """A solve in progress, from `Problem.start`: call `step` while it returns True, and then `finish`.
 
     Attributes:
-        steps: How many have been taken.
+        steps: How many have been taken, those on a skipped batch included.
     """
 
     def __init__(self, solver: Solver, spec: ProblemSpec, options: Options) -> None:
@@ -152,11 +153,14 @@ class Run:
                 objective=outcome.objective,
                 constraints=outcome.constraints,
                 status=self._ending.status,
-                detail=self._ending.detail,
+                detail=f"{self._ending.detail} {outcome.skip_report}".strip(),
                 steps=self.steps,
                 step=outcome.step,
                 history=history,
+                skipped=outcome.skipped,
             )
+            if outcome.skipped and self._ending.status is not Status.NOT_FINITE and self._communicator.writes:
+                warnings.warn(outcome.skip_report, RuntimeWarning, stacklevel=2)
         return self._solution
 
     def _spent_steps(self) -> Ending | None:

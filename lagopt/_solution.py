@@ -127,10 +127,11 @@ class Solution:
         model: The problem's own model, left at this iterate in evaluation mode; else None.
         objective: The objective, on the validation data if there is any.
         detail: What the status applies to, such as the constraints in conflict.
-        steps: How many the run took.
+        steps: How many the run took, those that were `skipped` included.
         step: That of the iterate which was returned.
         history: One row a check, indexed by step: `objective` and, for each constraint, `NAME` and
             `NAME_multiplier`. A vector constraint shows its most violated entry and its largest multiplier.
+        skipped: How many batches were not finite, and changed nothing. `step` does not count them.
     """
 
     variables: Tensor
@@ -142,6 +143,7 @@ class Solution:
     steps: int
     step: int
     history: pd.DataFrame = field(repr=False)
+    skipped: int = 0
 
     @property
     def feasible(self) -> bool:

@@ -55,6 +55,8 @@ class Outcome(NamedTuple):
     objective: float
     constraints: dict[str, ConstraintResult]
     step: int
+    skipped: int = 0
+    skip_report: str = ""
 
 
 class SolverState(Protocol):

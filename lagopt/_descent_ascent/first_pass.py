@@ -14,6 +14,7 @@ from .._processes import Forward
 from .._solver import ProblemSpec
 from .passes import Passes
 from .players import Players, model_of
+from .rollback import sparing_buffers
 
 
 class FirstPass(NamedTuple):
@@ -31,7 +32,8 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     start_training(model)
     spec.communicator.require_same_data(spec.data, spec.validation)
     batches = Passes([None] if spec.data is None else spec.data, spec.device)
-    output = _first_output(model, batch := next(batches))
+    with sparing_buffers(model):
+        output = _first_output(model, batch := next(batches))
     stated = spec.terms.walk()
     for info in stated:
         if isinstance(info.term, nn.Module):
@@ -41,12 +43,13 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     weights = players.trained[0]
     like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
     infos = spec.terms.constraints
-    first = [measure(name, watched(info, name, players.opposed), output) for name, info in infos.items()]
-    layout = Layout(infos, first, like)
-    terms = _terms_with_gradients(spec, layout, output, players.trained)
-    if players.train_those_reached([*terms, *tensors_in(output)]):
-        # The graph may differ now.
-        terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
+    with sparing_buffers(players.modules):
+        first = [measure(name, watched(info, name, players.opposed), output) for name, info in infos.items()]
+        layout = Layout(infos, first, like)
+        terms = _terms_with_gradients(spec, layout, output, players.trained)
+        if players.train_those_reached([*terms, *tensors_in(output)]):
+            # The graph may differ now.
+            terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
     players.start_alike()
     return FirstPass(
         spec, batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)

@@ -22,9 +22,11 @@ from .first_pass import first_pass
 from .history import History
 from .primal import Primal
 from .ranking import Ranking
+from .rollback import Rollback
 from .saved_weights import SavedWeights
 from .schedule import Schedule
 from .settings import Settings
+from .skips import Skips
 from .step import NotFinite, extragradient_step, step
 from .stopping import Stopping
 from .tightening import Tightening
@@ -56,6 +58,9 @@ class DescentAscentState:
         )
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
+        self._skips = Skips()
+        # Plain variables have no other batch to go on with.
+        self._rollback = None if players.are_variables else self._make_rollback()
 
         self._validator = validator = Validator(spec, layout, players)
         ranking = Ranking(
@@ -92,14 +97,32 @@ class DescentAscentState:
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
         take = extragradient_step if settings.order == "extragradient" else step
         self._players.resume_training()
+        if self._rollback:
+            self._rollback.keep()
         try:
             take(self._primal, lagrangian, batch, plan, 2 * schedule.step)
         except NotFinite as culprit:
-            return self._divergence.ending(schedule.step, self._history.last, str(culprit))
+            return self._skip(str(culprit))
         self._primal.after_step()
         self._window.add(lagrangian.reading, lagrangian.multipliers)
         schedule.step += 1
         return self._evaluate() if schedule.evaluation_due else None
+
+    def _make_rollback(self) -> Rollback:
+        ascent = self._lagrangian.ascent
+        optimizers = [ascent.optimizer]
+        if self._settings.order == "extragradient":
+            optimizers.append(self._primal.optimizer)  # The trial step moves it.
+        return Rollback(self._players.modules, [self._lagrangian.multipliers, *ascent.memory()], optimizers)
+
+    def _skip(self, culprit: str) -> Ending | None:
+        """Go on as if the batch had not come, if such batches are rare."""
+        if self._rollback:
+            self._rollback.restore()
+            self._players.modules.zero_grad()
+            if self._skips.admit(self._schedule.step, culprit):
+                return None
+        return self._divergence.ending(self._schedule.step, self._history.last, culprit)
 
     def _evaluate(self) -> Ending | None:
         """Evaluate, tighten, keep the best, and decide whether to stop."""
@@ -166,7 +189,10 @@ class DescentAscentState:
             estimates,
             self._validator.judged_on,
         )
-        return Outcome(self._players.variables(), best.objective, results, best.step)
+        skips = self._skips
+        return Outcome(
+            self._players.variables(), best.objective, results, best.step, skips.count, skips.report
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -175,6 +201,7 @@ class DescentAscentState:
             "referee": {"seed": self._validator.seed, **self._best.state_dict()},
             "batches": self._batches.state_dict(),
             "schedule": dataclasses.asdict(self._schedule),
+            "skips": dataclasses.asdict(self._skips),
             "aim": self._tightening.state(),
             **self._window.state_dict(),
             "checks": self._history.evaluations,
@@ -195,6 +222,7 @@ class DescentAscentState:
         self._best.load_state_dict(on_device["referee"])
         self._tightening.load(state["aim"])
         vars(self._schedule).update(state["schedule"])
+        self._skips = Skips(**state.get("skips", {}))  # Format 1 has none.
         self._window.load_state_dict(on_device)
 
     def _require_same_terms(self) -> None:

@@ -91,7 +91,7 @@ def test_a_resumed_run_has_the_bits_of_an_unbroken_one_and_rank_0_alone_writes(o
         ("ctrl_c", "INTERRUPTED", 10),
         ("raised_interrupt", "INTERRUPTED", 10),
         ("out_of_time", "OUT_OF_TIME", 1),
-        ("not_finite", "NOT_FINITE", 2),
+        ("not_finite", "NOT_FINITE", 14),
     ],
 )
 def test_what_stops_one_stops_both_at_that_step(on_both, case, status, steps):
