@@ -3,6 +3,8 @@
 import dataclasses
 from numbers import Real
 
+import torch
+
 from ._checkpoint import digest
 from ._solution import on_cpu
 from ._solver import ProblemSpec, Solver
@@ -42,6 +44,8 @@ def _described(setting: object) -> object:
         return float(setting)
     if isinstance(setting, str | None):
         return setting
+    if isinstance(setting, torch.dtype):
+        return str(setting)
     if dataclasses.is_dataclass(setting):
         return (type(setting).__name__, _settings(setting))
     return "given"

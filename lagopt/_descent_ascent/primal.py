@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -29,6 +30,7 @@ class Primal:
     ) -> None:
         self._spec, self._layout, self._players, self._graph = spec, layout, players, graph
         self.forward, self.objective, self.parameters = forward, spec.objective, players.trained
+        self._max_grad_norm = settings.max_grad_norm
         given, scheduler = settings.optimizer, settings.scheduler
         if given is None:
             self.optimizer = adam(self.parameters, settings.lr, 0.8, settings.weight_decay)
@@ -47,6 +49,8 @@ class Primal:
 
     def step(self, lr_factor: float) -> None:
         """A scheduler replaces the built-in `lr_factor`."""
+        if self._max_grad_norm is not None:
+            _clip([each for each in self.gradients() if each is not None], self._max_grad_norm)
         step_at(self.optimizer, lr_factor if self.scheduler is None else 1.0)
         self._players.keep_in_bounds()
 
@@ -62,3 +66,15 @@ class Primal:
         mine = culprits(self._spec, self._layout, self._players, batch, reading)
         names = self._spec.communicator.every("a culprit", mine)
         return max(names, key=len) or "the sum of the terms, which overflows"
+
+
+def _clip(gradients: list[Tensor], most: float) -> None:
+    """`clip_grad_norm_` takes no sparse gradient, and its norm overflows on those that most need clipping."""
+    dense = [each.coalesce().values() if each.is_sparse else each for each in gradients]
+    largest = torch.nn.utils.get_total_norm([each for each in dense if each.numel()], torch.inf).clamp(
+        min=1.0
+    )
+    norms = [torch.linalg.vector_norm(each / largest) for each in dense]
+    factor = (most / torch.nn.utils.get_total_norm(norms) / largest).clamp(max=1.0)
+    for each in gradients:
+        each.mul_(factor)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -28,11 +29,20 @@ class Settings:
     check_every: int = 100
     tolerance: float | None = 2e-3
     repairs: int = 4
+    max_grad_norm: float | None = None
+    autocast: torch.dtype | None = None
 
     def __post_init__(self) -> None:
         for name in ("lr", "adversary_lr", "steps", "primal_steps", "check_every"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
+        if self.max_grad_norm is not None and not self.max_grad_norm > 0:
+            raise ValueError(f"max_grad_norm must be above 0, or None, not {self.max_grad_norm}.")
+        if self.autocast not in (None, torch.bfloat16):
+            raise ValueError(
+                f"autocast must be torch.bfloat16 or None, not {self.autocast!r}. The solver does not scale "
+                "the loss, so gradients would underflow in float16."
+            )
         if self.order not in get_args(Order):
             raise ValueError(f"order must be one of {', '.join(get_args(Order))}, not {self.order!r}.")
         if self.optimizer is not None and (self.lr, self.weight_decay) != (Settings.lr, 0.0):

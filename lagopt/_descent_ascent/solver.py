@@ -1,10 +1,12 @@
 """The solver as a user sees it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from .._solution import Solution
 from .._solver import ProblemSpec, SolverState
+from .autocast import UnderAutocast
 from .settings import Settings
 from .state import DescentAscentState
 
@@ -28,6 +30,9 @@ class DescentAscent(Settings):
         check_every: Steps between passes over the validation data.
         tolerance: The relative gain under which the objective has levelled off; None to take all `steps`.
         repairs: The most extra rounds, when a limit is missed or an audit leaves much of it unused.
+        max_grad_norm: The model's gradient of the Lagrangian is scaled down to this norm, if it is longer.
+        autocast: `torch.bfloat16` trains in mixed precision. An inequality must then hold both with and
+            without it, and an equality without.
     """
 
     def continued(self, solution: Solution, share: float) -> Self:
@@ -37,4 +42,6 @@ class DescentAscent(Settings):
         return replace(self, lr=lr, steps=steps, repairs=min(self.repairs, 1))
 
     def start(self, spec: ProblemSpec) -> SolverState:
-        return DescentAscentState(self, spec)
+        if self.autocast is None:
+            return DescentAscentState(self, spec)
+        return UnderAutocast(partial(DescentAscentState, self, spec), spec.device, self.autocast)

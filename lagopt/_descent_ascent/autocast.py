@@ -1,0 +1,42 @@
+"""Autocast as a setting: the run is the same as if the caller had put it around `solve`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._solver import Ending, Outcome, SolverState
+
+
+class UnderAutocast:
+    """Enters autocast for each call that runs the model, so that the caller's own code stays outside it."""
+
+    def __init__(self, start: Callable[[], SolverState], device: torch.device, dtype: torch.dtype) -> None:
+        self._autocast = partial(torch.autocast, device.type, dtype)
+        with self._autocast():
+            self._state = start()
+        self.spec = self._state.spec
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        return self._state.history
+
+    @property
+    def planned_steps(self) -> int | None:
+        return self._state.planned_steps
+
+    def step(self, batch: object | None) -> Ending | None:
+        with self._autocast():
+            return self._state.step(batch)
+
+    def outcome(self) -> Outcome:
+        with self._autocast():
+            return self._state.outcome()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        with self._autocast():
+            self._state.load_state_dict(state)
