@@ -25,6 +25,10 @@ def identity_of(solver: Solver, spec: ProblemSpec, seed: int) -> dict[str, objec
     return {
         "the constraints or their limits": constraints,
         "the start or the bounds": digest(spec.variables, spec.lower, spec.upper),
+        "the variables' names or shapes": (
+            [str(key) for key in spec.structure.keys or ()],
+            [tuple(shape) for shape in spec.structure.shapes],
+        ),
         "multipliers": {name: _described(each) for name, each in spec.multipliers.items()},
         "max_steps": _described(spec.max_steps),
         "seed": int(seed),

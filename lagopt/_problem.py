@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
+from ._batches import tensors_in
 from ._descent_ascent import DescentAscent
 from ._inspection import Terms, inspect_term, is_constraint, require_audit_kept
 from ._layout import measure
@@ -20,10 +21,11 @@ from ._randomness import RandomStream
 from ._run import Options, Run
 from ._solution import Solution, on_cpu
 from ._solver import ProblemSpec, Solver
+from ._structure import Bound, Bounds, Structure, Variables, box, check_variables, joined
 
 Output = TypeVar("Output")
 Output_co = TypeVar("Output_co", covariant=True)
-Bound = float | Tensor | None
+Parts = TypeVar("Parts", bound=dict[Any, Tensor] | list[Tensor])
 
 
 class Model(Protocol[Output_co]):
@@ -39,8 +41,9 @@ class Problem(Generic[Output]):
     Args:
         objective: A function of the variables, or of what `model(batch)` returned.
         constraints: Functions of the same argument, with limits: see `at_most`, `at_least` and `equal_to`.
-        variables: The start. It is not changed in place.
-        bounds: `(lower, upper)` for the variables: numbers, tensors (which may hold inf) or None.
+        variables: The start: a tensor, or a dict or list of tensors of one dtype. It is not changed in place.
+        bounds: `(lower, upper)` for the variables: numbers, tensors (which may hold inf) or None, or a
+            dict or list of those like the variables.
         model: A torch module, trained in place.
         data: Batches for the model: a list, a DataLoader, or anything else that can be passed over again.
         validation: Batches on which the limits are judged. Left out, they are judged on `data`.
@@ -65,6 +68,16 @@ class Problem(Generic[Output]):
 
     @overload
     def __init__(
+        self: "Problem[Parts]",
+        objective: Objective[Parts],
+        constraints: Sequence[Constraint[Parts]] = (),
+        *,
+        variables: Parts,
+        bounds: tuple[Bounds, Bounds] | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
         self,
         objective: Objective[Output],
         constraints: Sequence[Constraint[Output]] = (),
@@ -79,8 +92,8 @@ class Problem(Generic[Output]):
         objective: Objective[Any],
         constraints: Sequence[Constraint[Any]] = (),
         *,
-        variables: Tensor | None = None,
-        bounds: tuple[Bound, Bound] | None = None,
+        variables: Variables | None = None,
+        bounds: tuple[Bounds, Bounds] | None = None,
         model: Model[Any] | None = None,
         data: Iterable[Any] | None = None,
         validation: Iterable[Any] | None = None,
@@ -104,8 +117,10 @@ class Problem(Generic[Output]):
             raise ValueError("constraints must be a list, even of one: [at_most(...)].")
         self.objective: Objective[Output] = objective
         self.constraints: dict[str, Constraint[Output]] = by_name(constraints)
+        if variables is not None:
+            check_variables(variables)
         self.variables = variables
-        self.bounds = None if variables is None else _box(variables, bounds or (None, None))
+        self.bounds = None if variables is None else box(variables, bounds or (None, None))
         self.model: nn.Module | None = model
         self.data = data
         self.validation = validation
@@ -120,7 +135,8 @@ class Problem(Generic[Output]):
             raise TypeError(f"There is no option '{name}'. {nearest(name, Options.__annotations__)}")
         if isinstance(solver, torch.optim.Optimizer):
             raise ValueError("An optimiser is a setting of the solver: solve(DescentAscent(optimizer=...)).")
-        held = self.variables if self.model is None else next(self.model.parameters(), None)
+        tensors = tensors_in(self.variables) if self.model is None else self.model.parameters()
+        held = next(iter(tensors), None)
         stated = options.get("device")
         device = torch.device(stated or ("cpu" if held is None else held.device))
         device = device_for(device, stated=bool(stated))
@@ -155,11 +171,14 @@ class Problem(Generic[Output]):
                 communicator.batches(self.validation, "validation"),
             )
             return dataclasses.replace(spec, model=self.model, data=data, validation=validation)
-        if device.type == "mps" and self.variables.dtype == torch.float64:
+        start = joined(self.variables)
+        if device.type == "mps" and start.dtype == torch.float64:
             raise ValueError("Apple's MPS has no float64. Give float32 variables, or solve on the CPU.")
         lower, upper = (bound.to(device) for bound in self.bounds)
-        start = communicator.first("the start", self.variables.detach().to(device)).clamp(lower, upper)
-        return dataclasses.replace(spec, variables=start, lower=lower, upper=upper)
+        start = communicator.first("the start", start.to(device)).clamp(lower, upper)
+        return dataclasses.replace(
+            spec, variables=start, lower=lower, upper=upper, structure=Structure.of(self.variables)
+        )
 
 
 def _default_solver(spec: ProblemSpec) -> Solver:
@@ -172,7 +191,7 @@ def _default_solver(spec: ProblemSpec) -> Solver:
         if has_weights or info.audit or info.adversaries or info.prepare:
             return DescentAscent()
     with RandomStream(0, spec.device):
-        start = spec.variables.clone().requires_grad_()
+        start = spec.structure.split(spec.variables.clone().requires_grad_())
         found = [measure(name, constraint, start) for name, constraint in spec.constraints.items()]
     return QuasiNewton() if all(each.surrogate is None for each in found) else DescentAscent()
 
@@ -211,27 +230,3 @@ def _check_limit(name: str, constraint: Constraint[Any]) -> None:
     tolerance = info.hints.tolerance
     if tolerance is not None and not 0 <= tolerance < torch.inf:
         raise ValueError(f"The tolerance of '{name}' must be finite and not negative, not {tolerance}.")
-
-
-def _box(variables: Tensor, bounds: tuple[Bound, Bound]) -> tuple[Tensor, Tensor]:
-    if not isinstance(variables, Tensor) or not variables.is_floating_point():
-        raise ValueError("variables must be a floating-point tensor, such as torch.zeros(2, dtype=float).")
-    if variables.numel() == 0 or not variables.isfinite().all():
-        raise ValueError("variables must hold a finite starting point.")
-    # scipy's pair for each variable would pass for (lower, upper) where there are two variables.
-    if len(bounds) != 2 or any(isinstance(side, list | tuple) for side in bounds):
-        raise ValueError("bounds must be one (lower, upper) pair; each may be a tensor like the variables.")
-    sides = []
-    for bound, absent in zip(bounds, (-torch.inf, torch.inf), strict=True):
-        side = torch.as_tensor(absent if bound is None else bound, dtype=variables.dtype)
-        try:
-            sides.append(side.detach().to(variables.device).expand_as(variables))
-        except RuntimeError:
-            raise ValueError(
-                f"A bound of shape {tuple(side.shape)} does not fit variables of shape "
-                f"{tuple(variables.shape)}."
-            ) from None
-    lower, upper = sides
-    if not ((lower <= upper) & (lower < torch.inf) & (upper > -torch.inf)).all():
-        raise ValueError("Every lower bound must be at most its upper bound, and leave a finite value.")
-    return lower, upper

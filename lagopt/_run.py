@@ -148,7 +148,7 @@ class Run:
                 self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
             history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
-                variables=outcome.variables,
+                variables=self._spec.structure.split(outcome.variables),
                 model=self._spec.model,
                 objective=outcome.objective,
                 constraints=outcome.constraints,

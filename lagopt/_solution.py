@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 import torch
@@ -123,7 +123,8 @@ class Solution:
     """The best feasible iterate or, with `feasible` false, the least violating one.
 
     Attributes:
-        variables: The solved variables; for a problem with a model, its trained parameters in one vector.
+        variables: The solved variables, as a tensor, dict or list like the start. For a problem with a model,
+            its trained parameters in one vector.
         model: The problem's own model, left at this iterate in evaluation mode; else None.
         objective: The objective, on the validation data if there is any.
         detail: What the status applies to, such as the constraints in conflict.
@@ -134,7 +135,7 @@ class Solution:
         skipped: How many batches were not finite, and changed nothing. `step` does not count them.
     """
 
-    variables: Tensor
+    variables: Any
     model: nn.Module | None = field(repr=False)
     objective: float
     constraints: Mapping[str, ConstraintResult]

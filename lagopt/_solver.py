@@ -12,6 +12,7 @@ from ._multiplier import Multiplier
 from ._processes import Communicator
 from ._protocols import Constraint, Objective
 from ._solution import ConstraintResult, Status
+from ._structure import Structure
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class ProblemSpec:
 
     `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
     shape, and hold infinities where there is no bound. `communicator` links the processes that solve it.
-    `terms` has what the objective and the constraints declare.
+    `terms` has what the objective and the constraints declare. `structure` splits `variables` for them.
     """
 
     objective: Objective[Any]
@@ -32,6 +33,7 @@ class ProblemSpec:
     variables: Tensor | None = None
     lower: Tensor | None = None
     upper: Tensor | None = None
+    structure: Structure = field(default_factory=Structure)
     model: nn.Module | None = None
     data: Iterable[Any] | None = None
     validation: Iterable[Any] | None = None

@@ -11,22 +11,24 @@ from .._gradients import reaches
 from .._inspection import TermInfo, adversaries_of
 from .._modes import modes_of, release, set_apart, set_modes, start_training
 from .._solver import ProblemSpec
+from .._structure import Structure, Variables
 
 
 class _Variables(nn.Module):
     """Plain variables as a model that ignores its batch."""
 
-    def __init__(self, start: Tensor) -> None:
+    def __init__(self, start: Tensor, structure: Structure) -> None:
         super().__init__()
         self.value = nn.Parameter(start.clone())
+        self._structure = structure
 
-    def forward(self, _: object) -> Tensor:
-        return self.value
+    def forward(self, _: object) -> Variables:
+        return self._structure.split(self.value)
 
 
 def model_of(spec: ProblemSpec) -> nn.Module:
     if spec.variables is not None:
-        return _Variables(spec.variables)
+        return _Variables(spec.variables, spec.structure)
     assert spec.model is not None
     if isinstance(spec.model, nn.parallel.DistributedDataParallel):
         raise ValueError("Give the model without DistributedDataParallel: the solver shares out the work.")

@@ -35,11 +35,12 @@ class FlatProblem:
         x = like.reshape(-1).to(dtype)
 
         leaf = self.shaped(x).requires_grad_()
-        self.spec = spec.prepared(leaf)
+        given = spec.structure.split(leaf)
+        self.spec = spec.prepared(given)
         terms = self.spec.terms
         _refuse_hooks(terms)
-        objective = checked_objective(watched(terms.objective, None, ())(leaf))
-        first = [measure(name, watched(info, name, ()), leaf) for name, info in terms.constraints.items()]
+        objective = checked_objective(watched(terms.objective, None, ())(given))
+        first = [measure(name, watched(info, name, ()), given) for name, info in terms.constraints.items()]
         self.layout = Layout(terms.constraints, first, x)
         self._labels = ["The objective", *(f"Constraint '{name}'" for name in spec.constraints)]
         for label, found in zip(self._labels[1:], first, strict=True):
@@ -59,7 +60,7 @@ class FlatProblem:
         self.start = Point(leaf, outputs, self._enabled, self.layout)
 
     def shaped(self, x: Tensor) -> Tensor:
-        """A copy of `x` as the terms and the caller see it."""
+        """A copy of `x` in the type and shape of the start."""
         return x.detach().to(self._like.dtype, copy=True).reshape(self._like.shape)
 
     def project(self, x: Tensor) -> Tensor:
@@ -83,7 +84,10 @@ class FlatProblem:
         """Evaluate all terms at the projection of `x`."""
         leaf = self.shaped(self.project(x)).requires_grad_()
         with torch.enable_grad():
-            outputs = [checked_objective(self.spec.objective(leaf)), *self._values(leaf)]
+            outputs = [
+                checked_objective(self.spec.objective(self.spec.structure.split(leaf))),
+                *self._values(leaf),
+            ]
             return Point(leaf, outputs, self._enabled, self.layout)
 
     def values_at(self, x: Tensor) -> Tensor:
@@ -96,7 +100,8 @@ class FlatProblem:
         return "The Lagrangian" if index is None else self._labels[index]
 
     def _values(self, leaf: Tensor) -> list[Tensor]:
-        return [measure(name, term, leaf).value for name, term in self.spec.constraints.items()]
+        given = self.spec.structure.split(leaf)
+        return [measure(name, term, given).value for name, term in self.spec.constraints.items()]
 
 
 def _refuse_hooks(terms: Terms) -> None:

@@ -125,8 +125,8 @@ class _QuasiNewtonState:
     def _require_same_terms(self) -> None:
         """The terms are deterministic, so at the saved iterate they must give the saved values."""
         best, spec = self._best.candidate, self.spec
-        x = self._problem.shaped(best.x).detach().clone().requires_grad_()
         with torch.enable_grad():
+            x = spec.structure.split(self._problem.shaped(best.x).requires_grad_())
             objective = float(checked_objective(spec.objective(x)).detach())
             values = [measure(name, each, x).value.detach() for name, each in spec.constraints.items()]
         flat = self._problem.layout.flatten(values)

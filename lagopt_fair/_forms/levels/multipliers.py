@@ -131,7 +131,8 @@ def _minimiser(function: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
         )
     if solution.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
-    return solution.variables
+    minimiser: Tensor = solution.variables
+    return minimiser
 
 
 def _limit_of(comparison: Comparison, counts: Array, sealed: Array) -> _Limit:
