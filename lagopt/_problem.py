@@ -46,6 +46,7 @@ class Problem(Generic[Output]):
             dict or list of those like the variables.
         model: A torch module, trained in place.
         data: Batches for the model: a list, a DataLoader, or anything else that can be passed over again.
+            It may be left out if there is `validation`, and you give each batch to `Run.step`.
         validation: Batches on which the limits are judged. Left out, they are judged on `data`.
 
     >>> from lagopt import at_most
@@ -83,7 +84,7 @@ class Problem(Generic[Output]):
         constraints: Sequence[Constraint[Output]] = (),
         *,
         model: Model[Output],
-        data: Iterable[Any],
+        data: Iterable[Any] | None = None,
         validation: Iterable[Any] | None = None,
     ) -> None: ...
 
@@ -104,8 +105,13 @@ class Problem(Generic[Output]):
             raise ValueError("Give either variables=, or model= with data=.")
         if variables is not None and (data is not None or validation is not None):
             raise ValueError("data= and validation= go with model=, not with variables=.")
-        if model is not None and (data is None or bounds is not None):
-            raise ValueError("A model needs data=, and takes no bounds=: state those as constraints.")
+        if model is not None and bounds is not None:
+            raise ValueError("A model takes no bounds=: state those as constraints.")
+        if model is not None and data is None and validation is None:
+            raise ValueError(
+                "A model needs data=. If you give each batch to run.step, validation= is enough: the limits "
+                "are judged there."
+            )
         if not isinstance(model, nn.Module | None):
             raise ValueError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
         for argument, batches in (("data", data), ("validation", validation)):
@@ -127,6 +133,10 @@ class Problem(Generic[Output]):
 
     def solve(self, solver: Solver | None = None, **options: Unpack[Options]) -> Solution:
         """Run to the end. An unsolved problem is returned, not raised: see `Solution.status`."""
+        if self.model is not None and self.data is None:
+            raise ValueError(
+                "solve() needs data=. To bring each batch yourself, call start() and run.step(batch)."
+            )
         return self.start(solver, **options).solve()
 
     def start(self, solver: Solver | None = None, **options: Unpack[Options]) -> Run:

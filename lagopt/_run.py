@@ -83,13 +83,15 @@ class Run:
 
     @property
     def latest(self) -> Mapping[str, float]:
-        """The newest row of the history."""
-        return self._state.history[-1]
+        """The last step's figures, with the history's keys. Between checks they are the training batch's."""
+        return self._state.latest
 
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on."""
         if self._ending is None:
             with self._communicator.working():
+                if batch is None and self._spec.caller_brings_batches:
+                    raise ValueError("The problem has no data=, so each step needs a batch: run.step(batch).")
                 self._step(batch)
         return self._ending is None
 
@@ -120,8 +122,8 @@ class Run:
             try:
                 latest = None
                 while self.step():
-                    if self.latest is not latest:
-                        latest = self.latest
+                    if self._state.history[-1] is not latest:
+                        latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)
                     bar.update()

@@ -39,6 +39,10 @@ class ProblemSpec:
     validation: Iterable[Any] | None = None
     communicator: Communicator = field(default_factory=Communicator)
 
+    @property
+    def caller_brings_batches(self) -> bool:
+        return self.model is not None and self.data is None
+
     def prepared(self, first_output: object) -> "ProblemSpec":
         """Call each term's `prepare`, which may change what the term declares."""
         for info in self.terms.walk():
@@ -71,6 +75,10 @@ class SolverState(Protocol):
     @property
     def history(self) -> list[dict[str, float]]:
         """Rows with "step", "objective" and `Layout.history_row`. Only ever appended to."""
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """Such a row for the last step, whether or not the history has one."""
 
     @property
     def planned_steps(self) -> int | None:

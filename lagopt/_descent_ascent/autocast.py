@@ -23,6 +23,10 @@ class UnderAutocast:
         return self._state.history
 
     @property
+    def latest(self) -> dict[str, float]:
+        return self._state.latest
+
+    @property
     def planned_steps(self) -> int | None:
         return self._state.planned_steps
 

@@ -31,19 +31,22 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     set_apart(model)
     start_training(model)
     spec.communicator.require_same_data(spec.data, spec.validation)
-    batches = Passes([None] if spec.data is None else spec.data, spec.device)
-    with sparing_buffers(model):
+    data = spec.validation if spec.caller_brings_batches else spec.data
+    batches = Passes([None] if data is None else data, spec.device)
+    # Validation rows may size the terms, but must leave no trace in the batch statistics.
+    with sparing_buffers(model, always=spec.caller_brings_batches):
         output = _first_output(model, batch := next(batches))
     stated = spec.terms.walk()
     for info in stated:
         if isinstance(info.term, nn.Module):
             info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
     spec = spec.prepared(output)
+    _require_data_for_audits(spec)
     players = Players(spec, model, stated)
     weights = players.trained[0]
     like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
     infos = spec.terms.constraints
-    with sparing_buffers(players.modules):
+    with sparing_buffers(players.modules, always=spec.caller_brings_batches):
         first = [measure(name, watched(info, name, players.opposed), output) for name, info in infos.items()]
         layout = Layout(infos, first, like)
         terms = _terms_with_gradients(spec, layout, output, players.trained)
@@ -54,6 +57,15 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     return FirstPass(
         spec, batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)
     )
+
+
+def _require_data_for_audits(spec: ProblemSpec) -> None:
+    for name, info in spec.terms.constraints.items():
+        if info.audit and spec.caller_brings_batches:
+            raise ValueError(
+                f"The audit of '{name}' reads the training rows. Give them, or a sample of them, as data=. "
+                "You can still bring each batch yourself."
+            )
 
 
 def _first_output(model: nn.Module, batch: object) -> object:

@@ -59,6 +59,7 @@ class DescentAscentState:
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
         self._skips = Skips()
+        self._on_last_batch: tuple[Tensor, Tensor] | None = None
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
 
@@ -87,6 +88,15 @@ class DescentAscentState:
         return self._history.rows
 
     @property
+    def latest(self) -> dict[str, float]:
+        """Made only when it is read, since that waits for the device."""
+        if self._on_last_batch is None or self._history.last.step == self._schedule.step:
+            return self._history.rows[-1]
+        objective, values = self._on_last_batch
+        row = self._layout.history_row(values, self._lagrangian.multipliers)
+        return {"step": self._schedule.step, "objective": float(objective), **row}
+
+    @property
     def planned_steps(self) -> int:
         return self._schedule.end
 
@@ -104,7 +114,9 @@ class DescentAscentState:
         except NotFinite as culprit:
             return self._skip(str(culprit))
         self._primal.after_step()
-        self._window.add(lagrangian.reading, lagrangian.multipliers)
+        reading = lagrangian.reading
+        self._window.add(reading, lagrangian.multipliers)
+        self._on_last_batch = reading.objective_value.detach().clone(), reading.values
         schedule.step += 1
         return self._evaluate() if schedule.evaluation_due else None
 
@@ -202,6 +214,7 @@ class DescentAscentState:
             "batches": self._batches.state_dict(),
             "schedule": dataclasses.asdict(self._schedule),
             "skips": dataclasses.asdict(self._skips),
+            "last_batch": self._on_last_batch,
             "aim": self._tightening.state(),
             **self._window.state_dict(),
             "checks": self._history.evaluations,
@@ -222,7 +235,8 @@ class DescentAscentState:
         self._best.load_state_dict(on_device["referee"])
         self._tightening.load(state["aim"])
         vars(self._schedule).update(state["schedule"])
-        self._skips = Skips(**state.get("skips", {}))  # Format 1 has none.
+        # Format 1 has neither.
+        self._skips, self._on_last_batch = Skips(**state.get("skips", {})), on_device.get("last_batch")
         self._window.load_state_dict(on_device)
 
     def _require_same_terms(self) -> None:

@@ -52,7 +52,7 @@ class Validator:
             Outputs(players.model, _unjoined(each), spec.device) for each in (data, held_out)
         )
         self.judged_on: JudgedOn | None = "training" if held_out is data else "validation"
-        if spec.data is None:
+        if spec.model is None:
             self.judged_on = None
         # The draws are the same every time, so that two evaluations differ by the model alone.
         self.seed = int(torch.randint(2**62, ()))

@@ -73,9 +73,16 @@ class _QuasiNewtonState:
         self._steps = 0
         self.history: list[dict[str, float]] = []
         self._log(self._best.candidate)
+        self._present: Candidate | None = None
         spec.communicator.require_same_values(problem.start.objective, problem.start.values)
         finite = problem.start.non_finite_term() is None
         self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
+
+    @property
+    def latest(self) -> dict[str, float]:
+        if self._present is None or self.history[-1]["step"] == self._steps:
+            return self.history[-1]
+        return self._row(self._present)
 
     def step(self, batch: object | None) -> Ending | None:
         if batch is not None:
@@ -89,6 +96,7 @@ class _QuasiNewtonState:
         self._steps += 1
         with _no_autocast(self._device):
             candidate, ending = self._loop.step(self._steps)
+        self._present = candidate
         if ending is None and self._steps >= self._max_steps:
             ending = Ending(Status.OUT_OF_STEPS)
         if ending is not None:
@@ -119,8 +127,11 @@ class _QuasiNewtonState:
                 self._loop.subproblems.load_state_dict(state["course"])
 
     def _log(self, candidate: Candidate) -> None:
+        self.history.append(self._row(candidate))
+
+    def _row(self, candidate: Candidate) -> dict[str, float]:
         row = self._problem.layout.history_row(candidate.values, candidate.multipliers)
-        self.history.append({"step": self._steps, "objective": candidate.objective, **row})
+        return {"step": self._steps, "objective": candidate.objective, **row}
 
     def _require_same_terms(self) -> None:
         """The terms are deterministic, so at the saved iterate they must give the saved values."""

@@ -1,3 +1,4 @@
+import copy
 import io
 import sys
 
@@ -6,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lagopt import DescentAscent, Problem, Status, at_most
+from lagopt import ConstraintTerm, DescentAscent, Problem, RandomStream, Status, at_most
 
 SHORT = DescentAscent(steps=150, repairs=0)
 
@@ -95,3 +96,77 @@ def test_an_own_loop_keeps_its_schedule_and_trains_in_training_mode():
         halving.step()
         model[0].eval()
     assert seen[29::30] == [(0.1, True), (0.05, True), (0.025, True)]
+
+
+ROWS = torch.linspace(0, 50, 120).sin().reshape(40, 3)
+
+
+def without_data(*constraints):
+    with RandomStream(0, torch.device("cpu")):
+        model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1))
+    limits = [at_most(torch.mean, 0.5, name="mean"), *constraints]
+    return Problem(lambda out: (out - 1).square().mean(), limits, model=model, validation=[ROWS[32:]])
+
+
+def feed(run, steps):
+    while run.steps < steps and run.step(ROWS[:32].split(8)[run.steps % 4]):
+        pass
+    return run.finish()
+
+
+def test_a_caller_who_brings_each_batch_needs_no_data(tmp_path):
+    problem, solver = without_data(), DescentAscent(steps=300)
+    run = problem.start(solver)
+    assert not problem.model[0].running_mean.any(), "the model learned from the validation rows"
+    with pytest.raises(ValueError, match="each step needs a batch"):
+        run.step()
+    solution = feed(run, 1000)
+    result = solution.constraints["mean"]
+    assert (result.met, result.judged_on) == (True, "validation")
+    assert result.value == problem.model(ROWS[32:]).mean().item() > 0.4
+
+    feed(without_data().start(solver, checkpoint=tmp_path / "run.pt"), 50)
+    resumed = feed(without_data().start(solver, checkpoint=tmp_path / "run.pt"), 1000)
+    assert resumed.history.equals(solution.history)
+
+
+def test_what_cannot_be_done_without_data_is_refused():
+    class Audited(ConstraintTerm):
+        def __call__(self, output):
+            return output.mean()
+
+        def audit(self, validation, training):
+            pytest.fail("there are no training rows")
+
+    with pytest.raises(ValueError, match=r"solve\(\) needs data="):
+        without_data().solve()
+    with pytest.raises(ValueError, match="audit of 'audited' reads the training rows"):
+        without_data(Audited(1.0, name="audited")).start()
+
+
+def test_latest_is_the_last_batch_between_checks_and_the_row_at_one(tmp_path):
+    problem, solver, rows = without_data(), DescentAscent(check_every=3), []
+    run = problem.start(solver, callbacks=[rows.append], checkpoint=tmp_path / "run.pt")
+    for step, batch in enumerate(ROWS[:32].split(8), 1):
+        output = copy.deepcopy(problem.model)(batch)
+        run.step(batch)
+        assert (run.latest["step"], run.latest.keys()) == (step, rows[0].keys())
+        if step == 3:
+            assert run.latest == rows[-1]
+        else:
+            assert run.latest["mean"] == output.mean().item()
+            assert run.latest["objective"] == (output - 1).square().mean().item()
+    latest = run.latest
+    run.finish()
+    assert without_data().start(solver, checkpoint=tmp_path / "run.pt").latest == latest
+
+
+def test_latest_follows_quasi_newton_where_its_history_has_no_row():
+    def rosenbrock(x):
+        return (100 * (x[1:] - x[:-1].square()).square() + (1 - x[:-1]).square()).sum()
+
+    run = Problem(rosenbrock, variables=torch.zeros(500, dtype=torch.float64)).start()
+    for step in range(1, 120):
+        run.step()
+        assert run.latest["step"] == step
+    assert len(run.finish().history) < 120
