@@ -12,6 +12,7 @@ from ._multiplier import Multiplier
 from ._processes import Communicator
 from ._protocols import Constraint, Objective
 from ._solution import ConstraintResult, Status
+from ._structure import Structure
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class ProblemSpec:
 
     `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
     shape, and hold infinities where there is no bound. `communicator` links the processes that solve it.
-    `terms` has what the objective and the constraints declare.
+    `terms` has what the objective and the constraints declare. `structure` splits `variables` for them.
     """
 
     objective: Objective[Any]
@@ -32,10 +33,15 @@ class ProblemSpec:
     variables: Tensor | None = None
     lower: Tensor | None = None
     upper: Tensor | None = None
+    structure: Structure = field(default_factory=Structure)
     model: nn.Module | None = None
     data: Iterable[Any] | None = None
     validation: Iterable[Any] | None = None
     communicator: Communicator = field(default_factory=Communicator)
+
+    @property
+    def caller_brings_batches(self) -> bool:
+        return self.model is not None and self.data is None
 
     def prepared(self, first_output: object) -> "ProblemSpec":
         """Call each term's `prepare`, which may change what the term declares."""
@@ -55,6 +61,8 @@ class Outcome(NamedTuple):
     objective: float
     constraints: dict[str, ConstraintResult]
     step: int
+    skipped: int = 0
+    skip_report: str = ""
 
 
 class SolverState(Protocol):
@@ -67,6 +75,10 @@ class SolverState(Protocol):
     @property
     def history(self) -> list[dict[str, float]]:
         """Rows with "step", "objective" and `Layout.history_row`. Only ever appended to."""
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """Such a row for the last step, whether or not the history has one."""
 
     @property
     def planned_steps(self) -> int | None:
