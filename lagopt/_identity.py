@@ -3,6 +3,8 @@
 import dataclasses
 from numbers import Real
 
+import torch
+
 from ._checkpoint import digest
 from ._solution import on_cpu
 from ._solver import ProblemSpec, Solver
@@ -23,6 +25,10 @@ def identity_of(solver: Solver, spec: ProblemSpec, seed: int) -> dict[str, objec
     return {
         "the constraints or their limits": constraints,
         "the start or the bounds": digest(spec.variables, spec.lower, spec.upper),
+        "the variables' names or shapes": (
+            [str(key) for key in spec.structure.keys or ()],
+            [tuple(shape) for shape in spec.structure.shapes],
+        ),
         "multipliers": {name: _described(each) for name, each in spec.multipliers.items()},
         "max_steps": _described(spec.max_steps),
         "seed": int(seed),
@@ -42,6 +48,8 @@ def _described(setting: object) -> object:
         return float(setting)
     if isinstance(setting, str | None):
         return setting
+    if isinstance(setting, torch.dtype):
+        return str(setting)
     if dataclasses.is_dataclass(setting):
         return (type(setting).__name__, _settings(setting))
     return "given"

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict
@@ -51,7 +52,7 @@ class Run:
     """A solve in progress, from `Problem.start`: call `step` while it returns True, and then `finish`.
 
     Attributes:
-        steps: How many have been taken.
+        steps: How many have been taken, those on a skipped batch included.
     """
 
     def __init__(self, solver: Solver, spec: ProblemSpec, options: Options) -> None:
@@ -82,13 +83,15 @@ class Run:
 
     @property
     def latest(self) -> Mapping[str, float]:
-        """The newest row of the history."""
-        return self._state.history[-1]
+        """The last step's figures, with the history's keys. Between checks they are the training batch's."""
+        return self._state.latest
 
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on."""
         if self._ending is None:
             with self._communicator.working():
+                if batch is None and self._spec.caller_brings_batches:
+                    raise ValueError("The problem has no data=, so each step needs a batch: run.step(batch).")
                 self._step(batch)
         return self._ending is None
 
@@ -119,8 +122,8 @@ class Run:
             try:
                 latest = None
                 while self.step():
-                    if self.latest is not latest:
-                        latest = self.latest
+                    if self._state.history[-1] is not latest:
+                        latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)
                     bar.update()
@@ -147,16 +150,19 @@ class Run:
                 self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
             history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
-                variables=outcome.variables,
+                variables=self._spec.structure.split(outcome.variables),
                 model=self._spec.model,
                 objective=outcome.objective,
                 constraints=outcome.constraints,
                 status=self._ending.status,
-                detail=self._ending.detail,
+                detail=f"{self._ending.detail} {outcome.skip_report}".strip(),
                 steps=self.steps,
                 step=outcome.step,
                 history=history,
+                skipped=outcome.skipped,
             )
+            if outcome.skipped and self._ending.status is not Status.NOT_FINITE and self._communicator.writes:
+                warnings.warn(outcome.skip_report, RuntimeWarning, stacklevel=2)
         return self._solution
 
     def _spent_steps(self) -> Ending | None:

@@ -14,6 +14,7 @@ from .._processes import Forward
 from .._solver import ProblemSpec
 from .passes import Passes
 from .players import Players, model_of
+from .rollback import sparing_buffers
 
 
 class FirstPass(NamedTuple):
@@ -30,27 +31,41 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     set_apart(model)
     start_training(model)
     spec.communicator.require_same_data(spec.data, spec.validation)
-    batches = Passes([None] if spec.data is None else spec.data, spec.device)
-    output = _first_output(model, batch := next(batches))
+    data = spec.validation if spec.caller_brings_batches else spec.data
+    batches = Passes([None] if data is None else data, spec.device)
+    # Validation rows may size the terms, but must leave no trace in the batch statistics.
+    with sparing_buffers(model, always=spec.caller_brings_batches):
+        output = _first_output(model, batch := next(batches))
     stated = spec.terms.walk()
     for info in stated:
         if isinstance(info.term, nn.Module):
             info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
     spec = spec.prepared(output)
+    _require_data_for_audits(spec)
     players = Players(spec, model, stated)
     weights = players.trained[0]
     like = weights.new_zeros(0, dtype=torch.promote_types(weights.dtype, torch.float32))
     infos = spec.terms.constraints
-    first = [measure(name, watched(info, name, players.opposed), output) for name, info in infos.items()]
-    layout = Layout(infos, first, like)
-    terms = _terms_with_gradients(spec, layout, output, players.trained)
-    if players.train_those_reached([*terms, *tensors_in(output)]):
-        # The graph may differ now.
-        terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
+    with sparing_buffers(players.modules, always=spec.caller_brings_batches):
+        first = [measure(name, watched(info, name, players.opposed), output) for name, info in infos.items()]
+        layout = Layout(infos, first, like)
+        terms = _terms_with_gradients(spec, layout, output, players.trained)
+        if players.train_those_reached([*terms, *tensors_in(output)]):
+            # The graph may differ now.
+            terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
     players.start_alike()
     return FirstPass(
         spec, batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)
     )
+
+
+def _require_data_for_audits(spec: ProblemSpec) -> None:
+    for name, info in spec.terms.constraints.items():
+        if info.audit and spec.caller_brings_batches:
+            raise ValueError(
+                f"The audit of '{name}' reads the training rows. Give them, or a sample of them, as data=. "
+                "You can still bring each batch yourself."
+            )
 
 
 def _first_output(model: nn.Module, batch: object) -> object:

@@ -22,8 +22,11 @@ from .first_pass import first_pass
 from .history import History
 from .primal import Primal
 from .ranking import Ranking
+from .rollback import Rollback
+from .saved_weights import SavedWeights
 from .schedule import Schedule
 from .settings import Settings
+from .skips import Skips
 from .step import NotFinite, extragradient_step, step
 from .stopping import Stopping
 from .tightening import Tightening
@@ -41,7 +44,7 @@ class DescentAscentState:
     def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
         spec, self._batches, players, layout, graph, self._split = first_pass(spec)
         self._settings, self.spec = settings, spec
-        self._players, self._layout = players, layout
+        self._players, self._layout, self._weights = players, layout, SavedWeights(players)
 
         self._primal = Primal(settings, spec, layout, players, self._forward, graph)
         make_optimizer = settings.adversary_optimizer or partial(adam, lr=settings.adversary_lr, momentum=0.5)
@@ -55,6 +58,10 @@ class DescentAscentState:
         )
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
+        self._skips = Skips()
+        self._on_last_batch: tuple[Tensor, Tensor] | None = None
+        # Plain variables have no other batch to go on with.
+        self._rollback = None if players.are_variables else self._make_rollback()
 
         self._validator = validator = Validator(spec, layout, players)
         ranking = Ranking(
@@ -81,6 +88,15 @@ class DescentAscentState:
         return self._history.rows
 
     @property
+    def latest(self) -> dict[str, float]:
+        """Made only when it is read, since that waits for the device."""
+        if self._on_last_batch is None or self._history.last.step == self._schedule.step:
+            return self._history.rows[-1]
+        objective, values = self._on_last_batch
+        row = self._layout.history_row(values, self._lagrangian.multipliers)
+        return {"step": self._schedule.step, "objective": float(objective), **row}
+
+    @property
     def planned_steps(self) -> int:
         return self._schedule.end
 
@@ -91,14 +107,34 @@ class DescentAscentState:
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
         take = extragradient_step if settings.order == "extragradient" else step
         self._players.resume_training()
+        if self._rollback:
+            self._rollback.keep()
         try:
             take(self._primal, lagrangian, batch, plan, 2 * schedule.step)
         except NotFinite as culprit:
-            return self._divergence.ending(schedule.step, self._history.last, str(culprit))
+            return self._skip(str(culprit))
         self._primal.after_step()
-        self._window.add(lagrangian.reading, lagrangian.multipliers)
+        reading = lagrangian.reading
+        self._window.add(reading, lagrangian.multipliers)
+        self._on_last_batch = reading.objective_value.detach().clone(), reading.values
         schedule.step += 1
         return self._evaluate() if schedule.evaluation_due else None
+
+    def _make_rollback(self) -> Rollback:
+        ascent = self._lagrangian.ascent
+        optimizers = [ascent.optimizer]
+        if self._settings.order == "extragradient":
+            optimizers.append(self._primal.optimizer)  # The trial step moves it.
+        return Rollback(self._players.modules, [self._lagrangian.multipliers, *ascent.memory()], optimizers)
+
+    def _skip(self, culprit: str) -> Ending | None:
+        """Go on as if the batch had not come, if such batches are rare."""
+        if self._rollback:
+            self._rollback.restore()
+            self._players.modules.zero_grad()
+            if self._skips.admit(self._schedule.step, culprit):
+                return None
+        return self._divergence.ending(self._schedule.step, self._history.last, culprit)
 
     def _evaluate(self) -> Ending | None:
         """Evaluate, tighten, keep the best, and decide whether to stop."""
@@ -122,7 +158,7 @@ class DescentAscentState:
         else:
             self._record(present, audit=False)
             stopping.decay_if_level()
-        if ending or len(self._history.evaluations) == _EARLY_LOOK:
+        if ending or len(self._history.rows) == _EARLY_LOOK:
             ending = self._unless_falling(present, ending)
         if schedule.at_full_rate and schedule.step < schedule.cooling_from and not ending:
             self._divergence.note_full_rate()
@@ -165,18 +201,22 @@ class DescentAscentState:
             estimates,
             self._validator.judged_on,
         )
-        return Outcome(self._players.variables(), best.objective, results, best.step)
+        skips = self._skips
+        return Outcome(
+            self._players.variables(), best.objective, results, best.step, skips.count, skips.report
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        """The keys are those of format 1."""
         return {
-            "players": self._players.state_dict(),
+            "players": self._weights.state_dict(),
             "stepper": optimizer_state.state_of(self._primal, self._lagrangian),
             "referee": {"seed": self._validator.seed, **self._best.state_dict()},
             "batches": self._batches.state_dict(),
             "schedule": dataclasses.asdict(self._schedule),
+            "skips": dataclasses.asdict(self._skips),
+            "last_batch": self._on_last_batch,
             "aim": self._tightening.state(),
-            "window": self._window.steps,
+            **self._window.state_dict(),
             "checks": self._history.evaluations,
             "history": self._history.rows,
             "earlier_weights": list(self._divergence.snapshots),
@@ -188,15 +228,16 @@ class DescentAscentState:
         self._history.rows = state["history"]
         self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])
         self._validator.seed = state["referee"]["seed"]
-        with self._players.put_back_on_error():
-            self._players.load_state_dict(on_device["players"])
+        with self._weights.loading(on_device["players"]):
             self._require_same_terms()
             self._batches.load_state_dict(state["batches"])
             optimizer_state.load(self._primal, self._lagrangian, state["stepper"])
         self._best.load_state_dict(on_device["referee"])
         self._tightening.load(state["aim"])
         vars(self._schedule).update(state["schedule"])
-        self._window.steps = on_device["window"]
+        # Format 1 has neither.
+        self._skips, self._on_last_batch = Skips(**state.get("skips", {})), on_device.get("last_batch")
+        self._window.load_state_dict(on_device)
 
     def _require_same_terms(self) -> None:
         """The weights of the last saved evaluation must give its values again."""

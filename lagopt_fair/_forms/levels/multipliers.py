@@ -24,9 +24,9 @@ from torch import Tensor
 
 from lagopt import Problem, Processes, QuasiNewton, Status
 
+from ..._evidence.comparison import Comparison
 from ..._evidence.histograms import Array, shares
 from ..folds import row_hashes
-from .comparison import Comparison
 from .rule import Labelled, Rule, Scored
 
 _SMOOTHING = 0.01  # in units of the score
@@ -131,7 +131,8 @@ def _minimiser(function: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
         )
     if solution.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
-    return solution.variables
+    minimiser: Tensor = solution.variables
+    return minimiser
 
 
 def _limit_of(comparison: Comparison, counts: Array, sealed: Array) -> _Limit:

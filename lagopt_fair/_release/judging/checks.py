@@ -14,9 +14,9 @@ from torch import Tensor
 from lagopt import RandomStream
 
 from ..._evidence import excess
+from ..._evidence.comparison import Comparison
 from ..._evidence.sample import Sample
 from ..._evidence.separation import Guesses, gap_reached, guess_groups, leakage_reached, ratio_reached
-from ..._forms.levels.comparison import Comparison
 from ..record import FileCheck, Part
 from .findings import Findings
 
@@ -33,6 +33,10 @@ class View:
 
     def beside(self, more: dict[Part, NDArray[Any]]) -> "View":
         return View(self.people, self.parts | more)
+
+    def only(self, part: Part) -> "View":
+        """z and this part."""
+        return View(self.people, {name: self.parts[name] for name in ("z", part)})
 
     def sample(self, limit: Comparison | None = None) -> Sample:
         """With a limit, only the rows that it compares, in its groups and strata."""
