@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,20 +15,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._batches import SHAPE_ERRORS, combine, moved
+from .._batches import SHAPE_ERRORS, combine, map_tensors, moved
 from .._evaluation.kept import Concatenated
 from .._evaluation.reads import Reads
 from .._evaluation.variables import Variable, holders_in_reach, made_unreadable, noting_writes
 from .._layout import Layout, measure, require_shape
-from .._protocols import Estimate
+from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
 from .left_behind import Snapshot
 from .ranks import Ranks
-from .rows import ForwardPass, Lengths, Origin, arrays_in, concatenated
+from .rows import ForwardPass, Lengths, Origin, arrays_in, concatenated, rewritten_memory
 from .terms import Terms
 
 _END = object()
 _LEFT_BEHIND = "it reads something that a forward pass left behind, such as an activation from a hook"
+_OF_TRAINING = (
+    "it reads a variable that is set outside these forward passes, such as a training batch's labels"
+)
 _NOT_ROWS = "it reads a part of the output that is not rows, such as a figure that forward has reduced"
 _UNSEEN = "it reads a part of the output that is not known to be rows"
 _GENERATOR = "Pass a generator that runs the model: judge(model(batch) for batch in held_out)."
@@ -96,6 +99,8 @@ class Judge:
         share, forward, stream = _Share(), ForwardPass(), iter(outputs)
         constraints = self._terms.constraints
         holders = holders_in_reach(constraints.values())
+        sizes = {size for lengths in self._lengths for size in lengths if size is not None}
+        replaced = self._snapshot.replaced(constraints.values(), sizes)
         with torch.no_grad(), noting_writes(holders, self._written):
             output = forward.call(lambda each: next(each, _END), stream)
         if output is _END:
@@ -106,7 +111,9 @@ class Judge:
         self._layout = start(output)
         self._require_evaluation_mode()
         self._add(share, output, self._terms.watched())
+        self._require_no_training_rows(replaced, output)
         by_first = _by_place(self._written)
+        memory = set() if forward.ran_a_model else rewritten_memory(output)
         with torch.no_grad():
             while True:
                 written: list[Variable] = []
@@ -114,6 +121,8 @@ class Judge:
                     following = next(stream, _END)
                 if following is _END:
                     break
+                if memory and memory & rewritten_memory(following):
+                    raise ValueError(f"The model has written each output over the one before. {_GENERATOR}")
                 self._written += written
                 # A generator that runs ahead leaves a later batch's activation, and in the end writes none.
                 stale += [by_first.pop(place) for place in by_first.keys() - _by_place(written).keys()]
@@ -129,6 +138,14 @@ class Judge:
         self._written += stale if share.batches > 1 or self._snapshot else []
         return share
 
+    def _require_no_training_rows(self, replaced: list[Variable], output: object) -> None:
+        """A generator has its own variables, so those of the training loop still hold its last batch."""
+        written = _by_place(self._written)
+        left = [variable for place, variable in _by_place(replaced).items() if place not in written]
+        for name in self._terms.constraints if left else ():
+            if not self._works_without(left, name, output):
+                raise _refusal(name, _OF_TRAINING, "Make that a part of the output, as in (scores, labels).")
+
     @torch.no_grad()
     def _add(self, share: _Share, output: object, constraints: Mapping[str, Any]) -> None:
         assert self._layout is not None
@@ -136,9 +153,10 @@ class Judge:
             if not share.batches:
                 reads = self._first_reads[name] = Reads(output)
                 reads.note(reads.call(self._terms.constraints[name], output))
-            value, _, rows = measure(name, constraint, output)
-            require_shape(name, self._layout.shapes[name], value)
-            share.last[name] = value = value.cpu().double()
+            found = measure(name, constraint, output)
+            require_shape(name, self._layout.shapes[name], found.value)
+            value, rows = self._value_of(name, found, output).cpu().double(), found.rows
+            share.last[name] = value
             if rows is not None and (name in share.sums or not share.batches):
                 weight = torch.as_tensor(rows).cpu().double().expand_as(value)
                 sums = torch.stack([torch.where(weight > 0, weight * value, 0.0), weight])
@@ -190,9 +208,10 @@ class Judge:
         reads = Reads([whole.output, whole.jagged and whole.jagged.offsets])
         try:
             with whole.jagged or nullcontext():
-                value = reads.call(
+                found = reads.call(
                     lambda each: measure(name, self._terms.constraints[name], each), whole.output
-                ).value
+                )
+            value = found.value
             require_shape(name, self._layout.shapes[name], value)
         except SHAPE_ERRORS as error:
             if share.origins is None:
@@ -201,7 +220,19 @@ class Judge:
         reads.note(value)
         if not reads.has_no_tensor_newer_than(self._first_reads[name]):
             raise _refusal(name, _LEFT_BEHIND, _RETURN_ROWS)
-        return value
+        with whole.jagged or nullcontext():
+            return self._value_of(name, found, whole.output)
+
+    def _value_of(self, name: str, found: Measurement, output: object) -> Tensor:
+        if _is_half(found.value):  # Its rounding could bring it inside the limit.
+            wide = map_tensors(output, lambda each: each.float() if _is_half(each) else each)
+            # It fails if the constraint's own weights are in half precision.
+            with suppress(RuntimeError), torch.autocast(found.value.device.type, enabled=False):
+                found = measure(name, self._terms.constraints[name], wide)
+        if found.surrogate is None:
+            return found.value
+        # A comparison with NaN is false, so a diverged model would count nothing.
+        return torch.where(found.surrogate.isnan(), torch.nan, found.value)
 
     def _audit(
         self, name: str, outputs: list[Any], training: Iterable[Any], device: torch.device
@@ -240,6 +271,10 @@ class _NoTraining:
             "An audit needs outputs on the training rows too: "
             "judge(outputs, training=(model(batch) for batch in batches))."
         )
+
+
+def _is_half(tensor: Tensor) -> bool:
+    return tensor.dtype in (torch.float16, torch.bfloat16)
 
 
 def _by_place(variables: Iterable[Variable]) -> dict[tuple[int, Any], Variable]:

@@ -152,7 +152,7 @@ class Lagrangian(nn.Module, Generic[Output]):
             tighten: Whether later steps allow for how much worse these rows and the audits are than the
                 training batches. These rows then steer training.
         """
-        if isinstance(outputs, Tensor | Mapping):
+        if isinstance(outputs, Tensor | Mapping) or self._is_one_output(outputs):
             raise ValueError("judge takes the outputs of several batches. For one, write judge([output]).")
         judge = Judge(self._terms, self._ranks, self._snapshot, self._lengths)
         torch.clear_autocast_cache()  # It may hold casts of earlier weights.
@@ -167,6 +167,13 @@ class Lagrangian(nn.Module, Generic[Output]):
             self._multipliers.margin.set_gap(values)
         multipliers = self._multipliers.update.multipliers
         return layout.results(values, multipliers, layout.usual_tolerance(), estimates, "validation")
+
+    def _is_one_output(self, outputs: object) -> bool:
+        """Whether it is a tuple or list such as training saw, whose parts would pass for batches."""
+        if not isinstance(outputs, tuple | list) or not outputs:
+            return False
+        counts = set(map(len, self._lengths))
+        return len(lengths_of(outputs)) in counts and len(lengths_of(outputs[0])) not in counts
 
     def _start(self, output: object, loss: Tensor | None = None) -> Layout:
         """Size the terms and the multipliers from the first output, if that is still to do."""

@@ -1,7 +1,7 @@
 """What a forward pass may have left within the constraints' reach, such as an activation from a hook."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,14 @@ class Snapshot:
             for holder, key, value in _figures(terms)
             if (self._is_taken or not isinstance(value, int | float | np.number))
             and not _is_unchanged(value, self._marks.get((id(holder), key)))
+        ]
+
+    def replaced(self, terms: Iterable[object], sizes: Collection[int]) -> list[Variable]:
+        """The variables that hold another array now, with as many rows as one of these batch `sizes`."""
+        return [
+            (holder, key)
+            for holder, key, value in _figures(terms)
+            if _is_replaced(value, self._marks.get((id(holder), key)), sizes)
         ]
 
     def __bool__(self) -> bool:
@@ -55,6 +63,15 @@ def _mark(value: Any) -> Any:
     if isinstance(value, Tensor | np.ndarray):
         return weakref.ref(value), version_of(value) if isinstance(value, Tensor) else 0
     return value
+
+
+def _is_replaced(value: Any, mark: Any, sizes: Collection[int]) -> bool:
+    if isinstance(value, tuple):
+        tensors = [each for each in value if isinstance(each, Tensor)]
+        marks = mark if isinstance(mark, list) and len(mark) == len(tensors) else [None] * len(tensors)
+        return any(_is_replaced(each, its, sizes) for each, its in zip(tensors, marks, strict=True))
+    is_rows = isinstance(value, Tensor | np.ndarray) and value.ndim and value.shape[0] in sizes
+    return bool(is_rows) and not (isinstance(mark, tuple) and mark[0]() is value)
 
 
 def _is_unchanged(value: Any, mark: Any) -> bool:

@@ -18,6 +18,7 @@ from .._batches import are_equal, combine, concatenate, has_rows, leaves_of, ten
 from .._evaluation.kept import Concatenated
 from .._evaluation.observer import Observer
 from .._evaluation.ragged import Jagged
+from .._evaluation.reads import version_of
 from .._evaluation.variables import Unreadable
 
 Lengths = tuple[int | None, ...]
@@ -58,6 +59,19 @@ class ForwardPass(Observer):
         if isinstance(part, nn.Parameter):
             return Origin.WEIGHTS
         return self._origins.get(_storage(part), Origin.ROWS) if isinstance(part, Tensor) else Origin.ROWS
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        # In inference mode, matmul, einsum and their like arrive whole, which would hide their sums.
+        is_whole = torch.is_inference_mode_enabled() or any(
+            it.is_inference() for it in tensors_in(list(args))
+        )
+        if is_whole and getattr(func, "namespace", None) == "aten":
+            with self:
+                if (result := func.decompose(*args, **(kwargs or {}))) is not NotImplemented:
+                    return result
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
     def observe(self, operation: Any, operands: Sequence[Any], result: object) -> None:
         if os.getpid() != self._process:  # A loader's worker inherits this mode.
@@ -121,6 +135,17 @@ def arrays_in(output: object) -> list[Any]:
 
 def lengths_of(output: object) -> Lengths:
     return tuple(each.shape[0] if each.ndim else None for each in arrays_in(output))
+
+
+def rewritten_memory(output: object) -> set[tuple[int, int, int]]:
+    """The place and version of each tensor, weights apart, that was written in place more than once."""
+    return {
+        (_storage(each), int(each.storage_offset()), version_of(each))
+        for each in tensors_in(output)
+        if version_of(each) > 1 and each.layout is torch.strided and not each.is_nested and each.dim()
+        if not isinstance(each if each._base is None else each._base, nn.Parameter)
+        if not (each.is_leaf and each.requires_grad)
+    }
 
 
 def _repeats_one_figure(array: Any) -> bool:

@@ -80,7 +80,14 @@ class Reader(nn.Module):
         return self.norm(self.attention(self.recurrent(self.words(words))[0]).mean(1)).softmax(1)
 
 
-@pytest.mark.parametrize("change", [lambda model: model, lambda model: torch.compile(model, backend="eager")])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model,
+        lambda model: torch.compile(model, backend="eager"),
+        lambda model: torch.inference_mode()(model.forward),
+    ],
+)
 def test_common_layers_keep_their_rows(change):
     model, words = Reader().eval(), torch.randint(20, (12, 5))
     found = judged(torch.std, map(change(model), words.split(4))).value
@@ -151,6 +158,82 @@ def test_a_model_that_writes_over_its_output_is_judged_on_every_batch():
     model, buffer = Scorer(), torch.zeros(40)
     outputs = (buffer.copy_(model(batch)[0]) for batch in cut(ROWS, 40))
     assert judged(torch.std, outputs).value == pytest.approx(model(ROWS)[0].std().item())
+
+
+@pytest.mark.parametrize("size", [40, 50])
+def test_a_list_of_outputs_that_the_model_wrote_over_is_refused(size):
+    model, buffer = Scorer(), torch.zeros(size)
+    outputs = [buffer[: len(batch[0])].copy_(model(batch)[0].detach()) for batch in cut(ROWS, size)]
+    with pytest.raises(ValueError, match="over the one before"):
+        judged(lambda scores: Measurement(scores.mean(), rows=len(scores)), outputs)
+
+
+@pytest.mark.parametrize(
+    ("hold", "read"),
+    [
+        (lambda labels: labels, lambda held: held),
+        (lambda labels: (labels,), lambda held: held[0]),
+        (lambda labels: {"labels": labels}, lambda held: held["labels"]),
+    ],
+)
+def test_a_variable_of_the_training_loop_is_refused(hold, read):
+    def error(scores):
+        return Measurement((scores - read(held)).square().mean(), rows=len(scores))
+
+    model, lagrangian = Scorer(), Lagrangian([at_most(error, 1.0, name="c")])
+    for batch in cut(ROWS, 40):
+        scores, held = model(batch)[0], hold(batch[1])
+        lagrangian(scores.mean(), scores)
+        lagrangian.step()
+    with pytest.raises(ValueError, match="part of the output"):
+        lagrangian.judge(model(batch)[0] for batch in cut(ROWS, 40))
+
+    def setting_it():
+        nonlocal held
+        for batch in cut(ROWS, 40):
+            held = hold(batch[1])
+            yield model(batch)[0]
+
+    expected = (model(ROWS)[0] - ROWS[1]).square().mean().item()
+    assert lagrangian.judge(setting_it())["c"].value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("size", [50, 120])
+@pytest.mark.parametrize("mean", [torch.mean, lambda scores: Measurement(scores.mean(), rows=len(scores))])
+def test_half_precision_does_not_round_a_value_into_its_limit(mean, size):
+    scores = torch.full((120,), 0.5, dtype=torch.bfloat16)
+    scores[0] = 0.5625
+    with torch.autocast("cpu"):
+        result = Lagrangian([at_most(mean, 0.5, name="c")]).judge(scores.split(size))["c"]
+    assert not result.met
+    assert result.value == pytest.approx(scores.float().mean().item())
+
+
+def test_the_parts_of_one_output_do_not_pass_for_batches():
+    model, lagrangian = Scorer(), Lagrangian([at_most(power, 1.0)])
+    train(model, lagrangian, cut(ROWS, 40))
+    with pytest.raises(ValueError, match="For one, write"):
+        lagrangian.judge(model(ROWS))
+
+
+@pytest.mark.parametrize("size", [50, 120])
+@pytest.mark.parametrize("states_rows", [False, True])
+def test_a_count_of_scores_that_are_nan_is_not_met(states_rows, size):
+    def flagged(scores):
+        rows = len(scores) if states_rows else None
+        return Measurement((scores > 0).float().mean(), scores.sigmoid().mean(), rows)
+
+    assert not judged(flagged, torch.full((120,), torch.nan).split(size)).met
+
+
+@pytest.mark.parametrize(
+    "pool", [lambda each: each.T @ each, lambda each: each.T.cov(), lambda it: it.quantile(0.9, dim=0)]
+)
+def test_inference_mode_hides_no_reduction(pool):
+    layer = nn.Linear(4, 4)
+    predict = torch.inference_mode()(lambda batch: pool(layer(batch)))
+    with pytest.raises(ValueError, match="cannot be judged"):
+        judged(torch.max, map(predict, torch.randn(12, 4).split(4)))
 
 
 def test_sequences_of_differing_length_are_judged():
