@@ -29,12 +29,15 @@ class BestIterate:
         if present.judged and (best is None or self.is_untrained or not self._ranking.prefers(best, present)):
             self.evaluation, self._weights, self._is_from_file = present, self._players.snapshot(), False
 
-    def restore(self, present_step: int) -> Evaluation:
-        """Put its weights back. State outside them may have moved since, so they are evaluated again."""
+    def restore(self, current_step: int | None) -> Evaluation:
+        """Put its weights back. State outside them may have moved since, so they are evaluated again.
+
+        That is spared at `current_step`, since whose evaluation nothing can have changed.
+        """
         best = self.evaluation
         assert best is not None
         self._players.restore(self._weights)
-        if best.step == present_step and not self._is_from_file:
+        if best.step == current_step and not self._is_from_file:
             return best
         again = self._validator.evaluate(best.step, best.multipliers)
         if (

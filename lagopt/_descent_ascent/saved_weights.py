@@ -33,6 +33,11 @@ class SavedWeights:
             "tensors": [each.detach() for each in self._players.tensors()],
         }
 
+    def have_moved(self, state: dict[str, Any]) -> bool:
+        """Whether it holds a frozen weight, such as a moving average. Format 1 holds all of them."""
+        live, frozen = self._modules.state_dict(keep_vars=True), set(map(id, self._players.frozen))
+        return "frozen" in state and any(id(live[name]) in frozen for name in state["modules"])
+
     @contextmanager
     def loading(self, state: dict[str, Any]) -> Iterator[None]:
         """Load the state, and put the user's weights back if the block refuses the checkpoint."""

@@ -191,7 +191,9 @@ class DescentAscentState:
         last, steps = self._history.last, self._schedule.step
         if self._best.evaluation is None or last.step < steps or (steps and self._best.is_untrained):
             self._best.offer(self._validator.audit(self._divergence.last_finite(steps, last)))
-        best = self._best.restore(steps)
+        # Since the last check, a callback or the caller's loop may have moved a teacher.
+        is_current = last.step < steps or self._players.are_variables
+        best = self._best.restore(steps if is_current else None)
         self._players.finish()
         estimates = {name: Estimate(*parts) for name, parts in best.estimates.items()}
         results = self._layout.results(
@@ -229,7 +231,9 @@ class DescentAscentState:
         self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])
         self._validator.seed = state["referee"]["seed"]
         with self._weights.loading(on_device["players"]):
-            self._require_same_terms()
+            # No copy has a moving average as it was at the last evaluation, so that cannot be repeated.
+            if not self._weights.have_moved(state["players"]):
+                self._require_same_terms()
             self._batches.load_state_dict(state["batches"])
             optimizer_state.load(self._primal, self._lagrangian, state["stepper"])
         self._best.load_state_dict(on_device["referee"])

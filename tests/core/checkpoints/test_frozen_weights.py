@@ -91,6 +91,21 @@ def test_a_frozen_parameter_that_the_run_changes_is_saved(path):
     assert_same(averaged().solve(SOLVER, checkpoint=path), averaged().solve(SOLVER))
 
 
+def test_a_moving_average_resumes_between_two_checks(path):
+    stop_after(15, averaged(), SOLVER, path)
+    assert_same(averaged().solve(SOLVER, checkpoint=path), averaged().solve(SOLVER))
+
+
+def test_a_teacher_that_moves_after_the_last_check_is_judged_as_it_is_left():
+    problem = averaged(begins=1000)
+    run = problem.start(SOLVER)
+    for _ in range(SOLVER.check_every):
+        run.step()
+    problem.model.average += 1.0
+    result = run.finish().constraints["power"]
+    assert result.value == pytest.approx(problem.model(ROWS).square().mean().item())
+
+
 def stored(format_number, path):
     """The files were written once, after 15 steps. Never write them again: teach the reader instead."""
     shutil.copy(Path(__file__).with_name(f"format_{format_number}_frozen_layer.pt"), path)
