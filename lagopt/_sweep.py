@@ -110,9 +110,10 @@ def sweep(
     share = min(1.0, max(_RUNS_WORTH / len(places), _LEAST_SHARE))
     points: dict[tuple[int, ...], Point] = {}
     modes = {} if problem.model is None else modes_of(problem.model)
-    frozen = FrozenWeights(
-        p for module in _modules(problem) for p in module.parameters() if not p.requires_grad
-    )
+    # Adversaries are left out, as a term may have none until it is prepared.
+    owners = [problem.model, *(info.term for info in Terms.of(problem.objective, problem.constraints).walk())]
+    modules = (each for each in owners if isinstance(each, nn.Module))
+    frozen = FrozenWeights(p for module in modules for p in module.parameters() if not p.requires_grad)
     shared: list[Tensor] = []
     if not communicator_on(torch.device("cpu")).writes:
         progress = False

@@ -65,7 +65,7 @@ def test_chance_seldom_makes_a_ratio_and_few_rows_never_bear_one_out():
     def found(rows, n_groups):
         group, scores = torch.arange(rows) % n_groups, torch.randn(rows, n_groups)
         sample = Sample(scores, 0 * scores, group, 0 * group, torch.arange(rows))
-        return ratio_reached(Guesses(sample, scores, (1, n_groups)), 0.95)
+        return ratio_reached(Guesses(sample, scores, (1, n_groups), scores), 0.95)
 
     with RandomStream(0, torch.device("cpu")):
         assert sum(found(600, n_groups).high < 1 for n_groups in (2, 6) * 50) <= 5
