@@ -23,7 +23,7 @@ class Graph(NamedTuple):
     @classmethod
     def of(cls, *values: Tensor, after: Iterable[Tensor] = ()) -> "Graph":
         """That of these values, less the part that made the tensors `after` which it begins."""
-        kinds = {node.name() for node in _nodes(*values) - _nodes(*after)}
+        kinds = {node.name() for node in graph_nodes(*values) - graph_nodes(*after)}
         return cls("CompiledFunctionBackward" in kinds, "CheckpointFunctionBackward" in kinds)
 
     def backward(self, loss: Tensor, parameters: list[Tensor], keep: bool = False) -> None:
@@ -36,7 +36,7 @@ class Graph(NamedTuple):
 
 def reaches(value: Tensor, parameters: Iterable[Tensor]) -> bool:
     """Whether `value` has a gradient in any of the parameters."""
-    leaves = [value, *(getattr(node, "variable", None) for node in _nodes(value))]
+    leaves = [value, *(getattr(node, "variable", None) for node in graph_nodes(value))]
     return not set(map(id, leaves)).isdisjoint(map(id, parameters)) or Graph.of(value).is_reentrant
 
 
@@ -63,7 +63,7 @@ def forgive_missing_rows(surrogate: Tensor, objective: Tensor) -> None:
     Masking the entry is not enough, as its zero gradient is divided by zero on the way back. So NaN is
     cleared where it arises, in the part of the graph that the objective does not share.
     """
-    for node in _nodes(surrogate) - _nodes(objective):
+    for node in graph_nodes(surrogate) - graph_nodes(objective):
         if node.next_functions:
             node.register_hook(_without_nan)
 
@@ -72,7 +72,7 @@ def _without_nan(inputs: tuple[Tensor | None, ...], _: object) -> tuple[Tensor |
     return tuple(None if each is None else each.nan_to_num(0.0, math.inf, -math.inf) for each in inputs)
 
 
-def _nodes(*values: Tensor) -> set[Any]:
+def graph_nodes(*values: Tensor) -> set[Any]:
     found: set[Any] = set()
     waiting: list[Any] = [value.grad_fn for value in values]
     while waiting:

@@ -121,6 +121,15 @@ class Layout:
             )
         return flat
 
+    def differentiated(self, measured: Sequence[Measurement]) -> dict[str, Tensor]:
+        """By name, the value or surrogate of each constraint that has rows here and is not switched off."""
+        found = {}
+        for (name, where), each in zip(self.slices.items(), measured, strict=True):
+            has_rows = each.rows is None or bool(torch.as_tensor(each.rows).any())
+            if has_rows and not each.value.isnan().all() and not self.off[where].all():
+                found[name] = each.value if each.surrogate is None else each.surrogate
+        return found
+
     def usual_tolerance(self) -> Tensor:
         """Unless stated: none for an inequality, and for an equality 0.1% of its limit, or 0.001 at 0."""
         scale = torch.where(self.limit == 0, 1.0, self.limit.abs())

@@ -84,10 +84,8 @@ def _terms_with_gradients(
 ) -> list[Tensor]:
     """The terms that take part in a step on this output. One that no trained parameter reaches is named."""
     terms = {"The objective": checked_objective(spec.objective(output))}
-    for name, found in zip(spec.constraints, measure_all(spec.constraints, output), strict=True):
-        has_rows = found.rows is None or bool(torch.as_tensor(found.rows).any())
-        if has_rows and not found.value.isnan().all() and not layout.off[layout.slices[name]].all():
-            terms[f"Constraint '{name}'"] = found.value if found.surrogate is None else found.surrogate
+    for name, value in layout.differentiated(measure_all(spec.constraints, output)).items():
+        terms[f"Constraint '{name}'"] = value
     for label, value in terms.items():
         if not reaches(value, trained):
             raise ValueError(

@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .._layout import Layout, or_else
+from .._layout import Layout
 from .validator import Evaluation
-
-_EQUALITY_TOLERANCE = 1e-3
 
 
 class Ranking:
@@ -22,7 +20,7 @@ class Ranking:
     def __init__(self, layout: Layout, fixed: Tensor, *, compares_objectives: bool) -> None:
         self._layout, self._fixed = layout, fixed
         self._scale = torch.where(layout.limit == 0, 1.0, layout.limit.abs())
-        self.tolerance = or_else(layout.tolerance, _EQUALITY_TOLERANCE * self._scale * layout.equality)
+        self.tolerance = layout.usual_tolerance()
         self.compares_objectives = compares_objectives
 
     def beyond(self, values: Tensor) -> Tensor:

@@ -314,10 +314,8 @@ class Lagrangian(nn.Module, Generic[Output]):
 
 
 def _require_gradients(layout: Layout, found: Sequence[Measurement]) -> None:
-    for (name, where), each in zip(layout.slices.items(), found, strict=True):
-        has_rows = each.rows is None or bool(torch.as_tensor(each.rows).any())
-        takes_part = has_rows and not each.value.isnan().all() and not layout.off[where].all()
-        if takes_part and not (each.value if each.surrogate is None else each.surrogate).requires_grad:
+    for name, value in layout.differentiated(found).items():
+        if not value.requires_grad:
             raise ValueError(
                 f"Constraint '{name}' has no gradient: it is cut off from what is trained. Remove any "
                 ".detach() or torch.tensor(...) in it; give a constraint that counts or compares a surrogate."

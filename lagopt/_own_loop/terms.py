@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .._batches import tensors_in
 from .._evaluation import watched
-from .._gradients import Graph, reaches
+from .._gradients import Graph, graph_nodes, reaches
 from .._inspection import adversaries_of, inspect_term, walk
 from .._lagrangian import Adversaries
 from .._layout import measure
@@ -174,13 +174,8 @@ def under(prefix: str, state: Mapping[str, Any]) -> dict[str, Any]:
 
 def _leaves(values: Sequence[Tensor]) -> set[int]:
     """The ids of the tensors that these values have a gradient in."""
-    seen: set[Any] = set()
-    waiting: list[Any] = [each.grad_fn for each in values]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting.extend(earlier for earlier, _ in node.next_functions)
-    return {id(node.variable) for node in seen if hasattr(node, "variable")} | set(map(id, values))
+    leaves = (node.variable for node in graph_nodes(*values) if hasattr(node, "variable"))
+    return set(map(id, (*leaves, *values)))
 
 
 def _own_keys(module: nn.Module, own: set[int]) -> list[str]:
