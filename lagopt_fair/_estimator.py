@@ -38,7 +38,7 @@ from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
 from ._verdict import LimitNotMetError, LimitWarning, Verdict
 
-_ADRIFT = (
+_TEMPORARY_LEDGER = (
     "This encoder came out of a pickle, so its ledger ends with this process, and later files would not be "
     "judged together with this one. Give write_release a lasting folder as ledger=."
 )
@@ -265,11 +265,12 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             self.ledger_.move_to(Path(ledger), self.fitted_.key)
         how = writer.Handover(row_id, pseudonyms, recipient, keep_earlier, self.on_unmet)
         record, _ = writer.write_release(self.fitted_, table, Path(path), self.ledger_, how)
-        for note in [
-            *record.notes,
-            *[writer.SHUFFLED] * record.shuffled,
-            *[_ADRIFT] * self.ledger_.is_adrift,
-        ]:
+        notes = list(record.notes)
+        if record.shuffled:
+            notes.append(writer.SHUFFLED)
+        if self.ledger_.is_from_pickle:
+            notes.append(_TEMPORARY_LEDGER)
+        for note in notes:
             warnings.warn(note, LimitWarning, stacklevel=2)
         return record.rows
 

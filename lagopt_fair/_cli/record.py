@@ -3,7 +3,7 @@
 import click
 
 from .._release.ledger.series import PSEUDONYMS
-from .._release.report.wording import joined
+from .._release.report.wording import is_outside, joined
 from .._release.writer import SHUFFLED, Written
 from .._table.options import ReadOptions
 from .console import print_table
@@ -18,7 +18,7 @@ def print_record(written: Written, reading: ReadOptions) -> None:
             f"{each.value:.3f}",
             "exact" if each.exact else "probed",
             joined(each.parts),
-            "inside" if (each.value <= each.limit) == (each.sense == "<=") else "outside, within chance",
+            "outside, within chance" if is_outside(each) else "inside",
         )
         for each in record.checks
     ]

@@ -100,9 +100,10 @@ def _tells(view: View, more: NDArray[Any]) -> bool:
 
 
 def _of_known(findings: Findings) -> View | None:
-    """Where the file has only some of the people who came in one earlier file: all of those people.
+    """The people of earlier files, to judge which of them this file has and which it leaves out.
 
-    People who came in different files are not compared by that. The owner cannot choose who comes next.
+    A cohort is the people who first came in one file. Only cohorts with someone in this file count, since
+    the owner cannot choose how the groups' shares differ between cohorts.
     """
     rows, z = findings.known.rows, findings.z
     if rows.empty or not findings.has_keys:

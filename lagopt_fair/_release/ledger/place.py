@@ -17,13 +17,13 @@ class Ledger:
 
     Attributes:
         encoder_file: The file that the encoder was loaded from, if it was.
-        is_adrift: Whether the encoder came out of a pickle with no lasting ledger.
+        is_from_pickle: Whether the encoder came out of a pickle with no lasting ledger.
     """
 
     def __init__(self, folder: Path | None = None, encoder_file: Path | None = None) -> None:
         self._lasting, self.encoder_file = folder and folder.absolute(), encoder_file
         self._temporary: Path | None = None
-        self.is_adrift = False
+        self.is_from_pickle = False
 
     @classmethod
     def beside(cls, encoder_file: Path) -> "Ledger":
@@ -48,7 +48,7 @@ class Ledger:
             for series in self.folder.glob(f"{fingerprint(key)}*"):
                 _merge(series, folder / series.name)
         if self._lasting is None:
-            self._lasting, self.is_adrift = folder.absolute(), False
+            self._lasting, self.is_from_pickle = folder.absolute(), False
 
     def move_to(self, folder: Path, key: bytes) -> None:
         """Go on in another ledger, with the entries so far."""
@@ -56,7 +56,7 @@ class Ledger:
         self._lasting = folder.absolute()
 
     def __deepcopy__(self, _: object) -> "Ledger":
-        """A copy of an encoder hands out the same z, so its files belong to the same account."""
+        """A copy of an encoder hands out the same z, so its files belong in the same ledger."""
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Ledger:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Ledger.__init__(self, state["lasting"], state["encoder_file"])
-        self.is_adrift = self._lasting is None
+        self.is_from_pickle = self._lasting is None
         for name, content in state["files"].items():
             path = self.folder.parent / name
             path.parent.mkdir(parents=True, exist_ok=True)
