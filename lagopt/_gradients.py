@@ -26,9 +26,9 @@ class Graph(NamedTuple):
         kinds = {node.name() for node in graph_nodes(*values) - graph_nodes(*after)}
         return cls("CompiledFunctionBackward" in kinds, "CheckpointFunctionBackward" in kinds)
 
-    def backward(self, loss: Tensor, parameters: list[Tensor], keep: bool = False) -> None:
-        """Replace the gradients of these parameters. The graph is kept, if asked, where it can be."""
-        for parameter in parameters:
+    def backward(self, loss: Tensor, parameters: list[Tensor], keep: bool = False, add: bool = False) -> None:
+        """Replace these parameters' gradients, or `add` to them. The graph is kept, if asked and possible."""
+        for parameter in () if add else parameters:
             parameter.grad = None
         inputs = None if self.is_reentrant else parameters
         loss.backward(inputs=inputs, retain_graph=keep and not self.is_compiled)

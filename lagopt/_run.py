@@ -61,6 +61,7 @@ class Run:
         self._started = time.monotonic()
         self._ending: Ending | None = None
         self._solution: Solution | None = None
+        self._given: list[object] = []
         self._rows_told = 0
         self._in_mid_step = False
         self._ctrl_c = False
@@ -87,19 +88,25 @@ class Run:
         return self._state.latest
 
     def step(self, batch: object | None = None) -> bool:
-        """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on."""
+        """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on.
+
+        Under `DescentAscent(accumulate=...)`, given batches wait until there are enough for a step.
+        """
         if self._ending is None:
             with self._communicator.working():
                 if batch is None and self._spec.caller_brings_batches:
                     raise ValueError("The problem has no data=, so each step needs a batch: run.step(batch).")
-                self._step(batch)
+                self._given += [] if batch is None else [batch]
+                if batch is None or len(self._given) == self._state.batches_a_step:
+                    given, self._given = self._given, []
+                    self._step(given)
         return self._ending is None
 
-    def _step(self, batch: object | None) -> None:
+    def _step(self, given: Sequence[object]) -> None:
         # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
         torn, self._in_mid_step = self._in_mid_step, True
         with self._random, torch.enable_grad():
-            ending = self._state.step(batch)
+            ending = self._state.step(given)
         self.steps += 1
         self._in_mid_step = torn
         self._ending = ending or self._spent_steps()

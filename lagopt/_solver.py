@@ -1,6 +1,6 @@
 """What a solver is: it says how to start, step and stop, and `Run` does the rest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -84,8 +84,11 @@ class SolverState(Protocol):
     def planned_steps(self) -> int | None:
         """For the progress bar."""
 
-    def step(self, batch: object | None) -> Ending | None:
-        """Take one step, on `batch` if given, and say so if it was the last."""
+    @property
+    def batches_a_step(self) -> int: ...
+
+    def step(self, given: Sequence[object]) -> Ending | None:
+        """Take one step, on the caller's batches if there are any, and say so if it was the last."""
 
     def outcome(self) -> Outcome:
         """The best iterate so far. Called once, at the end, which may come in the middle of a step."""

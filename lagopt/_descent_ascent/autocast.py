@@ -1,6 +1,6 @@
 """Autocast as a setting: the run is the same as if the caller had put it around `solve`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ class UnderAutocast:
         self._autocast = partial(torch.autocast, device.type, dtype)
         with self._autocast():
             self._state = start()
-        self.spec = self._state.spec
+        self.spec, self.batches_a_step = self._state.spec, self._state.batches_a_step
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -30,9 +30,9 @@ class UnderAutocast:
     def planned_steps(self) -> int | None:
         return self._state.planned_steps
 
-    def step(self, batch: object | None) -> Ending | None:
+    def step(self, given: Sequence[object]) -> Ending | None:
         with self._autocast():
-            return self._state.step(batch)
+            return self._state.step(given)
 
     def outcome(self) -> Outcome:
         with self._autocast():

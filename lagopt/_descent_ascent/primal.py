@@ -1,6 +1,6 @@
 """The model's half of a step: its forward and backward pass, its optimiser and its scheduler."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -39,10 +39,13 @@ class Primal:
         check_optimizer(self.optimizer, self.parameters)
         self.scheduler = scheduler if isinstance(scheduler, LRScheduler | None) else scheduler(self.optimizer)
 
-    def backward(self, loss: Tensor) -> None:
+    def backward(self, loss: Tensor, index: int, count: int) -> None:
+        """On one of the `count` batches of a step."""
         # An adversary's loss may run through the model's graph again.
-        self._graph.backward(loss, self.parameters, keep=bool(self._players.opposed))
-        self._spec.communicator.average_gradients(self.parameters)
+        keep = bool(self._players.opposed) and count == 1
+        self._graph.backward(loss, self.parameters, keep=keep, add=index > 0)
+        if index == count - 1:
+            self._spec.communicator.average_gradients(self.parameters)
 
     def gradients(self) -> Iterator[Tensor | None]:
         return (parameter.grad for parameter in self.parameters)
@@ -61,9 +64,11 @@ class Primal:
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(objective)
 
-    def culprits(self, batch: object, reading: Reading) -> str:
+    def culprits(self, batches: Sequence[object], readings: Sequence[Reading]) -> str:
         """The terms that made a step not finite, as the process that knows most names them."""
-        mine = culprits(self._spec, self._layout, self._players, batch, reading)
+        pairs = zip(batches, readings, strict=True)
+        found = (culprits(self._spec, self._layout, self._players, *each) for each in pairs)
+        mine = next(filter(None, found), "")
         names = self._spec.communicator.every("a culprit", mine)
         return max(names, key=len) or "the sum of the terms, which overflows"
 

@@ -29,6 +29,7 @@ class Settings:
     check_every: int = 100
     tolerance: float | None = 2e-3
     repairs: int = 4
+    accumulate: int = 1
     max_grad_norm: float | None = None
     autocast: torch.dtype | None = None
 
@@ -36,12 +37,15 @@ class Settings:
         for name in ("lr", "adversary_lr", "steps", "primal_steps", "check_every"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
+        if not (isinstance(self.accumulate, int) and self.accumulate > 0):
+            raise ValueError(f"accumulate must be a whole number above 0, not {self.accumulate!r}.")
         if self.max_grad_norm is not None and not self.max_grad_norm > 0:
             raise ValueError(f"max_grad_norm must be above 0, or None, not {self.max_grad_norm}.")
         if self.autocast not in (None, torch.bfloat16):
             raise ValueError(
                 f"autocast must be torch.bfloat16 or None, not {self.autocast!r}. The solver does not scale "
-                "the loss, so gradients would underflow in float16."
+                "the loss, so gradients would underflow in float16. For that, use a Lagrangian with a "
+                "GradScaler."
             )
         if self.order not in get_args(Order):
             raise ValueError(f"order must be one of {', '.join(get_args(Order))}, not {self.order!r}.")

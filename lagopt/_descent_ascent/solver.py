@@ -30,6 +30,8 @@ class DescentAscent(Settings):
         check_every: Steps between passes over the validation data.
         tolerance: The relative gain under which the objective has levelled off; None to take all `steps`.
         repairs: The most extra rounds, when a limit is missed or an audit leaves much of it unused.
+        accumulate: The batches whose gradients and values make one step. With several, the multipliers move
+            after the model.
         max_grad_norm: The model's gradient of the Lagrangian is scaled down to this norm, if it is longer.
         autocast: `torch.bfloat16` trains in mixed precision. An inequality must then hold both with and
             without it, and an equality without.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -54,7 +55,8 @@ class DescentAscentState:
             settings.rule,
             Adversaries(players.adversaries, players.opposed, make_optimizer, spec.communicator),
             spec.communicator,
-            alternating=settings.order == "alternating",
+            # Otherwise the values are known only when the first gradients have been taken.
+            alternating=settings.order == "alternating" and settings.accumulate == 1,
         )
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
@@ -100,9 +102,14 @@ class DescentAscentState:
     def planned_steps(self) -> int:
         return self._schedule.end
 
-    def step(self, batch: object | None) -> Ending | None:
+    @property
+    def batches_a_step(self) -> int:
+        return self._settings.accumulate
+
+    def step(self, given: Sequence[object]) -> Ending | None:
         settings, schedule, lagrangian = self._settings, self._schedule, self._lagrangian
-        batch = next(self._batches) if batch is None else moved(batch, self.spec.device)
+        batches = [moved(batch, self.spec.device) for batch in given]
+        batches += [next(self._batches) for _ in range(settings.accumulate - len(given))]
         moves_multipliers = (schedule.step + 1) % settings.primal_steps == 0
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
         take = extragradient_step if settings.order == "extragradient" else step
@@ -110,7 +117,7 @@ class DescentAscentState:
         if self._rollback:
             self._rollback.keep()
         try:
-            take(self._primal, lagrangian, batch, plan, 2 * schedule.step)
+            take(self._primal, lagrangian, batches, plan, 2 * schedule.step)
         except NotFinite as culprit:
             return self._skip(str(culprit))
         self._primal.after_step()

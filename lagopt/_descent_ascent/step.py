@@ -1,9 +1,10 @@
 """One step of descent-ascent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
+from .._batches import count_rows
 from .._gradients import all_finite
 from .._lagrangian import DualUpdate, StepPlan
 from .primal import Primal
@@ -16,12 +17,12 @@ class NotFinite(Exception):
 def step(
     primal: Primal,
     lagrangian: DualUpdate,
-    batch: object,
+    batches: Sequence[object],
     plan: StepPlan,
     number: int,
     before_update: Callable[[], None] = lambda: None,
 ) -> None:
-    """Update the multipliers m, the model's weights w and the adversaries' weights a, on one batch.
+    """Update the multipliers m, the model's weights w and the adversaries' weights a.
 
         v  = sign * (c(w, a) - limit) + tightening      the violation
         m <- clamp(rule(m, v), floor, cap)              ascent; m + lr * v for `DualAscent`
@@ -30,19 +31,28 @@ def step(
 
     f is the objective, c the constraints, and s their surrogates, or else c again. sign is -1 for `at_least`,
     and otherwise 1. Each "- lr * grad" stands for an optimiser's step. In the order "simultaneous", w takes
-    the m from before its update. `number` keys the noise of each process.
+    the m from before its update. Several batches count by their rows. `number` keys each process's noise.
     """
-    output = primal.forward(batch, number)
-    primal.backward(lagrangian(primal.objective(output), output, plan))
-    if not all_finite([lagrangian.reading.objective_value, lagrangian.violation, *primal.gradients()]):
-        raise NotFinite(primal.culprits(batch, lagrangian.reading))
+    count, readings, values = len(batches), [], []
+    rows = [count_rows(batch) for batch in batches] if count > 1 else []
+    for index, batch in enumerate(batches):
+        output = primal.forward(batch, number * count + index)
+        loss = lagrangian(primal.objective(output), output, plan)
+        if rows:
+            loss = loss * (rows[index] / sum(rows))
+            lagrangian.keep(rows[index], is_first=index == 0)
+        primal.backward(loss, index, count)
+        readings.append(lagrangian.reading)
+        values += [lagrangian.reading.objective_value, lagrangian.violation]
+    if not all_finite([*values, *primal.gradients()]):
+        raise NotFinite(primal.culprits(batches, readings))
     before_update()
     primal.step(plan.lr_factor)
     lagrangian.step()
 
 
 def extragradient_step(
-    primal: Primal, lagrangian: DualUpdate, batch: object, plan: StepPlan, number: int
+    primal: Primal, lagrangian: DualUpdate, batches: Sequence[object], plan: StepPlan, number: int
 ) -> None:
     """Take a trial step, and then a step from the first point with the gradients of the second."""
     moving = [*primal.parameters, lagrangian.ascent.position]
@@ -53,9 +63,9 @@ def extragradient_step(
         for tensor, saved in zip(moving, origin, strict=True):
             tensor.copy_(saved)
 
-    step(primal, lagrangian, batch, plan._replace(moves_adversaries=False), number + 1)
+    step(primal, lagrangian, batches, plan._replace(moves_adversaries=False), number + 1)
     try:
-        step(primal, lagrangian, batch, plan, number, before_update=go_back)
+        step(primal, lagrangian, batches, plan, number, before_update=go_back)
     except NotFinite:
         go_back()
         raise

@@ -31,14 +31,13 @@ class Adversaries:
         if self.optimizer is not None:
             refuse_fused_with_gaps(self.optimizer)
 
-    def step(self, output: object, lr_factor: float) -> None:
-        """Each takes its own number of steps down its loss, all on this output."""
-        self.step_on([(output, None)], lr_factor)
-
     def step_on(
-        self, outputs: Sequence[tuple[object, Tensor | None]], lr_factor: float, usable: Tensor | None = None
+        self,
+        outputs: Sequence[tuple[object, Tensor | float | None]],
+        lr_factor: float,
+        usable: Tensor | None = None,
     ) -> None:
-        """The same on several outputs, each with its share of the loss.
+        """Each takes its own number of steps down its loss on these outputs, which have these shares of it.
 
         If `usable` is given, the device skips each step for which it is false or a gradient is not finite.
         """
@@ -57,7 +56,7 @@ class Adversaries:
                 self._skip_unless(usable)
             step_at(self.optimizer, max(lr_factor, _LEAST_LR_FACTOR))
 
-    def _backward(self, output: object, share: Tensor | None, turn: int) -> None:
+    def _backward(self, output: object, share: Tensor | float | None, turn: int) -> None:
         first, *rest = (each.loss(output) for each in self._adversaries if each.steps > turn)
         loss = sum(rest, first) if share is None else share * sum(rest, first)
         if self._graph is None:

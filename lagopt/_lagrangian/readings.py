@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._gradients import forgive_missing_rows
@@ -15,7 +16,7 @@ class Reading(NamedTuple):
     """Flat over all constraints. `values` has no gradient; entries that are not `seen` sit the step out.
 
     `parts` are the surrogates before they were joined, each with a graph of its own. `objective_value` is
-    rank 0's, and decides whether the step is finite.
+    rank 0's, and decides whether the step is finite. `found` is what the constraints returned.
     """
 
     objective: Tensor
@@ -24,6 +25,7 @@ class Reading(NamedTuple):
     seen: Tensor
     parts: list[Tensor]
     objective_value: Tensor
+    found: Sequence[Measurement]
 
     def terms(self, layout: Layout) -> dict[str, Tensor]:
         """What takes part in the step, by the name that a message gives it."""
@@ -63,6 +65,17 @@ def rows_of(layout: Layout, found: Sequence[Measurement], unstated: float) -> Te
     )
 
 
+def pooled(layout: Layout, readings: Sequence[Reading], rows: Sequence[int]) -> Reading:
+    """The last reading, with the mean values of all. A constraint that states no rows has its batch's."""
+    total = weight = torch.zeros_like(layout.limit)
+    objective = torch.zeros_like(readings[0].objective_value)
+    for reading, count in zip(readings, rows, strict=True):
+        own = torch.where(reading.seen, rows_of(layout, reading.found, count), 0.0)
+        total, weight = total + torch.where(reading.seen, own * reading.values, 0.0), weight + own
+        objective = objective + reading.objective_value.detach() * (count / sum(rows))
+    return readings[-1]._replace(values=total / weight, seen=weight > 0, objective_value=objective)
+
+
 def _joined(layout: Layout, objective: Tensor, found: Sequence[Measurement]) -> Reading:
     parts = [each.value if each.surrogate is None else each.surrogate for each in found]
     surrogates = layout.flatten(parts)
@@ -73,4 +86,4 @@ def _joined(layout: Layout, objective: Tensor, found: Sequence[Measurement]) -> 
     seen = ~(values.isnan() | layout.off)
     if any(isinstance(each.rows, Tensor) or each.rows == 0 for each in found):
         seen &= rows_of(layout, found, 1) > 0
-    return Reading(objective, values, surrogates, seen, parts, objective)
+    return Reading(objective, values, surrogates, seen, parts, objective, found)

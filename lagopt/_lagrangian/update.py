@@ -1,17 +1,18 @@
 """The objective plus the multipliers times the constraints, and the multipliers' step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .._batches import map_tensors
 from .._layout import Layout
 from .._multiplier import Multiplier
 from .._processes import Communicator
 from .._ranges import Ranges
 from .adversaries import Adversaries
-from .readings import Reading, read_batch
+from .readings import Reading, pooled, read_batch
 from .rules import Rule
 
 
@@ -59,6 +60,8 @@ class DualUpdate:
         usual_start = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
         self.ranges = Ranges.of(layout, multipliers, usual_start, Multiplier().cap)
         self.ascent = rule.start(*self.ranges, layout)
+        self._output: object = None
+        self._kept: list[tuple[Reading, object, int]] = []
 
     @property
     def multipliers(self) -> Tensor:
@@ -84,17 +87,28 @@ class DualUpdate:
         if plan.moves_multipliers:
             self.ascent.ascend(violation, seen, plan.lr_factor)
 
+    def keep(self, rows: int, *, is_first: bool) -> None:
+        """The last call was on one of several batches that make a step, and had these rows."""
+        output = map_tensors(self._output, Tensor.detach) if self.adversaries.optimizer else None
+        self._kept = [*(() if is_first else self._kept), (self.reading, output, rows)]
+
     def step(self) -> None:
         """The adversaries learn from a batch only after it was measured, so they cannot know it by heart."""
+        outputs: Sequence[tuple[object, float | None]] = [(self._output, None)]
+        if self._kept:
+            readings, kept, rows = zip(*self._kept, strict=True)
+            self.reading = reading = pooled(self.layout, readings, rows)
+            self.violation = self.violation_of(reading.values, reading.seen, self._plan.tightening)
+            outputs = [(output, count / sum(rows)) for output, count in zip(kept, rows, strict=True)]
         if not self._alternating:
             self.ascend(self.violation, self.reading.seen, self._plan)
         if self._plan.moves_adversaries:
-            self.adversaries.step(self._output, self._plan.lr_factor)
-        self._output = None
+            self.adversaries.step_on(outputs, self._plan.lr_factor)
+        self._output, self._kept = None, []
 
     def _read(self, objective: Tensor, output: object) -> Reading:
         """All processes use rank 0's values, so that rounding cannot make their multipliers differ."""
         reading = read_batch(self.layout, objective, output)
         shared = (reading.objective_value, reading.values, reading.seen)
         objective_value, values, seen = self._communicator.first("a reading", shared)
-        return Reading(reading.objective, values, reading.surrogates, seen, reading.parts, objective_value)
+        return reading._replace(objective_value=objective_value, values=values, seen=seen)

@@ -1,5 +1,6 @@
 """The solver: it chooses the algorithm, and keeps the budget, the history and the saved state."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,7 @@ def _no_autocast(device: torch.device) -> torch.autocast:
 
 class _QuasiNewtonState:
     planned_steps = None
+    batches_a_step = 1
 
     def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
         self._problem = problem = FlatProblem(spec)
@@ -84,8 +86,8 @@ class _QuasiNewtonState:
             return self.history[-1]
         return self._row(self._present)
 
-    def step(self, batch: object | None) -> Ending | None:
-        if batch is not None:
+    def step(self, given: Sequence[object]) -> Ending | None:
+        if given:
             raise ValueError("QuasiNewton takes no batches. Call step() with no argument.")
         if self._loop is None:
             with _no_autocast(self._device):

@@ -1,4 +1,4 @@
-"""Gradient clipping and autocast."""
+"""Gradient accumulation, clipping and autocast."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ from pandas.testing import assert_frame_equal
 from torch import nn
 
 from lagopt import DescentAscent, Problem, RandomStream, at_most
+from tests.core.own_loop.loops import Leak, Scorer, cut, group_rates, power, table, task_loss
 
 ROWS = torch.linspace(0, 50, 120).sin().reshape(40, 3)
 
@@ -76,8 +77,59 @@ def test_a_run_under_autocast_resumes_only_under_it(tmp_path):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"max_grad_norm": 0}, {"max_grad_norm": torch.nan}, {"autocast": torch.float16}, {"autocast": True}],
+    [
+        {"max_grad_norm": 0},
+        {"max_grad_norm": torch.nan},
+        {"autocast": torch.float16},
+        {"autocast": True},
+        {"accumulate": 0},
+        {"accumulate": 1.5},
+    ],
 )
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
         DescentAscent(**setting)
+
+
+def scored(data, *others):
+    limits = [at_most(power, 0.05, name="power"), Leak(0.01, name="leak"), *others]
+    return Problem(task_loss, limits, model=Scorer(), data=data, validation=[table(200, seed=1)])
+
+
+def in_parts(batches):
+    return [part for batch in batches for part in cut(batch, 12)]  # 12, 12 and 6 rows
+
+
+@pytest.mark.parametrize("order", ["simultaneous", "extragradient"])
+def test_accumulated_batches_train_as_one_of_all_their_rows(order):
+    batches = cut(table(300), 30)
+    whole = scored(batches).solve(DescentAscent(**BRIEF, order=order))
+    parts = scored(in_parts(batches)).solve(DescentAscent(**BRIEF, order=order, accumulate=3))
+    assert parts.steps == whole.steps
+    assert_frame_equal(parts.history, whole.history, rtol=1e-3, atol=1e-5)
+
+
+def test_given_batches_wait_for_a_step_and_are_pooled_by_their_stated_rows():
+    rows, problem = table(30), scored(None, at_most(group_rates, torch.tensor([1.0, 0.1]), name="rates"))
+    expected = group_rates(problem.model(rows)).value[1].item()
+    run, steps = problem.start(DescentAscent(accumulate=3)), []
+    for batch in in_parts([rows]):
+        run.step(batch)
+        steps.append(run.steps)
+    assert steps == [0, 0, 1]
+    assert run.latest["rates"] == pytest.approx(expected)
+
+
+def test_an_accumulated_run_skips_a_bad_step_whole_and_resumes_exactly(tmp_path):
+    batches, solver = cut(table(1_500), 10), DescentAscent(**BRIEF, accumulate=3)
+    batches[4] = (batches[4][0] * torch.nan, *batches[4][1:])
+    with pytest.warns(RuntimeWarning, match="Skipped"):
+        scored(batches).solve(
+            solver, checkpoint=tmp_path / "run.pt", callbacks=[lambda row: row["step"] >= 20]
+        )
+    with pytest.warns(RuntimeWarning, match="Skipped"):
+        resumed, unbroken = (
+            scored(batches).solve(solver, checkpoint=at) for at in (tmp_path / "run.pt", None)
+        )
+    assert resumed.variables.isfinite().all()
+    assert torch.equal(resumed.variables, unbroken.variables)
