@@ -102,9 +102,9 @@ def in_parts(batches):
 
 @pytest.mark.parametrize("order", ["simultaneous", "extragradient"])
 def test_accumulated_batches_train_as_one_of_all_their_rows(order):
-    batches = cut(table(300), 30)
-    whole = scored(batches).solve(DescentAscent(**BRIEF, order=order))
-    parts = scored(in_parts(batches)).solve(DescentAscent(**BRIEF, order=order, accumulate=3))
+    first, *batches = cut(table(6_000), 30)  # The first only sizes the terms.
+    whole = scored([first, *batches]).solve(DescentAscent(**BRIEF, order=order))
+    parts = scored([first, *in_parts(batches)]).solve(DescentAscent(**BRIEF, order=order, accumulate=3))
     assert parts.steps == whole.steps
     assert_frame_equal(parts.history, whole.history, rtol=1e-3, atol=1e-5)
 
