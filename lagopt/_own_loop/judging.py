@@ -24,7 +24,7 @@ from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
 from .left_behind import Snapshot
 from .ranks import Ranks
-from .rows import ForwardPass, Lengths, Origin, arrays_in, concatenated, rewritten_memory
+from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, concatenated, rewritten_memory
 from .terms import Terms
 
 _END = object()
@@ -34,6 +34,9 @@ _OF_TRAINING = (
 )
 _NOT_ROWS = "it reads a part of the output that is not rows, such as a figure that forward has reduced"
 _UNSEEN = "it reads a part of the output that is not known to be rows"
+_BY_POSITION = (
+    "its value changes with the order of the batches, as when the first dimension is time, or is cut in two"
+)
 _GENERATOR = "Pass a generator that runs the model: judge(model(batch) for batch in held_out)."
 _RETURN_ROWS = (
     "If it is a mean, return Measurement(value, rows=...). Otherwise have the model return what the "
@@ -48,6 +51,7 @@ class _Share:
     Attributes:
         sums: For each constraint that has stated its rows on every batch: of rows * value, and of rows.
         last: Each constraint's value on the last batch.
+        only_nan: The places of the output's tensors that were all NaN on every batch.
     """
 
     batches: int = 0
@@ -55,6 +59,7 @@ class _Share:
     origins: list[Origin] | None = None
     sums: dict[str, Tensor] = field(default_factory=dict)
     last: dict[str, Tensor] = field(default_factory=dict)
+    only_nan: set[int] = field(default_factory=set)
 
 
 class Judged(NamedTuple):
@@ -163,6 +168,7 @@ class Judge:
                 share.sums[name] = share.sums.get(name, 0.0) + sums
             else:
                 share.sums.pop(name, None)
+        share.only_nan = all_nan(output) & share.only_nan if share.batches else all_nan(output)
         # Means alone need no memory.
         if len(share.sums) < len(constraints) or any(info.audit for info in self._terms.infos.values()):
             share.outputs.append(_copy_of(output))
@@ -177,7 +183,8 @@ class Judge:
         assert layout is not None
         device, shares = layout.limit.device, [each for each in shares if each.batches]
         outputs = [moved(output, device) for each in shares for output in each.outputs]
-        batches, whole = sum(each.batches for each in shares), None
+        batches = sum(each.batches for each in shares)
+        wholes: list[Concatenated | None] = []
         values, estimates = {}, {}
         for name, info in self._terms.infos.items():
             if info.audit:
@@ -191,12 +198,22 @@ class Judge:
             elif len(outputs) < batches:
                 raise _refusal(name, "it states its rows on some batches only", "State them on all.")
             else:
-                whole = whole or concatenated(outputs, shares[0].origins, self._lengths)
-                values[name] = self._on_all_rows(name, whole, shares[0])
+                orders = (outputs, [*outputs[1:], outputs[0]])
+                wholes = wholes or [concatenated(each, shares[0].origins, self._lengths) for each in orders]
+                values[name] = self._in_any_order(name, wholes, shares[0])
         flat = layout.with_entries(layout.limit, values)
         low = layout.with_entries(flat, {name: each.low for name, each in estimates.items()})
         high = layout.with_entries(flat, {name: each.high for name, each in estimates.items()})
-        return layout.worse(low, high), estimates
+        # A comparison with NaN is false, so a diverged model would count nothing.
+        has_diverged = set.intersection(*(each.only_nan for each in shares))
+        return torch.full_like(flat, torch.nan) if has_diverged else layout.worse(low, high), estimates
+
+    def _in_any_order(self, name: str, wholes: list[Concatenated | None], share: _Share) -> Tensor:
+        """A function of the rows has one value, whichever batch comes first, unless it is random."""
+        value, rotated = (self._on_all_rows(name, each, share) for each in wholes)
+        if not _are_close(value, rotated) and _are_close(value, self._on_all_rows(name, wholes[0], share)):
+            raise _refusal(name, _BY_POSITION, _RETURN_ROWS)
+        return value
 
     @torch.no_grad()
     def _on_all_rows(self, name: str, whole: Concatenated | None, share: _Share) -> Tensor:
@@ -231,7 +248,7 @@ class Judge:
                 found = measure(name, self._terms.constraints[name], wide)
         if found.surrogate is None:
             return found.value
-        # A comparison with NaN is false, so a diverged model would count nothing.
+        # Scores that are NaN on some rows show in the surrogate alone.
         return torch.where(found.surrogate.isnan(), torch.nan, found.value)
 
     def _audit(
@@ -271,6 +288,11 @@ class _NoTraining:
             "An audit needs outputs on the training rows too: "
             "judge(outputs, training=(model(batch) for batch in batches))."
         )
+
+
+def _are_close(one: Tensor, other: Tensor) -> bool:
+    """Within the rounding of long sums."""
+    return torch.allclose(one.float(), other.float(), rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
 def _is_half(tensor: Tensor) -> bool:

@@ -63,6 +63,11 @@ class ForwardPass(Observer):
     def __torch_dispatch__(
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if layer := _in_training_mode(func, args):
+            raise ValueError(
+                f"The model runs {layer} in training mode, so these are not the outputs that it will give in "
+                "use. Call model.eval() before judge, and model.train() afterwards."
+            )
         # In inference mode, matmul, einsum and their like arrive whole, which would hide their sums.
         is_whole = torch.is_inference_mode_enabled() or any(
             it.is_inference() for it in tensors_in(list(args))
@@ -97,6 +102,17 @@ class ForwardPass(Observer):
             else:
                 origin = Origin.REDUCTION if _pools_rows(operation, operands, data, made) else Origin.ROWS
             self._origins[_storage(made)] = origin
+
+
+def _in_training_mode(operation: Any, operands: Sequence[Any]) -> str:
+    """The kind of layer that only training runs this operation for, if any."""
+    name = str(operation.__name__)
+    if name == "bernoulli_.float" or (name == "native_dropout.default" and operands[2]):
+        return "dropout"
+    # With no running statistics, as in instance normalisation, both modes are the same.
+    if name.endswith("_batch_norm.default") and operands[3] is not None and operands[5]:
+        return "batch normalisation"
+    return ""
 
 
 def _storage(tensor: Tensor) -> int:
@@ -137,14 +153,30 @@ def lengths_of(output: object) -> Lengths:
     return tuple(each.shape[0] if each.ndim else None for each in arrays_in(output))
 
 
-def rewritten_memory(output: object) -> set[tuple[int, int, int]]:
-    """The place and version of each tensor, weights apart, that was written in place more than once."""
+def rewritten_memory(output: object) -> set[tuple[int, int]]:
+    """The address and version of each array, weights apart, that may have been written more than once.
+
+    NumPy's writes leave no trace, so any array in its memory may have been.
+    """
+    found = set()
+    for each in arrays_in(output):
+        if isinstance(each, np.ndarray):
+            found |= {(each.ctypes.data, 0)} if each.ndim and each.size else set()
+        elif each.layout is torch.strided and not each.is_nested and each.dim() and each.numel():
+            is_weight = isinstance(each if each._base is None else each._base, nn.Parameter)
+            may_be_rewritten = version_of(each) > 1 or not each.untyped_storage().resizable()
+            if may_be_rewritten and not is_weight and not (each.is_leaf and each.requires_grad):
+                found.add((each.data_ptr(), version_of(each)))
+    return found
+
+
+def all_nan(output: object) -> set[int]:
+    """The places, among the output's tensors, of those that hold nothing but NaN."""
+    dense = [(place, each) for place, each in enumerate(tensors_in(output)) if each.layout is torch.strided]
     return {
-        (_storage(each), int(each.storage_offset()), version_of(each))
-        for each in tensors_in(output)
-        if version_of(each) > 1 and each.layout is torch.strided and not each.is_nested and each.dim()
-        if not isinstance(each if each._base is None else each._base, nn.Parameter)
-        if not (each.is_leaf and each.requires_grad)
+        place
+        for place, each in dense
+        if each.dim() and each.numel() and each.reshape(-1)[0].isnan() and each.isnan().all()
     }
 
 

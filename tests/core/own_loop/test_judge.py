@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -312,3 +313,59 @@ def test_judging_steers_training_only_if_asked():
         lagrangian.judge([model(held_out)], tighten=True)
         train(model, lagrangian, batches)
     assert 0.55 < lagrangian.judge([model(held_out)])["c"].value <= 0.7
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4), nn.AlphaDropout(0.2)])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_model_in_training_mode_is_refused_and_left_as_it_was(layer, mode):
+    model = nn.Sequential(nn.Linear(4, 4), layer).train()
+    with pytest.raises(ValueError, match=r"model\.eval\(\)"):
+        judged(torch.std, map(mode()(model.forward), ROWS[0].split(40)))
+    assert model.training
+    assert not getattr(layer, "running_mean", torch.zeros(1)).any()
+    expected = model.eval()(ROWS[0]).std().item()
+    assert judged(torch.std, map(model, ROWS[0].split(40))).value == pytest.approx(expected)
+
+
+def test_layers_that_are_the_same_in_both_modes_need_no_evaluation_mode():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.0), nn.InstanceNorm1d(2), nn.LayerNorm(4))
+    rows = ROWS[0].reshape(60, 2, 4)
+    assert judged(torch.max, map(model, rows.split(20))).value == pytest.approx(model(rows).max().item())
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda steps: steps[-1].mean(),
+        lambda steps: steps.diff(dim=0).abs().mean(),
+        lambda pairs: torch.sub(*pairs.chunk(2)).relu().mean(),
+    ],
+)
+def test_a_first_dimension_that_is_not_rows_is_refused(measure):
+    torch.manual_seed(0)
+    with pytest.raises(ValueError, match="order of the batches"):
+        judged(measure, map(nn.Linear(4, 1), ROWS[0].reshape(3, 4, 10, 4)))
+
+
+def test_a_constraint_that_draws_its_own_rows_is_judged():
+    torch.manual_seed(0)
+    found = judged(
+        lambda out: out[1][torch.randint(len(out[1]), (9_999,))].mean(), map(Scorer(), cut(ROWS, 40))
+    )
+    assert found.value == pytest.approx(ROWS[1].mean().item(), abs=0.02)
+
+
+def test_a_diverged_model_meets_no_count_that_lacks_a_surrogate():
+    model = Scorer()
+    nn.init.constant_(model.network[0].weight, torch.nan)
+    assert not judged(lambda output: (output[0] > 0).float().mean(), map(model, cut(ROWS, 40))).met
+
+
+@pytest.mark.parametrize("wrap", [torch.from_numpy, np.asarray])
+def test_a_list_of_outputs_in_one_numpy_buffer_is_refused(wrap):
+    buffer, outputs = np.zeros(40), []
+    for part in ROWS[1].split(40):
+        buffer[:] = part.numpy()
+        outputs.append(wrap(buffer))
+    with pytest.raises(ValueError, match="over the one before"):
+        judged(lambda scores: Measurement(torch.as_tensor(scores).mean(), rows=40), outputs)
