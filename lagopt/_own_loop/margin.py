@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._layout import Layout, or_else
 
-_HELD_OUT_ROWS = 2_000
+_HELD_OUT_ROWS, _HELD_OUT_STEPS = 2_000, 100
 _CHEAP = 0.15
 _FAST, _SLOW = 0.03, 0.015
 _LEAST, _MOST = 1e-3, 0.5
@@ -17,12 +17,13 @@ _AUDIT_MARGIN = 0.4
 class Margin:
     """How far inside each limit to train, in units of violation:
 
-        error    = noise * sqrt(rows / 2000)
+        error    = noise * sqrt(max(rows / 2000, 1 / 100))
         sampling = clamp(0.15 * |limit|, 2 * error, 3 * error)      a third error only where it costs little
         amount   = gap + clamp(hypot(sampling, 2 * drift), 0.001 * |limit|, 0.5 * |limit|)
 
     noise is the standard deviation of a step's value, found from its changes between steps, and rows is how
-    many a step has. So error is the standard error on 2,000 held-out rows, whatever the size of a batch.
+    many a step has. So error is the standard error on 2,000 held-out rows or, with small batches, on
+    the 100 or so that a multiplier follows.
     drift is the part of the value's spread that noise does not explain: the model's own wandering. gap is
     how much worse the judged value is than the training one: from the term's `headroom`, until `set_gap`
     measures it.
@@ -65,7 +66,7 @@ class Margin:
         # Mean absolute values forget the start sooner than squares. The factors are those of a normal law.
         noise = torch.where(self._steps > 1, 0.886 * (values - self._last).abs(), 0.0)
         smooth(self._noise, noise, _SLOW)
-        smooth(self._error, noise * (rows / _HELD_OUT_ROWS).clamp(max=1.0).sqrt(), _SLOW)
+        smooth(self._error, noise * (rows / _HELD_OUT_ROWS).clamp(1 / _HELD_OUT_STEPS, 1.0).sqrt(), _SLOW)
         smooth(self._last, values, 1.0)
         smooth(self._mean, values, _FAST)
         # The mean lags behind a steady approach to the limit, which is no wandering.

@@ -17,8 +17,8 @@ class Multipliers:
     """No method but `metrics` waits for the device.
 
     Attributes:
-        pooled: For each entry, the sums over this step's calls of: weight * value, weight, rows, and
-            whether the call was not finite. The weight is the stated rows, or else 1.
+        pooled: For each entry, the sums over this step's calls of: weight * value, weight, the output's
+            rows, and whether the call was not finite. The weight is the stated rows, or else 1.
     """
 
     def __init__(
@@ -44,7 +44,8 @@ class Multipliers:
         if counts:
             total = torch.where(seen, weight * values, 0.0)
             failed = ~(loss.detach().isfinite() & total.isfinite().all())
-            sums = torch.stack([total, weight, seen * rows_of(layout, found, rows), failed.expand_as(total)])
+            size = torch.full_like(total, rows) if rows > 1 else weight.clamp(min=1)
+            sums = torch.stack([total, weight, size, failed.expand_as(total)])
             self.pooled = sums if self.pooled is None else self.pooled + sums
         return loss
 

@@ -46,6 +46,21 @@ def test_group_dro():
     assert example["worst"].weights.logits.softmax(0)[1] > 0.6, "the small group is a tenth of the rows"
 
 
+def test_kl_budget():
+    example = run("kl_budget.py")
+    training, held_out = example["texts"]()
+    model, held_out = example["with_lora"](), held_out[:8]
+    with torch.no_grad():
+        first_loss, reference = (model(held_out, labels=held_out)[part] for part in ("loss", "logits"))
+    result = example["fine_tune"](model, training, held_out, budget=0.03, steps=12)
+    with torch.no_grad():
+        loss, logits = (model(held_out, labels=held_out)[part] for part in ("loss", "logits"))
+    laws = (torch.distributions.Categorical(logits=each) for each in (logits, reference))
+    assert result.value == pytest.approx(torch.distributions.kl_divergence(*laws).mean().item(), rel=0.01)
+    assert result.met
+    assert loss < first_loss
+
+
 def test_imitate_with_a_floor():
     example = run("imitate_with_a_floor.py")
     assert example["result"].solution.feasible
