@@ -20,7 +20,9 @@ REFERENCE, SNAPSHOT = ROOT / "docs" / "reference.md", Path(__file__).with_name("
 MODULES = [
     "lagopt",
     "lagopt.files",
+    "lagopt.lightning",
     "lagopt.text",
+    "lagopt.transformers",
     "lagopt_fair",
     "lagopt_fair.datasets",
     "lagopt_fair.methods",
@@ -43,6 +45,8 @@ RETURNED = {
 }
 # Where a solver, a rule, a term or a model meets the machinery that runs it.
 HOOKS = {"extra_repr", "make_optimizer", "forward", "law", "choose"}
+# An adapter's overrides are its framework's interface.
+FRAMEWORKS = ("lightning.", "transformers.")
 INTERNAL = {
     *(f"{name}.start" for name in ("AdaptivePI", "AugmentedLagrangian", "DualAscent", "PIControl")),
     *("DescentAscent.start", "QuasiNewton.start", "ReadOptions.codec", "ReadOptions.delimiter", "Verdict.of"),
@@ -102,6 +106,8 @@ def members(name, thing):
     for base in () if is_term else reversed(thing.__mro__):
         for key, value in vars(base).items() if base.__module__.startswith("lagopt") else ():
             if key.startswith("_") or key in HOOKS or f"{name}.{key}" in INTERNAL:
+                continue
+            if any(hasattr(each, key) for each in thing.__mro__ if each.__module__.startswith(FRAMEWORKS)):
                 continue
             if inspect.isfunction(value) or isinstance(value, classmethod | staticmethod):
                 found[key + arguments(getattr(thing, key))] = getattr(thing, key).__doc__ or ""

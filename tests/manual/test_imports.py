@@ -21,6 +21,7 @@ LAYERS = {
         "_identity _run",
         "_problem",
         "_own_loop _sweep _testing",
+        "lightning transformers",
     ],
     "lagopt_fair": [
         "_options _progress _precision _rowwise _networks",

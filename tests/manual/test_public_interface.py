@@ -25,7 +25,7 @@ def test_every_flag_is_in_the_manual():
 @pytest.mark.parametrize(
     ("statement", "unloaded"),
     [
-        ("import lagopt", ["lagopt_fair", "lagopt_imitate"]),
+        ("import lagopt", ["lagopt_fair", "lagopt_imitate", "lightning", "transformers", "accelerate"]),
         ("import lagopt_fair._cli", ["torch", "pandas", "numpy", "sklearn"]),
         ("import lagopt_imitate", ["lagopt_fair", "gymnasium", "pettingzoo"]),
     ],
