@@ -34,6 +34,11 @@ class Graph(NamedTuple):
         loss.backward(inputs=inputs, retain_graph=keep and not self.is_compiled)
 
 
+def is_sharded(tensor: object) -> bool:
+    """Whether it is a DTensor, whose module is slow to import."""
+    return isinstance(tensor, Tensor) and hasattr(tensor, "full_tensor")
+
+
 def reaches(value: Tensor, parameters: Iterable[Tensor]) -> bool:
     """Whether `value` has a gradient in any of the parameters."""
     leaves = [value, *(getattr(node, "variable", None) for node in graph_nodes(value))]

@@ -14,7 +14,7 @@ from ._inspection import Terms, inspect_term, is_constraint, require_audit_kept
 from ._layout import measure
 from ._multiplier import Multiplier
 from ._names import nearest
-from ._processes import Communicator, communicator_on, device_for
+from ._processes import Communicator, batches_of, communicator_on, device_for
 from ._protocols import Constraint, Objective, Sense
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
@@ -177,8 +177,8 @@ class Problem(Generic[Output]):
         )
         if self.variables is None or self.bounds is None:
             data, validation = (
-                communicator.batches(self.data, "data"),
-                communicator.batches(self.validation, "validation"),
+                batches_of(communicator, self.data, "data"),
+                batches_of(communicator, self.validation, "validation"),
             )
             return dataclasses.replace(spec, model=self.model, data=data, validation=validation)
         start = joined(self.variables)

@@ -4,6 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypedDict
 
@@ -15,6 +16,7 @@ from tqdm.auto import tqdm
 from ._checkpoint import Checkpoint, CheckpointMismatch
 from ._identity import identity_of
 from ._multiplier import Multiplier
+from ._processes import deferring_ctrl_c, require_same_settings
 from ._randomness import RandomStream
 from ._solution import Solution, Status
 from ._solver import Ending, Outcome, ProblemSpec, Solver
@@ -72,7 +74,7 @@ class Run:
         )
         if self._save_every < 1:
             raise ValueError(f"checkpoint_every must be at least 1, not {self._save_every}.")
-        communicator.require_same_settings(lambda: identity_of(solver, spec, seed))
+        require_same_settings(communicator, lambda: identity_of(solver, spec, seed))
         self._random = RandomStream(seed, spec.device)
         with self._random, torch.enable_grad():
             self._state = solver.start(spec)
@@ -125,7 +127,7 @@ class Run:
         shown = self._options.get("progress") if self._communicator.writes else False
         hidden = None if shown is None else not shown
         bar = tqdm(desc="solving", unit="step", initial=self.steps, leave=False, disable=hidden)
-        with self._communicator.deferring_ctrl_c(self._note_ctrl_c):
+        with deferring_ctrl_c(self._note_ctrl_c) if self._communicator.count > 1 else nullcontext():
             try:
                 latest = None
                 while self.step():

@@ -11,8 +11,8 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from ._batches import map_tensors
 from ._modes import modes_of, set_modes
 from ._own_loop import Lagrangian
-from ._own_loop.ranks import Ranks
 from ._own_loop.validation import Pass, Results, Verdict, every_row, modes_of_terms, training_metrics
+from ._processes import Communicator
 
 try:
     from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
@@ -183,4 +183,4 @@ def _unsplit(batches: Any) -> BatchSampler | None:
         return BatchSampler(list(vars(sampler)["dataset"]), batches.batch_size, drop_last=False)
     if type(sampler) is DistributedSampler:
         return BatchSampler(range(len(vars(sampler)["dataset"])), batches.batch_size, drop_last=False)
-    return batches if Ranks().count == 1 else None
+    return batches if Communicator(alone=False).count == 1 else None

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ._own_loop import Lagrangian
-from ._own_loop.ranks import Ranks
 from ._own_loop.validation import Pass, Results, Verdict, every_row, training_metrics
+from ._processes import Communicator
 from ._protocols import Constraint
 from ._randomness import RandomStream
 from .files import WeightsFile
@@ -201,7 +201,7 @@ class _Step(TrainerCallback):
 def _unsplit(batches: Any) -> Any:
     if isinstance(batches, BatchSamplerShard):
         return batches.batch_sampler
-    return batches if Ranks().count == 1 else None
+    return batches if Communicator(alone=False).count == 1 else None
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from .._evaluation import watched
 from .._gradients import Graph, reaches
 from .._layout import Layout, checked_objective, measure, measure_all
 from .._modes import set_apart, start_training
-from .._processes import Forward
+from .._processes import SplitModel, for_training, require_same_data, whole
 from .._solver import ProblemSpec
 from .passes import Passes
 from .players import Players, model_of
@@ -23,19 +23,19 @@ class FirstPass(NamedTuple):
     players: Players
     layout: Layout
     graph: Graph
-    forward: Forward
+    forward: SplitModel
 
 
 def first_pass(spec: ProblemSpec) -> FirstPass:
     model = model_of(spec)
     set_apart(model)
     start_training(model)
-    spec.communicator.require_same_data(spec.data, spec.validation)
+    require_same_data(spec.communicator, spec.data, spec.validation)
     data = spec.validation if spec.caller_brings_batches else spec.data
-    batches = Passes([None] if data is None else data, spec.device)
+    batches = Passes([None] if data is None else for_training(data), spec.device)
     # Validation rows may size the terms, but must leave no trace in the batch statistics.
     with sparing_buffers(model, always=spec.caller_brings_batches):
-        output = _first_output(model, batch := next(batches))
+        output = _first_output(model, batch := whole(next(batches)))
     stated = spec.terms.walk()
     for info in stated:
         if isinstance(info.term, nn.Module):
@@ -55,7 +55,7 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
             terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
     players.start_alike()
     return FirstPass(
-        spec, batches, players, layout, Graph.of(*terms), spec.communicator.forward(model, batch, output)
+        spec, batches, players, layout, Graph.of(*terms), SplitModel(model, spec.communicator, batch, output)
     )
 
 

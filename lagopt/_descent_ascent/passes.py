@@ -9,6 +9,7 @@ import torch
 from .._batches import moved, tensors_in
 from .._checkpoint import CheckpointMismatch, digest
 from .._loaders import generators_of, persistent_loaders, set_states
+from .._processes import Part, whole
 from .._protocols import DrawnByModel
 from .._randomness import global_generators
 
@@ -47,7 +48,7 @@ class Passes:
         return {
             "at_start": self._states,
             "now": [generator.get_state() for generator in self._generators],
-            "first_batch": digest(*tensors_in(self._first)),
+            "first_batch": _name_of(self._first),
             "taken": self._taken,
         }
 
@@ -63,7 +64,8 @@ class Passes:
 
     def _wind_forward(self, state: dict[str, Any]) -> None:
         first = self._begin_again(state)
-        if first != state["first_batch"]:
+        # Earlier releases named a sharded batch by its joined rows.
+        if state["first_batch"] != first and state["first_batch"] != _name_of(whole(self._first)):
             if self._begin_again(state) == first and not persistent_loaders(self._data):
                 raise CheckpointMismatch("the training data")
             warnings.warn(
@@ -78,4 +80,8 @@ class Passes:
     def _begin_again(self, state: dict[str, Any]) -> str:
         set_states(self._generators, state["at_start"])
         self._begin()
-        return digest(*tensors_in(self._first))
+        return _name_of(self._first)
+
+
+def _name_of(batch: object) -> str:
+    return batch.fingerprint if isinstance(batch, Part) else digest(*tensors_in(batch))

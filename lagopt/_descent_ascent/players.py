@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._gradients import reaches
+from .._gradients import is_sharded, reaches
 from .._inspection import TermInfo, adversaries_of
 from .._modes import modes_of, release, set_apart, set_modes, start_training
 from .._solver import ProblemSpec
@@ -30,9 +30,14 @@ def model_of(spec: ProblemSpec) -> nn.Module:
     if spec.variables is not None:
         return _Variables(spec.variables, spec.structure)
     assert spec.model is not None
-    if isinstance(spec.model, nn.parallel.DistributedDataParallel):
-        raise ValueError("Give the model without DistributedDataParallel: the solver shares out the work.")
-    model = spec.model.to(spec.device)
+    if any(map(is_sharded, spec.model.parameters())):
+        raise ValueError(
+            "solve() cannot train a model whose weights are sharded. Give it without fully_shard, or use "
+            "Lagrangian in a loop of your own."
+        )
+    # The wrapper's hooks would wait for ever for a process that has failed, and miss the terms' weights.
+    is_wrapped = isinstance(spec.model, nn.parallel.DistributedDataParallel)
+    model: nn.Module = spec.model.get_submodule("module" if is_wrapped else "").to(spec.device)
     spec.communicator.adopt_first([*model.parameters(), *model.buffers()])
     return model
 

@@ -1,6 +1,6 @@
 """The model's half of a step: its forward and backward pass, its optimiser and its scheduler."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from .._gradients import Graph
 from .._lagrangian import Reading
 from .._layout import Layout
 from .._optimizers import adam, check_optimizer, step_at, step_scheduler
-from .._processes import Forward
+from .._processes import whole
 from .._solver import ProblemSpec
 from .diagnosis import culprits
 from .players import Players
@@ -25,7 +25,7 @@ class Primal:
         spec: ProblemSpec,
         layout: Layout,
         players: Players,
-        forward: Forward,
+        forward: Callable[[object, int], object],
         graph: Graph,
     ) -> None:
         self._spec, self._layout, self._players, self._graph = spec, layout, players, graph
@@ -66,7 +66,7 @@ class Primal:
 
     def culprits(self, batches: Sequence[object], readings: Sequence[Reading]) -> str:
         """The terms that made a step not finite, as the process that knows most names them."""
-        pairs = zip(batches, readings, strict=True)
+        pairs = zip(list(map(whole, batches)), readings, strict=True)
         found = (culprits(self._spec, self._layout, self._players, *each) for each in pairs)
         mine = next(filter(None, found), "")
         names = self._spec.communicator.every("a culprit", mine)

@@ -12,6 +12,7 @@ from .._batches import moved
 from .._checkpoint import require_same_terms
 from .._lagrangian import Adversaries, DualUpdate, StepPlan
 from .._optimizers import adam
+from .._processes import whole
 from .._protocols import Estimate
 from .._solution import Status
 from .._solver import Ending, Outcome, ProblemSpec
@@ -189,10 +190,12 @@ class DescentAscentState:
 
     def _forward(self, batch: object, number: int) -> object:
         # Outputs gathered from other processes have no graph for a term to differentiate.
-        return self._players.model(batch) if self._validator.needs_grad else self._split(batch, number)
+        return self._players.model(whole(batch)) if self._validator.needs_grad else self._split(batch, number)
 
     def _conflict(self, multipliers: Tensor, stuck: Tensor) -> Tensor:
-        return in_conflict(self.spec, self._layout, self._players, next(self._batches), multipliers, stuck)
+        return in_conflict(
+            self.spec, self._layout, self._players, whole(next(self._batches)), multipliers, stuck
+        )
 
     def outcome(self) -> Outcome:
         last, steps = self._history.last, self._schedule.step

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from .._batches import count_rows
 from .._gradients import all_finite
 from .._lagrangian import DualUpdate, StepPlan
+from .._processes import rows_in
 from .primal import Primal
 
 
@@ -34,7 +34,7 @@ def step(
     the m from before its update. Several batches count by their rows. `number` keys each process's noise.
     """
     count, readings, values = len(batches), [], []
-    rows = [count_rows(batch) for batch in batches] if count > 1 else []
+    rows = [rows_in(batch) for batch in batches] if count > 1 else []
     for index, batch in enumerate(batches):
         output = primal.forward(batch, number * count + index)
         loss = lagrangian(primal.objective(output), output, plan)

@@ -1,7 +1,7 @@
 """The terms' values, and their audits, for the model as it now stands."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from torch import Tensor
 from .._evaluation import Outputs, on_all_rows, watched
 from .._layout import Layout
 from .._loaders import persistent_loaders, with_new_workers
-from .._processes import AllShards
+from .._processes import require_same_values
 from .._protocols import Estimate
 from .._randomness import RandomStream
 from .._solution import JudgedOn, on_cpu
@@ -49,7 +49,7 @@ class Validator:
         data = [None] if spec.data is None else spec.data
         held_out = data if spec.validation is None else spec.validation
         self._training, self._validation = (
-            Outputs(players.model, _unjoined(each), spec.device) for each in (data, held_out)
+            Outputs(players.model, each, spec.device) for each in (data, held_out)
         )
         self.judged_on: JudgedOn | None = "training" if held_out is data else "validation"
         if spec.model is None:
@@ -80,7 +80,7 @@ class Validator:
             found = self._in_each_precision()
             self._objective, self._terms = self._spec.objective, self._spec.constraints
             if step == 0:
-                communicator.require_same_values(*found)
+                require_same_values(communicator, *found)
             objective, values = communicator.first("an evaluation", found)
         return Evaluation(step, objective, values, multipliers.clone(), not self._audits, {})
 
@@ -156,7 +156,3 @@ class Validator:
         with RandomStream(self.seed, spec.device):
             objective, found = on_all_rows(self._terms, self._validation, self._objective, layout.means)
         return objective, layout.flatten(list(found.values()))
-
-
-def _unjoined(batches: Iterable[Any]) -> Iterable[Any]:
-    return batches.unjoined() if isinstance(batches, AllShards) else batches

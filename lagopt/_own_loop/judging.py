@@ -20,10 +20,10 @@ from .._evaluation.kept import Concatenated
 from .._evaluation.reads import Reads
 from .._evaluation.variables import Variable, holders_in_reach, made_unreadable, noting_writes
 from .._layout import Layout, measure, require_shape
+from .._processes import Communicator
 from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
 from .left_behind import Snapshot
-from .ranks import Ranks
 from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, concatenated, rewritten_memory
 from .terms import Terms
 
@@ -73,7 +73,9 @@ class Judged(NamedTuple):
 class Judge:
     """For one pass. All ranks must take part, and all get rank 0's result."""
 
-    def __init__(self, terms: Terms, ranks: Ranks, snapshot: Snapshot, lengths: Collection[Lengths]) -> None:
+    def __init__(
+        self, terms: Terms, ranks: Communicator, snapshot: Snapshot, lengths: Collection[Lengths]
+    ) -> None:
         self._terms, self._ranks, self._snapshot, self._lengths = terms, ranks, snapshot, lengths
         self._written: list[Variable] = []
         self._first_reads: dict[str, Reads] = {}

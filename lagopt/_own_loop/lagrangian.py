@@ -13,13 +13,13 @@ from .._modes import start_training
 from .._multiplier import Multiplier
 from .._names import nearest
 from .._problem import by_name
+from .._processes import Communicator
 from .._protocols import Constraint, Measurement
 from .._solution import ConstraintResult
-from .global_batch import GlobalBatch
+from .gathered import GatheredOutput
 from .judging import Judge
 from .left_behind import Snapshot
 from .multipliers import Multipliers
-from .ranks import Ranks
 from .rows import Lengths, lengths_of
 from .terms import Terms, under
 
@@ -72,7 +72,7 @@ class Lagrangian(nn.Module, Generic[Output]):
                 f"There is no constraint '{name}' to set a multiplier for. {nearest(name, named)}"
             )
         self._settings = {name: Multiplier.of(each) for name, each in (multipliers or {}).items()}
-        self._ranks = Ranks()
+        self._ranks = Communicator(alone=False)
         self._terms = Terms(named, adversary_lr, self._ranks)
         self._multipliers: Multipliers | None = None
         self._has_trained = False
@@ -99,7 +99,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         if counts and not self._has_trained:
             self._start_training(loss, output)
         assert self._multipliers is not None
-        whole = GlobalBatch(output, self._ranks) if counts and self._on_global_batch else None
+        whole = GatheredOutput(output, self._ranks) if counts and self._on_global_batch else None
         with self._terms.adversaries_frozen():
             found = [
                 whole.measure(name, each)
@@ -124,7 +124,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         if not outputs:
             return
         rows = [count_rows(each) for each in outputs]
-        mean = self._ranks.sum(usable.new_full((), sum(rows), dtype=torch.float32)) / self._ranks.count
+        mean = self._ranks.add_up(usable.new_full((), sum(rows), dtype=torch.float32)) / self._ranks.count
         shares = [(output, count / mean) for output, count in zip(outputs, rows, strict=True)]
         with torch.enable_grad(), torch.autocast(usable.device.type, enabled=False):
             self._terms.adversaries.step_on(shares, 1.0, usable)
@@ -217,7 +217,7 @@ class Lagrangian(nn.Module, Generic[Output]):
             )
             self._on_global_batch = {name: each for name, each in terms.constraints.items() if name in plain}
             if plain:
-                GlobalBatch(output, ranks).require_only_rows(self._on_global_batch, ranks, loss.device)
+                GatheredOutput(output, ranks).require_only_rows(self._on_global_batch, loss.device)
         self._has_trained = True
 
     def _keep(self, output: object, device: torch.device) -> None:

@@ -8,9 +8,9 @@ from torch import Tensor
 from .._lagrangian import Adversaries, DualUpdate, SettlingPI, StepPlan, read_without_waiting, rows_of
 from .._layout import Layout
 from .._multiplier import Multiplier
+from .._processes import Communicator
 from .._protocols import Measurement
 from .margin import Margin
-from .ranks import Ranks
 
 
 class Multipliers:
@@ -22,7 +22,11 @@ class Multipliers:
     """
 
     def __init__(
-        self, layout: Layout, settings: Mapping[str, Multiplier], adversaries: Adversaries, ranks: Ranks
+        self,
+        layout: Layout,
+        settings: Mapping[str, Multiplier],
+        adversaries: Adversaries,
+        ranks: Communicator,
     ) -> None:
         self.layout, self._ranks = layout, ranks
         self.update = DualUpdate(layout, settings, SettlingPI(), adversaries, ranks, alternating=False)
@@ -38,7 +42,7 @@ class Multipliers:
         weight = torch.where(seen, rows_of(layout, found, 1), 0.0)
         if counts and ranks.count > 1:
             # DistributedDataParallel weighs the ranks alike, and a mean over all rows weighs them by rows.
-            share = torch.where(seen, ranks.count * weight / ranks.sum(weight), 0.0)
+            share = torch.where(seen, ranks.count * weight / ranks.add_up(weight.clone()), 0.0)
             reading = reading._replace(surrogates=reading.surrogates * share)
         loss = self.update.loss(reading, self.update.violation_of(values, seen, torch.zeros_like(values)))
         if counts:
@@ -53,7 +57,7 @@ class Multipliers:
     def step(self) -> Tensor:
         """Returns whether every call was finite, on all ranks. If not, nothing has changed."""
         assert self.pooled is not None
-        total, weight, rows, failed = self._ranks.sum(self.pooled)
+        total, weight, rows, failed = self._ranks.add_up(self.pooled)
         self.pooled = None
         usable: Tensor = failed.sum() == 0
         values, seen = total / weight, (weight > 0) & usable

@@ -16,8 +16,8 @@ from .._inspection import adversaries_of, inspect_term, walk
 from .._lagrangian import Adversaries
 from .._layout import measure
 from .._optimizers import adam
+from .._processes import Communicator
 from .._protocols import Adversary, Constraint, Measurement
-from .ranks import Ranks
 
 
 class Terms:
@@ -28,7 +28,9 @@ class Terms:
         is_prepared: Whether the terms have seen an output. Until then, a loaded state waits.
     """
 
-    def __init__(self, constraints: Mapping[str, Constraint[Any]], adversary_lr: float, ranks: Ranks) -> None:
+    def __init__(
+        self, constraints: Mapping[str, Constraint[Any]], adversary_lr: float, ranks: Communicator
+    ) -> None:
         self.constraints, self._ranks = constraints, ranks
         self._make_optimizer = partial(adam, lr=adversary_lr, momentum=0.5)
         self.infos = {name: inspect_term(each) for name, each in constraints.items()}

@@ -15,10 +15,10 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from .._checkpoint import digest
 from .._loaders import persistent_loaders, reseeded, with_new_workers
 from .._modes import modes_of, set_modes
+from .._processes import Communicator
 from .._randomness import RandomStream
 from .._solution import ConstraintResult
 from .lagrangian import Lagrangian
-from .ranks import Ranks
 
 Results = dict[str, ConstraintResult]
 # The outputs on one set of held-out rows, and on the training rows if there are any. Both are lazy.
@@ -41,7 +41,7 @@ class Verdict:
         tighten: bool,
     ) -> None:
         # Rank 0's model is the one that is saved, and each rank has its own running statistics.
-        Ranks().adopt_first(_saved_buffers(model))
+        Communicator(alone=False).adopt_first(_saved_buffers(model))
         with _evaluating(lagrangian, model), _own_randomness(device):
             found = [
                 lagrangian.judge(outputs, training=training, tighten=tighten and not index)
@@ -63,7 +63,7 @@ class Verdict:
 
     def warn_if_unmet(self) -> None:
         unmet = [each.worst() for each in self._results.values() if not each.met]
-        if unmet and Ranks().rank == 0:
+        if unmet and Communicator(alone=False).rank == 0:
             listed = ", ".join(f"'{it.name}' is {it.value:.4g} against {it.limit:.4g}" for it in unmet)
             warnings.warn(f"The trained model does not meet its limits: {listed}.", stacklevel=3)
 
@@ -89,7 +89,7 @@ def every_row(loader: Any, unsplit: Callable[[Any], BatchSampler | None]) -> Ite
     Args:
         unsplit: Makes of the loader's batch sampler one over the rows of all ranks, or None if it cannot.
     """
-    ranks, own = Ranks(), _batch_sampler_of(loader)
+    ranks, own = Communicator(alone=False), _batch_sampler_of(loader)
     with reseeded(loader):
         whole = unsplit(own)
         if type(whole) is BatchSampler:

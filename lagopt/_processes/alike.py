@@ -1,16 +1,17 @@
 """Refusing processes that were given different problems. Rank 0's verdict would not be that of them all."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._batches import leaves_of
-from .group import Group
-from .serialisation import dumps
+from .._loaders import reseeded
+from .._randomness import RandomStream
+from .communicator import Communicator
+from .serialisation import fingerprint
+from .shards import AllShards
 
 _REMEDY = (
     "Seed whatever makes or shuffles the data, such as torch.manual_seed(0) at the top of the script. If "
@@ -18,8 +19,10 @@ _REMEDY = (
 )
 
 
-def require_same_settings(group: Group, settings: Mapping[str, object]) -> None:
-    first, *rest = group.every("the start of a run", dict(settings))
+def require_same_settings(communicator: Communicator, settings: Callable[[], Mapping[str, object]]) -> None:
+    if communicator.count == 1:
+        return
+    first, *rest = communicator.every("the start of a run", dict(settings()))
     if differing := [key for key, value in first.items() if any(each.get(key) != value for each in rest)]:
         raise ValueError(
             f"The processes solve different problems: they differ in {', '.join(differing)}. To give each "
@@ -27,36 +30,36 @@ def require_same_settings(group: Group, settings: Mapping[str, object]) -> None:
         )
 
 
-def require_same_batches(group: Group, batches: Iterable[Any], argument: str) -> None:
-    if len(set(group.every("the data", _fingerprint(batches)))) > 1:
-        raise ValueError(f"{argument}= differs between the processes. {_REMEDY}")
+def require_same_data(
+    communicator: Communicator, data: Iterable[Any] | None, validation: Iterable[Any] | None
+) -> None:
+    """Every row that is judged is compared, and the first batch of those that are only trained on."""
+    for name, batches in (("data", data), ("validation", validation)) if communicator.count > 1 else ():
+        is_sharded, is_judged = isinstance(batches, AllShards), name == "validation" or validation is None
+        if len(set(communicator.every("the kind of data", (batches is None, is_sharded)))) > 1:
+            raise ValueError(f"{name}= is given, or sharded, on some processes only.")
+        if batches is None or (is_sharded and not is_judged):
+            continue
+        own = batches.own if isinstance(batches, AllShards) else batches
+        with RandomStream(0, communicator.device), reseeded(own):
+            found = set(communicator.every("the data", fingerprint(islice(own, None if is_judged else 1))))
+        if not is_sharded and len(found) > 1:
+            raise ValueError(f"{name}= differs between the processes. {_REMEDY}")
+        # Rows that count twice would make an audit's interval too narrow.
+        if is_sharded and len(found) == 1 and found != {fingerprint([])}:
+            raise ValueError(
+                f"{name}= is called sharded, but every process has the same rows. Leave out "
+                "Processes.sharded(...), or give each its own part."
+            )
 
 
-def require_own_batches(group: Group, batches: Iterable[Any], argument: str) -> None:
-    """Rows that count twice would make an audit's interval too narrow."""
-    found = set(group.every("the shards", _fingerprint(batches)))
-    if len(found) == 1 and found != {_fingerprint([])}:
-        raise ValueError(
-            f"{argument}= is called sharded, but every process has the same rows. Leave out "
-            "Processes.sharded(...), or give each its own part."
-        )
-
-
-def require_same_values(group: Group, values: list[float]) -> None:
+def require_same_values(
+    communicator: Communicator, objective: float, values: Iterable[float] | Tensor
+) -> None:
     """This finds data that a term holds itself, and batches that cannot be looked into."""
-    found = torch.tensor(group.every("the first values", values), dtype=torch.float64)
+    if communicator.count == 1:
+        return
+    told = communicator.every("the first values", [objective, *map(float, values)])
+    found = torch.tensor(told, dtype=torch.float64)
     if not torch.allclose(found, found[:1], rtol=1e-3, atol=1e-6, equal_nan=True):
         raise ValueError(f"From one start, the terms have different values on the processes. {_REMEDY}")
-
-
-def _fingerprint(batches: Iterable[Any]) -> bytes:
-    hashed = hashlib.sha256()
-    for batch in batches:
-        for leaf in leaves_of(batch):
-            if isinstance(leaf, np.ndarray):
-                hashed.update(repr(leaf.tolist()).encode() if leaf.dtype.hasobject else leaf.tobytes())
-            elif isinstance(leaf, str | bytes | int | float) or (
-                isinstance(leaf, Tensor) and not leaf.is_sparse
-            ):
-                hashed.update(dumps(leaf))
-    return hashed.digest()

@@ -1,135 +1,180 @@
-"""All that a run does differently in several processes than in one."""
+"""Collectives that an error on one process cannot leave waiting.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import islice
-from typing import Any, TypeVar
+Whatever the processes of a run do together opens with a message of one fixed size. So a process that fails
+need not know where the others are: it sends its error as its next message, and all of them raise it.
+"""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from .._batches import moved
-from .._loaders import check_reiterable, reseeded
-from .._randomness import RandomStream
-from . import alike
-from .gradients import average_gradients
-from .group import Group
-from .interrupts import deferring_ctrl_c
-from .joining import IN_A_RUN, joined, switched_on
-from .shards import AllShards, Shard, is_sharded
-from .split import SplitModel
+from .joining import IN_A_RUN, host_group, joined, switched_on, world_size
+from .serialisation import as_bytes, dumps, is_dense, portable
 
 Value = TypeVar("Value")
-Forward = Callable[[Any, int], Any]
 
-_NOTHING_TO_DO = nullcontext()
+MESSAGE_BYTES = 8_192
+_FAILED = "an error"
+_NONE, _SPARSE, _DENSE = range(3)
+_CPU = torch.device("cpu")
 
 
 class Communicator:
-    """A run in one process. A `topic` names the place in the run, so that processes can tell if they part."""
+    """The processes of the default group, whenever that is made, or this one `alone`.
 
-    writes = True
+    A `topic` names the place in the program, so that processes can tell if they part.
+    """
 
-    def every(self, topic: str, value: Value) -> list[Value]:
-        """Each process's value, by rank."""
-        return [value]
+    _known_to_all: ClassVar[BaseException | None] = None
 
-    def first(self, topic: str, value: Value) -> Value:
-        """Rank 0's value, with its tensors on the run's device."""
-        return value
+    def __init__(self, device: torch.device = _CPU, *, alone: bool = True) -> None:
+        self.device, self._alone = device, alone
 
-    def working(self) -> AbstractContextManager[None]:
-        """An error inside is raised on all processes. The block must end with `every` or `first`."""
-        return _NOTHING_TO_DO
+    @property
+    def count(self) -> int:
+        return 1 if self._alone else world_size()
 
-    def deferring_ctrl_c(self, note: Callable[[], None]) -> AbstractContextManager[None]:
-        return _NOTHING_TO_DO
+    @property
+    def rank(self) -> int:
+        return distributed.get_rank() if self.count > 1 else 0
 
-    def batches(self, data: Iterable[Any] | None, argument: str) -> Iterable[Any] | None:
-        """The user's data as batches that are the same on every process."""
-        own = data.own if isinstance(data, Shard) else data
-        check_reiterable(own, argument)
-        return own
-
-    def forward(self, model: nn.Module, first_batch: object, first_output: object) -> Forward:
-        """From a training batch and the step's number to the model's output on all of that batch."""
-        return lambda batch, step: model(batch)
-
-    def average_gradients(self, parameters: list[Tensor]) -> None:
-        pass
-
-    def adopt_first(self, tensors: Sequence[Tensor]) -> None:
-        """Overwrite these tensors with rank 0's."""
-
-    def require_same_settings(self, settings: Callable[[], Mapping[str, object]]) -> None:
-        pass
-
-    def require_same_data(self, data: Iterable[Any] | None, validation: Iterable[Any] | None) -> None:
-        pass
-
-    def require_same_values(self, objective: float, values: Iterable[float] | Tensor) -> None:
-        pass
-
-
-class GroupCommunicator(Communicator):
-    def __init__(self, group: Group, device: torch.device) -> None:
-        self._group, self._device = group, device
-        self.writes = group.rank == 0
+    @property
+    def writes(self) -> bool:
+        return self.rank == 0
 
     def every(self, topic: str, value: Value) -> list[Value]:
-        return self._group.every(topic, value)
+        """Each process's value, by rank. The others' tensors arrive on the CPU."""
+        if self.count == 1:
+            return [value]
+        messages = self._exchange(topic, value)
+        for rank, (their_topic, error) in enumerate(messages):
+            if their_topic == _FAILED:
+                error.add_note(f"Raised on process {rank} of {self.count}.")
+                raise self._on_all(error)
+        if any(their_topic != topic for their_topic, _ in messages):
+            places = ", ".join(f"process {rank} is at {each}" for rank, (each, _) in enumerate(messages))
+            raise self._on_all(
+                RuntimeError(
+                    f"The processes are out of step: {places}. All must make the same calls in the same "
+                    "order. Put a solve that only one makes in `with Processes.alone():`."
+                )
+            )
+        return [theirs for _, theirs in messages]
 
     def first(self, topic: str, value: Value) -> Value:
-        first: Value = moved(self._group.first(topic, value), self._device)
+        """Rank 0's value, with its tensors on `device`."""
+        if self.count == 1:
+            return value
+        first: Value = moved(self.every(topic, None if self.rank else value)[0], self.device)
         return first
+
+    def results_of(self, topic: str, work: Callable[[], Value]) -> list[Value]:
+        """Each process's result. An error on one is raised on all."""
+        with self.sharing_errors():
+            return self.every(topic, work())
+
+    @contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        """An error inside is raised by the others too, at their next message. The block must end with one."""
+        try:
+            yield
+        except BaseException as error:
+            if self.count > 1 and error is not self._known_to_all:
+                with suppress(RuntimeError):  # The others are gone, and this error says more.
+                    self._exchange(_FAILED, portable(error))
+                self._on_all(error)
+            raise
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with self._group.sharing_errors(), switched_on(IN_A_RUN):
+        """As `sharing_errors`, for a run. A solve that is started inside is this process's own affair."""
+        with self.sharing_errors(), switched_on(IN_A_RUN, self.count > 1):
             yield
 
-    def deferring_ctrl_c(self, note: Callable[[], None]) -> AbstractContextManager[None]:
-        return deferring_ctrl_c(note)
+    def gather(self, flat: Tensor) -> list[Tensor]:
+        """Each process's vector, all of one length. In a run it follows a message, and no user code."""
+        found = list(flat.new_empty(self.count, len(flat)))
+        self._call(distributed.all_gather, found, flat, on=flat.device)
+        return found
 
-    def batches(self, data: Iterable[Any] | None, argument: str) -> Iterable[Any] | None:
-        own = super().batches(data, argument)
-        return AllShards(own, self._group, self._device) if own is not None and is_sharded(data) else own
-
-    def forward(self, model: nn.Module, first_batch: object, first_output: object) -> Forward:
-        split, group = SplitModel(model, self._group, self._device, first_batch, first_output), self._group
-        # Nothing is drawn from the run's stream, so the batches are shuffled as in one process.
-        seed = torch.initial_seed()
-        return lambda batch, step: split(batch, RandomStream(hash((seed, step, group.rank)), self._device))
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """Sum over the processes, in place. In a run it too follows a message."""
+        if self.count > 1:
+            self._call(distributed.all_reduce, tensor, on=tensor.device)
+        return tensor
 
     def average_gradients(self, parameters: list[Tensor]) -> None:
-        average_gradients(self._group, parameters)
+        """In one flat vector for each dtype. A parameter that has none on any process is left with none."""
+        if self.count == 1:
+            return
+        mine = bytes(_NONE if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in parameters)
+        forms = map(max, zip(*self.every("the gradients", mine), strict=True))
+        by_type: dict[object, list[tuple[Tensor, int]]] = {}
+        for parameter, form in zip(parameters, forms, strict=True):
+            if form != _NONE:
+                by_type.setdefault((parameter.dtype, parameter.device), []).append((parameter, form))
+        for alike in by_type.values():
+            dense = [torch.zeros_like(p) if p.grad is None else p.grad.detach().to_dense() for p, _ in alike]
+            flat = self.add_up(torch.cat([each.reshape(-1) for each in dense]).div_(self.count))
+            means = flat.split([each.numel() for each in dense])
+            for (parameter, form), gradient, mean in zip(alike, dense, means, strict=True):
+                gradient.copy_(mean.view(gradient.shape))
+                parameter.grad = gradient.to_sparse(1) if form == _SPARSE else gradient
 
+    @torch.no_grad()
     def adopt_first(self, tensors: Sequence[Tensor]) -> None:
-        self._group.adopt_first([each for each in tensors if not nn.parameter.is_lazy(each)])
+        """Overwrite these tensors with rank 0's."""
+        if self.count == 1 or not (tensors := [each for each in tensors if not nn.parameter.is_lazy(each)]):
+            return
+        kinds = self.every("the weights", [(each.shape, each.dtype) for each in tensors])
+        if any(each != kinds[0] for each in kinds):
+            raise ValueError("The processes have models of different shapes or types.")
+        firsts = [self._first_of(each) for each in tensors]
+        for tensor, first in zip(tensors, firsts, strict=True) if self.rank else ():
+            tensor.copy_(first)
 
-    def require_same_settings(self, settings: Callable[[], Mapping[str, object]]) -> None:
-        alike.require_same_settings(self._group, settings())
+    def _first_of(self, tensor: Tensor) -> Tensor:
+        if not is_dense(tensor):
+            return self.first("a sparse weight", tensor)
+        flat = as_bytes(tensor)
+        self._call(distributed.broadcast, flat, 0, on=flat.device)
+        return flat.view(tensor.dtype).view(tensor.shape)
 
-    def require_same_data(self, data: Iterable[Any] | None, validation: Iterable[Any] | None) -> None:
-        """Every row that is judged is compared, and the first batch of those that are only trained on."""
-        for name, batches in (("data", data), ("validation", validation)):
-            sharded = set(self.every("the kind of data", (batches is None, isinstance(batches, AllShards))))
-            if len(sharded) > 1:
-                raise ValueError(f"{name}= is given, or sharded, on some processes only.")
-            is_judged = name == "validation" or validation is None
-            if isinstance(batches, AllShards):
-                if is_judged:
-                    with RandomStream(0, self._device), reseeded(batches.own):
-                        alike.require_own_batches(self._group, batches.own, name)
-            elif batches is not None:
-                with RandomStream(0, self._device), reseeded(batches):
-                    alike.require_same_batches(self._group, islice(batches, None if is_judged else 1), name)
+    def _exchange(self, topic: str, value: object) -> list[tuple[str, Any]]:
+        """torch's object collectives are two collectives each, so they carry only what the first cannot."""
+        body = dumps((topic, value))
+        head = bytearray(body if len(body) <= MESSAGE_BYTES else b"").ljust(MESSAGE_BYTES, b"\0")
+        bodies: list[Any] = [each.numpy() for each in self.gather(torch.frombuffer(head, dtype=torch.uint8))]
+        long = [rank for rank, each in enumerate(bodies) if not each[0]]
+        if len(long) == 1:
+            self._call(distributed.broadcast_object_list, sent := [body], long[0])
+            bodies[long[0]] = sent[0]
+        elif long:
+            self._call(distributed.all_gather_object, bodies, body)
+        return [(topic, value) if rank == self.rank else pickle.loads(b) for rank, b in enumerate(bodies)]
 
-    def require_same_values(self, objective: float, values: Iterable[float] | Tensor) -> None:
-        alike.require_same_values(self._group, [objective, *map(float, values)])
+    def _call(self, collective: Callable[..., object], *arguments: object, on: torch.device = _CPU) -> None:
+        try:
+            collective(*arguments, group=host_group() if on.type == "cpu" else None)
+        except RuntimeError as cause:
+            raise self._on_all(
+                RuntimeError(
+                    f"Process {self.rank} lost touch with the others: one has ended or was killed. "
+                    "Start the job again; a solve with checkpoint= goes on from the last save."
+                )
+            ) from cause
+
+    @staticmethod
+    def _on_all(error: BaseException) -> BaseException:
+        Communicator._known_to_all = error
+        return error
 
 
 def communicator_on(device: torch.device) -> Communicator:
-    """A solve that a model, an audit or a callback starts is that process's own affair."""
-    group = None if IN_A_RUN.get() else joined()
-    return Communicator() if group is None else GroupCommunicator(group, device)
+    """That of a new run, which joins torchrun's processes if the script has not."""
+    return Communicator(device, alone=IN_A_RUN.get() or not joined())

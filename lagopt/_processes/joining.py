@@ -8,50 +8,57 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import distributed
 
-from .group import PATIENCE, Group
-
 _TORCHRUN = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
 _SECONDS_TO_JOIN = 1_200
+# A dead process shows by its closed connection, so the timeout need not cut short a slow audit.
+_PATIENCE = timedelta(days=7)
 
 ALONE = ContextVar("alone", default=False)
 IN_A_RUN = ContextVar("in_a_run", default=False)
-_groups: dict[object, Group] = {}
+_groups: dict[object, Any] = {}
 # A forked child, such as a loader's worker, inherits the connections but is no member.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _groups and ALONE.set(True))
 
 
 @contextmanager
-def switched_on(flag: ContextVar[bool]) -> Iterator[None]:
-    token = flag.set(True)
+def switched_on(flag: ContextVar[bool], on: bool = True) -> Iterator[None]:
+    token = flag.set(on or flag.get())
     try:
         yield
     finally:
         flag.reset(token)
 
 
-def joined() -> Group | None:
-    """The script's process group, else torchrun's, else None. The first call waits for all processes."""
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def joined() -> bool:
+    """Whether there are others, in the script's process group or torchrun's. The first call waits for all."""
     if ALONE.get() or not distributed.is_available():
-        return None
-    if not distributed.is_initialized():
-        if not _started_by_torchrun():
-            return None
+        return False
+    if not distributed.is_initialized() and _started_by_torchrun():
         _join()
-    if distributed.get_world_size() == 1:
-        return None
-    world = distributed.group.WORLD
-    if world not in _groups:
+    if world_size() > 1 and distributed.group.WORLD not in _groups:
         if torch.cuda.is_available():
             # So that a plain "cuda" in the script or a plugin is this process's own too.
             torch.cuda.set_device(device_for(torch.device("cuda", torch.cuda.current_device()), stated=False))
-        _groups[world] = Group()
-        atexit.register(_let_go)
+        host_group()
+    return world_size() > 1
+
+
+def host_group() -> Any:
+    """All processes, on a channel of our own that needs no device and ignores the script's timeout."""
+    if (world := distributed.group.WORLD) not in _groups:
+        _groups[world] = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        atexit.register(_groups.clear)  # A group that outlives the interpreter can abort it on the way out.
     return _groups[world]
 
 
@@ -75,7 +82,8 @@ def _join() -> None:
     # torchrun keeps its store over restarts, with the addresses of the dead processes in it.
     attempt = api.PrefixStore(f"lagopt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     _roll_call(attempt, rank, count)
-    distributed.init_process_group("gloo", store=attempt, rank=rank, world_size=count, timeout=PATIENCE)
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and api.is_nccl_available() else "gloo"
+    distributed.init_process_group(backend, store=attempt, rank=rank, world_size=count, timeout=_PATIENCE)
     atexit.register(_leave)
 
 
@@ -95,12 +103,6 @@ def _roll_call(store: Any, rank: int, count: int) -> None:
             has_warned = True
             warnings.warn(message, stacklevel=2)
         time.sleep(0.05)
-
-
-def _let_go() -> None:
-    """A channel that outlives the interpreter can abort it on the way out."""
-    while _groups:
-        _groups.popitem()[1].close()
 
 
 def _leave() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
+from .communicator import Communicator
 from .joining import ALONE, IN_A_RUN, joined, switched_on
 from .shards import Shard
 
@@ -27,27 +28,21 @@ class Processes:
     """
 
     def __init__(self) -> None:
-        group = joined()
-        self._group = None if IN_A_RUN.get() else group
-        self.rank, self.count = (0, 1) if group is None else (group.rank, group.count)
-        self.writes = self.rank == 0
+        everyone = Communicator(alone=not joined())
+        self._communicator = Communicator() if IN_A_RUN.get() else everyone
+        self.rank, self.count, self.writes = everyone.rank, everyone.count, everyone.writes
 
     def first(self, value: Value) -> Value:
         """Rank 0's `value`, which must pickle. The others wait for it, and get its tensors on the CPU."""
-        if self._group is None:
-            return value
-        with self._group.sharing_errors():
-            return self._group.first("Processes.first", value)
+        with self._communicator.sharing_errors():
+            return self._communicator.first("Processes.first", value)
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """All leave this block together, and an error that one raises in it is raised by all."""
-        if self._group is None:
+        with self._communicator.sharing_errors():
             yield
-            return
-        with self._group.sharing_errors():
-            yield
-            self._group.every("the end of Processes.together", None)
+            self._communicator.every("the end of Processes.together", None)
 
     @staticmethod
     def alone() -> AbstractContextManager[None]:

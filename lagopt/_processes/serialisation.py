@@ -1,11 +1,16 @@
 """Python objects as bytes, for the other processes of the same job."""
 
+import hashlib
 import io
 import pickle
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from .._batches import leaves_of
 
 
 class _Pickler(pickle.Pickler):
@@ -14,7 +19,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return NotImplemented
-        if value.layout is torch.strided and not value.is_quantized:
+        if is_dense(value):
             return _tensor, (bytearray(as_bytes(value).cpu().numpy().data), value.dtype, tuple(value.shape))
         return value.detach().cpu().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
@@ -23,6 +28,10 @@ def _tensor(content: bytearray, dtype: torch.dtype, shape: tuple[int, ...]) -> T
     if not content:
         return torch.empty(shape, dtype=dtype)
     return torch.frombuffer(content, dtype=dtype).reshape(shape).clone()
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_quantized
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
@@ -37,6 +46,17 @@ def dumps(value: object) -> bytes:
     file = io.BytesIO()
     _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
     return file.getvalue()
+
+
+def fingerprint(batches: Iterable[Any]) -> str:
+    """Of the arrays, numbers and texts in these batches."""
+    hashed = hashlib.sha256()
+    for leaf in (leaf for batch in batches for leaf in leaves_of(batch)):
+        if isinstance(leaf, np.ndarray):
+            hashed.update(repr(leaf.tolist()).encode() if leaf.dtype.hasobject else leaf.tobytes())
+        elif isinstance(leaf, str | bytes | int | float) or (isinstance(leaf, Tensor) and not leaf.is_sparse):
+            hashed.update(dumps(leaf))
+    return hashed.hexdigest()
 
 
 def portable(error: BaseException) -> BaseException:

@@ -9,6 +9,7 @@ import torch
 from .._batches import moved
 from .._checkpoint import CheckpointMismatch, require_same_terms
 from .._layout import checked_objective, measure
+from .._processes import require_same_values
 from .._ranges import Ranges
 from .._solution import Status
 from .._solver import Ending, Outcome, ProblemSpec, SolverState
@@ -76,7 +77,7 @@ class _QuasiNewtonState:
         self.history: list[dict[str, float]] = []
         self._log(self._best.candidate)
         self._present: Candidate | None = None
-        spec.communicator.require_same_values(problem.start.objective, problem.start.values)
+        require_same_values(spec.communicator, problem.start.objective, problem.start.values)
         finite = problem.start.non_finite_term() is None
         self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
 
