@@ -39,6 +39,10 @@ def is_sharded(tensor: object) -> bool:
     return isinstance(tensor, Tensor) and hasattr(tensor, "full_tensor")
 
 
+def unsharded(tensor: Any) -> Any:
+    return tensor.full_tensor() if is_sharded(tensor) else tensor
+
+
 def reaches(value: Tensor, parameters: Iterable[Tensor]) -> bool:
     """Whether `value` has a gradient in any of the parameters."""
     leaves = [value, *(getattr(node, "variable", None) for node in graph_nodes(value))]

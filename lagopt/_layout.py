@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from ._gradients import is_sharded, unsharded
 from ._inspection import TermInfo
 from ._protocols import Constraint, Estimate, Measurement, Sense
 from ._solution import ConstraintResult, JudgedOn, overshoot
@@ -23,6 +24,10 @@ def measure(name: str, constraint: Callable[[Any], Tensor | Measurement], output
             f"Constraint '{name}' returned a {type(measured.value).__name__}, not a tensor. "
             "Compute it with torch operations, and do not call .item() or .numpy() on it."
         )
+    if is_sharded(measured.value) or is_sharded(measured.surrogate):
+        # A figure of sharded weights holds only this rank's share until it is asked for in full.
+        value, surrogate = (unsharded(each) for each in (measured.value, measured.surrogate))
+        return measured._replace(value=value, surrogate=surrogate)
     return measured
 
 

@@ -14,6 +14,10 @@ from itertools import islice
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
+from torch import nn
+
+from .._gradients import is_sharded
+
 # Only the last entries of a longer container are looked at. It is data, or a log.
 _LONGEST_DICT, _LONGEST_LIST = 4096, 64
 
@@ -52,11 +56,20 @@ def noting_writes(holders: Sequence[Any], written: list[Variable]) -> Iterator[N
     finally:
         for holder, earlier in zip(holders, before, strict=True):
             for key, value in variables_of(holder).items():
-                if key not in earlier or earlier[key] is not value:
+                if key not in earlier or not _is_same(earlier[key], value):
                     written.append((holder, key))
             for key, value in variables_of(holder, stretch=2).items():  # It may have grown.
                 if id(value) in copies:
                     _assign(holder, key, copies[id(value)][1])
+
+
+def _is_same(earlier: object, value: object) -> bool:
+    """FSDP swaps a weight's shard for the whole weight, and back."""
+    return earlier is value or (
+        isinstance(earlier, nn.Parameter)
+        and isinstance(value, nn.Parameter)
+        and is_sharded(earlier) != is_sharded(value)
+    )
 
 
 @contextmanager

@@ -4,6 +4,7 @@
 2. One that states its `rows` on every batch is a mean, and its batches are averaged.
 3. Any other is called on the concatenated outputs. It may read only their rows, and what no forward pass
    writes. Otherwise it is refused.
+4. One that reads sharded weights is called once, by all ranks together, and may read no output.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -25,6 +26,7 @@ from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
 from .left_behind import Snapshot
 from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, concatenated, rewritten_memory
+from .sharded import NeedsAllRanks, OnOneRank, in_step, measure_weights, on_sharded_weights, sharded_modules
 from .terms import Terms
 
 _END = object()
@@ -52,6 +54,7 @@ class _Share:
         sums: For each constraint that has stated its rows on every batch: of rows * value, and of rows.
         last: Each constraint's value on the last batch.
         only_nan: The places of the output's tensors that were all NaN on every batch.
+        on_weights: The constraints that read sharded weights, which the pass leaves out.
     """
 
     batches: int = 0
@@ -60,6 +63,7 @@ class _Share:
     sums: dict[str, Tensor] = field(default_factory=dict)
     last: dict[str, Tensor] = field(default_factory=dict)
     only_nan: set[int] = field(default_factory=set)
+    on_weights: list[str] = field(default_factory=list)
 
 
 class Judged(NamedTuple):
@@ -78,6 +82,7 @@ class Judge:
     ) -> None:
         self._terms, self._ranks, self._snapshot, self._lengths = terms, ranks, snapshot, lengths
         self._written: list[Variable] = []
+        self._replaced: list[Variable] = []
         self._first_reads: dict[str, Reads] = {}
         self._layout: Layout | None = None
 
@@ -86,16 +91,18 @@ class Judge:
     ) -> Judged:
         """`start` is called with the first output, or with None on a rank that has none."""
         ranks = self._ranks
-        shares = ranks.results_of("judge", lambda: self._pass_over(outputs, start))
+        shares = ranks.results_of("judge", lambda: self._pass_over(in_step(outputs, ranks), start))
         if not any(each.batches for each in shares):
             raise ValueError("judge was given no output. A generator can be used only once.")
         fitted: Iterable[Any] = _NoTraining()
         if training is not None and any(info.audit for info in self._terms.infos.values()):
-            parts = ranks.results_of("judge's training", lambda: self._copies_of(training))
+            parts = ranks.results_of("judge's training", lambda: self._copies_of(in_step(training, ranks)))
             fitted = [each for part in parts for each in part]
         judging = next(rank for rank, each in enumerate(shares) if each.batches)
+        names = shares[judging].on_weights
+        known = ranks.results_of("judge's weights", lambda: self._of_weights(names))[judging] if names else {}
         own = ranks.results_of(
-            "judge's values", lambda: self._values(shares, fitted) if ranks.rank == judging else None
+            "judge's values", lambda: self._values(shares, fitted, known) if ranks.rank == judging else None
         )[judging]
         assert own is not None
         layout = self._layout or start(None)
@@ -107,7 +114,7 @@ class Judge:
         constraints = self._terms.constraints
         holders = holders_in_reach(constraints.values())
         sizes = {size for lengths in self._lengths for size in lengths if size is not None}
-        replaced = self._snapshot.replaced(constraints.values(), sizes)
+        self._replaced = self._snapshot.replaced(constraints.values(), sizes)
         with torch.no_grad(), noting_writes(holders, self._written):
             output = forward.call(lambda each: next(each, _END), stream)
         if output is _END:
@@ -117,8 +124,11 @@ class Judge:
         stale = [] if forward.ran_a_model else self._snapshot.changed(constraints.values())
         self._layout = start(output)
         self._require_evaluation_mode()
-        self._add(share, output, self._terms.watched())
-        self._require_no_training_rows(replaced, output)
+        share.on_weights = on_sharded_weights(constraints, output, self._ranks)
+        constraints = {name: each for name, each in constraints.items() if name not in share.on_weights}
+        watched = self._terms.watched()
+        self._add(share, output, {name: watched[name] for name in constraints})
+        self._require_no_training_rows(constraints, output)
         by_first = _by_place(self._written)
         memory = set() if forward.ran_a_model else rewritten_memory(output)
         with torch.no_grad():
@@ -145,11 +155,11 @@ class Judge:
         self._written += stale if share.batches > 1 or self._snapshot else []
         return share
 
-    def _require_no_training_rows(self, replaced: list[Variable], output: object) -> None:
+    def _require_no_training_rows(self, names: Iterable[str], output: object) -> None:
         """A generator has its own variables, so those of the training loop still hold its last batch."""
         written = _by_place(self._written)
-        left = [variable for place, variable in _by_place(replaced).items() if place not in written]
-        for name in self._terms.constraints if left else ():
+        left = [variable for place, variable in _by_place(self._replaced).items() if place not in written]
+        for name in names if left else ():
             if not self._works_without(left, name, output):
                 raise _refusal(name, _OF_TRAINING, "Make that a part of the output, as in (scores, labels).")
 
@@ -180,7 +190,15 @@ class Judge:
         with torch.no_grad():
             return list(map(_copy_of, outputs))
 
-    def _values(self, shares: list[_Share], training: Iterable[Any]) -> tuple[Tensor, dict[str, Estimate]]:
+    @torch.no_grad()
+    def _of_weights(self, names: list[str]) -> dict[str, Tensor]:
+        with made_unreadable([*self._written, *self._replaced]):
+            found = {name: measure_weights(name, self._terms.constraints[name]) for name in names}
+        return {name: self._value_of(name, each, None) for name, each in found.items()}
+
+    def _values(
+        self, shares: list[_Share], training: Iterable[Any], known: Mapping[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Estimate]]:
         layout = self._layout
         assert layout is not None
         device, shares = layout.limit.device, [each for each in shares if each.batches]
@@ -192,6 +210,8 @@ class Judge:
             if info.audit:
                 fitted = moved(training, device) if isinstance(training, list) else training
                 estimates[name] = self._audit(name, outputs, fitted, device)
+            elif name in known:
+                values[name] = known[name]
             elif all(name in each.sums for each in shares):
                 total, rows = torch.stack([each.sums[name] for each in shares]).sum(0)
                 values[name] = total / rows
@@ -259,10 +279,17 @@ class Judge:
         audit = self._terms.infos[name].audit
         assert audit is not None
         # The audit sees the outputs after the pass, when a hook holds the last batch's activation.
-        if not self._works_without(self._written, name, outputs[0]):
-            raise _refusal(name, _LEFT_BEHIND, "Return from the model all that its audit needs.")
-        with made_unreadable(self._written), torch.enable_grad(), RandomStream(0, device):
-            return audit(outputs, training)
+        advice = "Return from the model all that its audit needs."
+        try:
+            with OnOneRank() if sharded_modules() else nullcontext():
+                if not self._works_without(self._written, name, outputs[0]):
+                    raise _refusal(name, _LEFT_BEHIND, advice)
+                with made_unreadable(self._written), torch.enable_grad(), RandomStream(0, device):
+                    return audit(outputs, training)
+        except NeedsAllRanks:
+            raise _refusal(
+                name, "it has an audit, which one rank runs, and reads sharded weights", advice
+            ) from None
 
     @torch.no_grad()
     def _works_without(self, variables: list[Variable], name: str, output: object) -> bool:

@@ -21,6 +21,7 @@ from .judging import Judge
 from .left_behind import Snapshot
 from .multipliers import Multipliers
 from .rows import Lengths, lengths_of
+from .sharded import measure_weights, on_sharded_weights
 from .terms import Terms, under
 
 Output = TypeVar("Output")
@@ -109,7 +110,8 @@ class Lagrangian(nn.Module, Generic[Output]):
             ]
         if counts:
             self._keep(output, loss.device)
-        return self._multipliers.loss(loss, found, count_rows(output), counts=counts)
+        is_local = len(self._on_global_batch) < len(found)
+        return self._multipliers.loss(loss, found, count_rows(output), counts=counts, is_local=is_local)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self) -> None:
@@ -203,6 +205,8 @@ class Lagrangian(nn.Module, Generic[Output]):
             self._rebuild(layout.shapes.values(), layout.limit.to(loss.device))
 
         def look() -> list[str]:
+            for name in on_sharded_weights(terms.constraints, output, ranks):
+                measure_weights(name, terms.constraints[name])
             with terms.adversaries_frozen():
                 found = terms.measure_watched(output)
             _require_gradients(layout, found)

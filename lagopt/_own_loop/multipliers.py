@@ -34,13 +34,18 @@ class Multipliers:
         self.pooled: Tensor | None = None
         self._values = torch.full_like(layout.limit, torch.nan)
 
-    def loss(self, objective: Tensor, found: Sequence[Measurement], rows: int, *, counts: bool) -> Tensor:
-        """`rows` are the output's. If the call `counts`, its values go into the next step."""
+    def loss(
+        self, objective: Tensor, found: Sequence[Measurement], rows: int, *, counts: bool, is_local: bool
+    ) -> Tensor:
+        """`rows` are the output's. If the call `counts`, its values go into the next step.
+
+        `is_local` says whether any constraint was measured on this rank's rows alone.
+        """
         layout, ranks = self.layout, self._ranks
         reading = read_without_waiting(layout, objective, found)
         values, seen = reading.values, reading.seen
         weight = torch.where(seen, rows_of(layout, found, 1), 0.0)
-        if counts and ranks.count > 1:
+        if counts and is_local and ranks.count > 1:
             # DistributedDataParallel weighs the ranks alike, and a mean over all rows weighs them by rows.
             share = torch.where(seen, ranks.count * weight / ranks.add_up(weight.clone()), 0.0)
             reading = reading._replace(surrogates=reading.surrogates * share)

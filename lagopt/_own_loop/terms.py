@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .._batches import tensors_in
 from .._evaluation import watched
-from .._gradients import Graph, graph_nodes, reaches
+from .._gradients import Graph, graph_nodes, is_sharded, reaches
 from .._inspection import adversaries_of, inspect_term, walk
 from .._lagrangian import Adversaries
 from .._layout import measure
@@ -112,7 +112,7 @@ class Terms:
             (name, parameter, parameter.detach().abs().sum())
             for name, part in zip(self.constraints, parts, strict=True)
             for parameter in candidates
-            if id(parameter) not in of_model and reaches(part, [parameter])
+            if id(parameter) not in of_model and not is_sharded(parameter) and reaches(part, [parameter])
         ]
         if self._untrained and self._ranks.count > 1:
             raise ValueError(
