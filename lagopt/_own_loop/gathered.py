@@ -1,17 +1,17 @@
 """A constraint that states no rows, such as a gap, is measured on the rows of all ranks together."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._batches import SHAPE_ERRORS, count_rows, has_rows, leaves_of
+from .._evaluation.accumulator import Term
 from .._evaluation.variables import Unreadable
 from .._layout import measure
 from .._processes import Communicator, GlobalBatch
-from .._protocols import Constraint, Measurement
+from .._protocols import Measurement
 from .._randomness import RandomStream
 
 
@@ -25,7 +25,7 @@ class GatheredOutput:
         self._hides_a_part = False
         self._output = self._batch.joined(self._unless_local)
 
-    def measure(self, name: str, constraint: Constraint[Any]) -> Measurement:
+    def measure(self, name: str, constraint: Term) -> Measurement:
         try:
             return measure(name, constraint, self._output)
         except SHAPE_ERRORS as error:
@@ -34,7 +34,7 @@ class GatheredOutput:
             raise _refusal(name, "it cannot be called on their concatenated outputs") from error
 
     @torch.no_grad()
-    def require_only_rows(self, constraints: Mapping[str, Constraint[Any]], device: torch.device) -> None:
+    def require_only_rows(self, constraints: Mapping[str, Term], device: torch.device) -> None:
         """A function of the rows alone has one value on all ranks, in whichever order they are joined."""
         for name, constraint in constraints.items():
             with RandomStream(0, device):

@@ -24,9 +24,10 @@ from .._layout import Layout, measure, require_shape
 from .._processes import Communicator
 from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
+from .in_step import in_step, sharded_modules
 from .left_behind import Snapshot
 from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, concatenated, rewritten_memory
-from .sharded import NeedsAllRanks, OnOneRank, in_step, measure_weights, on_sharded_weights, sharded_modules
+from .sharded_weights import NeedsAllRanks, OfWeights, OnOneRank, on_sharded_weights
 from .terms import Terms
 
 _END = object()
@@ -193,7 +194,7 @@ class Judge:
     @torch.no_grad()
     def _of_weights(self, names: list[str]) -> dict[str, Tensor]:
         with made_unreadable([*self._written, *self._replaced]):
-            found = {name: measure_weights(name, self._terms.constraints[name]) for name in names}
+            found = {name: OfWeights(name, self._terms.constraints[name])(None) for name in names}
         return {name: self._value_of(name, each, None) for name, each in found.items()}
 
     def _values(

@@ -21,7 +21,7 @@ from .judging import Judge
 from .left_behind import Snapshot
 from .multipliers import Multipliers
 from .rows import Lengths, lengths_of
-from .sharded import measure_weights, on_sharded_weights
+from .sharded_weights import OfWeights, on_sharded_weights
 from .terms import Terms, under
 
 Output = TypeVar("Output")
@@ -78,6 +78,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         self._multipliers: Multipliers | None = None
         self._has_trained = False
         self._on_global_batch: dict[str, Constraint[Any]] = {}
+        self._on_weights: dict[str, OfWeights] = {}
         self._outputs: list[object] = []
         self._calls = 0
         self._snapshot = Snapshot()
@@ -105,12 +106,12 @@ class Lagrangian(nn.Module, Generic[Output]):
             found = [
                 whole.measure(name, each)
                 if whole and name in self._on_global_batch
-                else measure(name, each, output)
+                else measure(name, self._on_weights.get(name, each) if counts else each, output)
                 for name, each in self._terms.constraints.items()
             ]
         if counts:
             self._keep(output, loss.device)
-        is_local = len(self._on_global_batch) < len(found)
+        is_local = len(self._on_global_batch) + len(self._on_weights) < len(found)
         return self._multipliers.loss(loss, found, count_rows(output), counts=counts, is_local=is_local)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -206,7 +207,8 @@ class Lagrangian(nn.Module, Generic[Output]):
 
         def look() -> list[str]:
             for name in on_sharded_weights(terms.constraints, output, ranks):
-                measure_weights(name, terms.constraints[name])
+                self._on_weights[name] = OfWeights(name, terms.constraints[name])
+                self._on_weights[name].shard_gradients()
             with terms.adversaries_frozen():
                 found = terms.measure_watched(output)
             _require_gradients(layout, found)
@@ -219,9 +221,11 @@ class Lagrangian(nn.Module, Generic[Output]):
             self._multipliers.load_state_dict(
                 ranks.every("the first call", self._multipliers.state_dict())[0]
             )
+            plain -= self._on_weights.keys()
             self._on_global_batch = {name: each for name, each in terms.constraints.items() if name in plain}
-            if plain:
-                GatheredOutput(output, ranks).require_only_rows(self._on_global_batch, loss.device)
+            alike: dict[str, Any] = {**self._on_global_batch, **self._on_weights}
+            if alike:
+                GatheredOutput(output, ranks).require_only_rows(alike, loss.device)
         self._has_trained = True
 
     def _keep(self, output: object, device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """One rank of two under FSDP: `python -m tests.core.own_loop.sharded_ranks RANK FOLDER`."""
 
 import sys
+import warnings
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from tests.core.own_loop.loops import Scorer, cut, gap, of_each_kind, power, tab
 from tests.core.own_loop.two_ranks import BATCHES, HELD_OUT
 
 
-def sharded(model):
-    """The first layer is sharded again after its forward pass. The root's, the last, stays whole."""
+def sharded(model, layers=(0,)):
+    """These layers are sharded again after their forward pass. The root's own weights stay whole."""
     mesh = init_device_mesh("cpu", (2,))
-    fully_shard(model.network[0], mesh=mesh)
+    for index in layers:
+        fully_shard(model.network[index], mesh=mesh)
     return fully_shard(model, mesh=mesh)
 
 
@@ -59,7 +61,9 @@ def limits(model):
             at_most(lambda _: first.weight.norm(), 0.5, name="norm"),
             at_most(lambda _: first.weight.square().sum(1), 0.1, name="units"),
             at_most(lambda _: last.weight.norm(), 0.3, name="root"),
-            at_most(lambda _: sum(in_full(p).abs().sum() for p in model.parameters()), 5.0, name="all"),
+            at_most(lambda _: sum(p.abs().sum() for p in model.parameters()), 5.0, name="all"),
+            at_most(lambda _: first.weight.mean(), -0.1, name="mean"),
+            at_most(lambda _: torch.linalg.matrix_norm(in_full(first.weight), 2), 0.5, name="spectral"),
             Size(first),
         ]
     )
@@ -142,7 +146,8 @@ def refusals(rank):
     return {
         "rows and weights in training": message(step, mixed),
         "rows and weights in judge": message(judge, mixed),
-        "a hook and weights": message(judge, hooked),
+        "a hook and weights in training": message(step, hooked),
+        "a hook and weights in judge": message(judge, hooked),
         "an audit of weights": message(judge, lambda model, size: Audited(size)),
         "a reduced figure": message(judge, lambda model, size: at_most(torch.max, 1.0), Profile),
         "a sharded output": message(in_the_output),
@@ -152,11 +157,13 @@ def refusals(rank):
 
 
 def main(rank, folder):
+    warnings.filterwarnings("ignore", ".*(returned a view tensor|with numel=1)")
     dist.init_process_group("gloo", (folder / "store").as_uri(), timedelta(seconds=60), 2, rank)
     own = [cut(batch, 40)[rank] for batch in BATCHES]
     held_out = HELD_OUT[:1] if rank == 0 else HELD_OUT[1:]
     found = {
-        "trained": trained(sharded(Scorer()), own, held_out),
+        "root and layer": trained(sharded(Scorer()), own, held_out),
+        "every layer": trained(sharded(Scorer(), (0, 2)), own, held_out),
         "resumed": resumed(own, held_out, folder),
         "refusals": refusals(rank),
     }

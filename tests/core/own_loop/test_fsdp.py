@@ -15,12 +15,13 @@ def ranks(tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
-def test_training_and_verdicts_equal_those_of_one_process(ranks):
+@pytest.mark.parametrize("case", ["root and layer", "every layer"])
+def test_training_and_verdicts_equal_those_of_one_process(ranks, case):
     """Rank 0 has no training row of one group, and one held-out batch to the other's four."""
-    assert_close(ranks[0]["trained"], ranks[1]["trained"], rtol=0, atol=0, equal_nan=True)
+    assert_close(ranks[0][case], ranks[1][case], rtol=0, atol=0, equal_nan=True)
     alone = sharded_ranks.trained(Scorer(), BATCHES, HELD_OUT)
     assert all(alone[name] < 0.9 * alone["untrained"][name] for name in ("norm", "root", "all", "held"))
-    assert_close(ranks[0]["trained"], alone, rtol=1e-3, atol=1e-5, equal_nan=True)
+    assert_close(ranks[0][case], alone, rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
 def test_a_resumed_loop_has_the_bits_of_an_unbroken_one(ranks):
@@ -33,7 +34,8 @@ def test_a_resumed_loop_has_the_bits_of_an_unbroken_one(ranks):
     [
         ("rows and weights in training", "from the weights alone"),
         ("rows and weights in judge", "from the weights alone"),
-        ("a hook and weights", "from the weights alone"),
+        ("a hook and weights in training", "depends on the rank"),
+        ("a hook and weights in judge", "from the weights alone"),
         ("an audit of weights", "which one rank runs"),
         ("a reduced figure", "is not rows"),
         ("a sharded output", "holds a sharded tensor"),

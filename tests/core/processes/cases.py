@@ -8,13 +8,16 @@ import warnings
 from datetime import timedelta
 from itertools import zip_longest
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
 import lagopt
 from lagopt import DescentAscent, Estimate, Problem, Processes, at_most
+from lagopt._checkpoint import digest
 
 from .problems import Hidden, Scorer, batches, brief, problem, rows, summary
 
@@ -81,17 +84,124 @@ def one_batch_size():
 
 
 @case
-def uneven_shards():
-    data, validation = (
-        [batches([whole[row] for row in part], 12) for part in (range(cut), range(cut, len(whole)))]
-        for whole, cut in ((rows(64), 41), (rows(41, seed=1), 7))
-    )
-    pairs = ([each for each in pair if each] for pair in zip_longest(*data))
-    joined = [[torch.cat(column) for column in zip(*pair, strict=True)] for pair in pairs]
+def a_later_error_on_a_part():
+    solved(problem(model=Picky, data=batches(rows(56), 20)))
+
+
+class Picky(Scorer):
+    def forward(self, batch):
+        if len(batch[0]) == 8:
+            raise IndexError("Eight rows.")
+        return super().forward(batch)
+
+
+class Wide(Scorer):
+    """Its output is too large to go with a message, and it has buffers that are not plain."""
+
+    def __init__(self, middle):
+        super().__init__(middle)
+        self.register_buffer("edges", torch.randn(3, 3).to_sparse(), persistent=False)
+        self.register_buffer("nothing", torch.zeros(0, 2))
+
+    def forward(self, batch):
+        output = super().forward([(self.edges @ batch[0].T).T, *batch[1:]])
+        return output._replace(unit=output.score[:, None].expand(-1, 100).half())
+
+
+@case
+def large_outputs():
+    return beside_one_process(model=Wide)
+
+
+@case
+def wrapped_in_ddp():
+    stated = problem(RANK)
+    stated.model = DistributedDataParallel(stated.model, process_group=distributed.new_group())
+    solution = stated.solve(brief(), max_steps=20)
+    assert solution.model is stated.model
+    stated.model = stated.model.module
     with Processes.alone():
-        alone = solved(problem(data=joined))
-    own = {"data": Processes.sharded(data[RANK]), "validation": Processes.sharded(validation[RANK])}
-    return solved(problem(RANK, **own)), alone
+        return summary(solution, stated), solved(problem())
+
+
+def shards(count, cut, seed=0):
+    whole = rows(count, seed)
+    return [batches([whole[row] for row in part], 12) for part in (range(cut), range(cut, count))]
+
+
+def joined(data):
+    pairs = ([each for each in pair if each] for pair in zip_longest(*data))
+    return [[torch.cat(column) for column in zip(*pair, strict=True)] for pair in pairs]
+
+
+def sharded_beside_one_process(data, steps, solver=None, **arguments):
+    held_out = shards(41, 7, seed=1)
+    with Processes.alone():
+        alone = solved(problem(data=steps, validation=[*held_out[0], *held_out[1]], **arguments), solver)
+    own = {"data": Processes.sharded(data[RANK]), "validation": Processes.sharded(held_out[RANK])}
+    return solved(problem(RANK, **own, **arguments), solver), alone
+
+
+@case
+def uneven_shards():
+    return sharded_beside_one_process(data := shards(64, 41), joined(data))
+
+
+@case
+def an_empty_shard():
+    return sharded_beside_one_process(data := shards(64, 0), joined(data))
+
+
+@case
+def accumulated_shards():
+    return sharded_beside_one_process(data := shards(64, 41), joined(data), brief(accumulate=3))
+
+
+@case
+def a_sum_over_shards():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Every process runs whole batches")
+        return sharded_beside_one_process(data := shards(64, 30), joined(data), model=Summing)
+
+
+class Tagged(Scorer):
+    def forward(self, batch):
+        return super().forward(batch[:3])
+
+
+@case
+def shards_that_do_not_join():
+    data = [[[*batch, f"file {rank}"] for batch in each] for rank, each in enumerate(shards(48, 24))]
+    return sharded_beside_one_process(
+        data, [it for pair in zip(*data, strict=True) for it in pair], model=Tagged
+    )
+
+
+@case
+def a_loop_over_shards():
+    data = shards(64, 41)
+    return list(Processes.sharded(data[RANK])), joined(data)
+
+
+@case
+def traffic():
+    """What the first six steps send, in which two passes over shards of 34 and 30 rows end."""
+    found = {}
+    data = shards(64, 34)[RANK]
+    for name, given in (("sharded", Processes.sharded(data)), ("same", batches(rows(64), 16))):
+        run = problem(RANK, data=given).start(brief())
+        with (
+            mock.patch.object(distributed, "all_gather", wraps=distributed.all_gather) as gather,
+            mock.patch.object(distributed, "all_reduce", wraps=distributed.all_reduce) as reduce,
+        ):
+            for _ in range(6):
+                run.step()
+        sent = b"".join(call.args[1].numpy().tobytes() for call in gather.call_args_list)
+        found[name] = gather.call_count + reduce.call_count
+        if name == "sharded":
+            found["inputs"] = any(x[0].numpy().tobytes() in sent for x, _, _ in data)
+            found["labels"] = all(y.numpy().tobytes() in sent for _, y, _ in data)
+    return found
 
 
 class Table(nn.Embedding):
@@ -185,6 +295,30 @@ def resumed():
     path = FOLDER / f"resumed-{RANK}.pt"
     solved(stated(), checkpoint=path, callbacks=[lambda row: row["step"] == 10])
     return solved(stated(), checkpoint=path), solved(stated()), path.exists()
+
+
+@case
+def resumed_from_an_earlier_release():
+    """Its checkpoints name the first batch of a pass by the rows of all shards."""
+    data, path = shards(64, 34), FOLDER / "earlier.pt"
+
+    def stated():
+        return problem(RANK, data=Processes.sharded(data[RANK]))
+
+    solved(stated(), checkpoint=path, callbacks=[lambda row: row["step"] == 10])
+    if RANK == 0:
+        saved = torch.load(path)
+        saved["state"]["search"]["batches"]["first_batch"] = digest(*joined(data)[0])
+        torch.save(saved, path)
+    return solved(stated(), checkpoint=path), solved(stated())
+
+
+@case
+def resumed_on_another_shard():
+    path = FOLDER / "other.pt"
+    for data in (shards(64, 34), [shards(64, 34)[0], shards(64, 35)[1]]):
+        stated = problem(RANK, data=Processes.sharded(data[RANK]))
+        solved(stated, checkpoint=path, callbacks=[lambda row: row["step"] == 10])
 
 
 def on_rank_1_at_step_10(action):

@@ -38,7 +38,13 @@ def assert_same(one, other, rounding=0.0):
         "extragradient",
         "a_sum_over_rows",
         "one_batch_size",
+        "large_outputs",
+        "wrapped_in_ddp",
         "uneven_shards",
+        "an_empty_shard",
+        "accumulated_shards",
+        "a_sum_over_shards",
+        "shards_that_do_not_join",
         "sparse_gradients",
         "variables",
         "variables_by_descent",
@@ -62,6 +68,29 @@ def test_a_model_that_takes_one_batch_size_is_told_of_the_split(on_both):
     (*_, [warning]), (*_, none) = on_both("one_batch_size")
     assert "shape '[20, 3]' is invalid" in warning
     assert none == []
+
+
+def test_sharded_inputs_stay_on_their_process_and_only_outputs_are_sent(on_both):
+    for found in on_both("traffic"):
+        assert found["labels"]  # They are part of the output.
+        assert not found["inputs"]
+
+
+def test_a_step_takes_the_collectives_that_the_manual_counts(on_both):
+    two_turns_of_the_adversary = 4
+    for found in on_both("traffic"):
+        assert found["same"] == 6 * (5 + two_turns_of_the_adversary)
+        assert found["sharded"] == found["same"] + 6 + 2  # and one at the end of each pass
+
+
+def test_a_loop_over_shards_gets_the_rows_of_all(on_both):
+    for found, expected in on_both("a_loop_over_shards"):
+        assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_checkpoint_of_an_earlier_release_resumes_on_shards(on_both):
+    for resumed, unbroken in on_both("resumed_from_an_earlier_release"):
+        assert_same(resumed, unbroken)
 
 
 def test_the_verdict_counts_each_row_of_a_distributed_sampler_once(on_both):
@@ -112,6 +141,8 @@ def test_a_solve_inside_a_run_is_one_process_alone(on_both):
     ("case", "kind", "text"),
     [
         ("bad_data", OSError, "The disk is gone"),
+        ("a_later_error_on_a_part", IndexError, "Eight rows"),
+        ("resumed_on_another_shard", ValueError, "the training data"),
         ("bad_shard", OSError, "The disk is gone"),
         ("unwritable_checkpoint", OSError, "file"),
         ("undeclared_shards", ValueError, "validation= differs between the processes"),

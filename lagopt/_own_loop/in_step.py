@@ -1,7 +1,7 @@
-"""FSDP, under which running the model or reading its weights is a collective that all ranks must join."""
+"""Under FSDP a forward pass is a collective, so the ranks must run as many, whatever batches they have."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,62 +9,9 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._batches import SHAPE_ERRORS, tensors_in
-from .._evaluation.observer import Observer
-from .._evaluation.variables import Unreadable
-from .._gradients import is_sharded
-from .._layout import measure
 from .._processes import Communicator
-from .._protocols import Constraint, Measurement
-from .._randomness import RandomStream
 
 _END = object()
-
-
-class NeedsAllRanks(Exception):
-    pass
-
-
-class OnOneRank(Observer):
-    """Raises `NeedsAllRanks` before an operation that could wait for the others."""
-
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if "c10d" in getattr(func, "namespace", "") or any(map(is_sharded, tensors_in([list(args), kwargs]))):
-            raise NeedsAllRanks
-        return func(*args, **(kwargs or {}))
-
-
-@torch.no_grad()
-def on_sharded_weights(
-    constraints: Mapping[str, Constraint[Any]], output: object, ranks: Communicator
-) -> list[str]:
-    """The constraints that no rank can measure alone."""
-    if ranks.count == 1:
-        return []
-    tensors = tensors_in(output)
-    if any(map(is_sharded, tensors)):
-        raise ValueError("The output holds a sharded tensor. Let the constraint read the weights itself.")
-    found = []
-    for name, constraint in constraints.items():
-        try:
-            with RandomStream(0, tensors[0].device if tensors else ranks.device):
-                OnOneRank().call(lambda each: measure(name, each, output), constraint)  # noqa: B023
-        except NeedsAllRanks:
-            found.append(name)
-    return found
-
-
-def measure_weights(name: str, constraint: Constraint[Any]) -> Measurement:
-    """On all ranks together. They have different rows, so the constraint may read none."""
-    try:
-        return measure(name, constraint, Unreadable())
-    except SHAPE_ERRORS as error:
-        raise ValueError(
-            f"Constraint '{name}' reads sharded weights, and cannot be computed from the weights alone. "
-            "State a limit on the weights apart from one on the rows, and run any sharded network outside it."
-        ) from error
 
 
 def sharded_modules() -> list[Any]:

@@ -1,0 +1,92 @@
+"""Constraints on weights that FSDP has sharded. Reading those is a collective, which all ranks must join."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .._batches import SHAPE_ERRORS, map_tensors, tensors_in
+from .._evaluation.observer import Observer
+from .._evaluation.variables import Unreadable
+from .._gradients import graph_nodes, is_sharded, unsharded
+from .._layout import measure
+from .._processes import Communicator
+from .._protocols import Constraint, Measurement
+from .._randomness import RandomStream
+from .in_step import sharded_modules
+
+
+class NeedsAllRanks(Exception):
+    """An operation reads a sharded tensor, or is a collective."""
+
+
+class OnOneRank(Observer):
+    """Raises `NeedsAllRanks` before an operation that could wait for the others."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if "c10d" in getattr(func, "namespace", "") or any(map(is_sharded, tensors_in([list(args), kwargs]))):
+            raise NeedsAllRanks
+        return func(*args, **(kwargs or {}))
+
+
+@torch.no_grad()
+def on_sharded_weights(
+    constraints: Mapping[str, Constraint[Any]], output: object, ranks: Communicator
+) -> list[str]:
+    """The constraints that no rank can measure alone."""
+    if ranks.count == 1 and not sharded_modules():
+        return []
+    tensors = tensors_in(output)
+    if any(map(is_sharded, tensors)):
+        raise ValueError("The output holds a sharded tensor. Let the constraint read the weights itself.")
+    found = []
+    for name, constraint in constraints.items():
+        try:
+            with RandomStream(0, tensors[0].device if tensors else ranks.device):
+                OnOneRank().call(partial(measure, name, constraint), output)
+        except NeedsAllRanks:
+            found.append(name)
+    return found
+
+
+class OfWeights:
+    """Such a constraint, for all ranks to call together. They have different rows, so it is given none."""
+
+    def __init__(self, name: str, constraint: Constraint[Any]) -> None:
+        self._name, self._constraint = name, constraint
+
+    def __call__(self, _: object) -> Measurement:
+        try:
+            with _WholeWhereMixed():
+                return measure(self._name, self._constraint, Unreadable())
+        except SHAPE_ERRORS as error:
+            raise ValueError(
+                f"Constraint '{self._name}' reads sharded weights, and cannot be computed from the weights "
+                "alone. State a limit on the weights apart from one on the rows, and run any sharded network "
+                "outside it."
+            ) from error
+
+    def shard_gradients(self) -> None:
+        """FSDP adds its shard to the gradient that a weight has, and that of a sum would be a whole one."""
+        found = self(None)
+        for node in graph_nodes(found.value if found.surrogate is None else found.surrogate):
+            weight: Any = getattr(node, "variable", None)
+            if is_sharded(weight):
+                weight.register_hook(methodcaller("redistribute", placements=weight.placements))
+
+
+class _WholeWhereMixed(TorchFunctionMode):
+    """The root's weights stay whole after forward. torch cannot differentiate their sum with sharded ones."""
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        operands: Any = [list(args), kwargs or {}]
+        if len(set(map(is_sharded, tensors_in(operands)))) > 1:
+            operands = map_tensors(operands, unsharded)
+        return func(*operands[0], **operands[1])
