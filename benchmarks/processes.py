@@ -76,8 +76,11 @@ def with_a_lagrangian(model, data, held_out, steps):
 
 
 def with_solve(model, data, held_out, steps):
+    """It is left at the last iterate, since in so short a run the best can be the untrained start."""
     problem = Problem(error, limits(), model=model, data=Processes.sharded(data), validation=[held_out])
-    problem.solve(DescentAscent(lr=1e-3), max_steps=steps, progress=False)
+    run = problem.start(DescentAscent(lr=1e-3))
+    for _ in range(steps):
+        run.step()
 
 
 WAYS = {"plain": with_a_penalty, "Lagrangian": with_a_lagrangian, "solve": with_solve}
