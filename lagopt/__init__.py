@@ -1,5 +1,6 @@
 """State a limit, and get a model that keeps it."""
 
+from . import rates
 from ._descent_ascent import DescentAscent
 from ._inspection import TermInfo, inspect_term
 from ._lagrangian import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
@@ -74,6 +75,7 @@ __all__ = [
     "find_component",
     "inspect_term",
     "plot_curve",
+    "rates",
     "register",
     "sweep",
     "weighted_sum",

@@ -118,22 +118,24 @@ def as_one_batch(batches: Sequence[Any]) -> Any:
     return concatenate(batches, list(map(count_rows, batches)), _shared)
 
 
-def rows_at(batch: Any, index: Sequence[int]) -> Any:
-    """A batch of these rows, in this order."""
-    rows = count_rows(batch)
+def rows_at(batch: Any, index: Sequence[int] | Tensor, rows: int | None = None) -> Any:
+    """A batch of these rows, in this order. `rows` is how many it has, if its first tensor does not tell."""
+    count, places = count_rows(batch) if rows is None else rows, torch.as_tensor(index, device="cpu")
 
     def select(leaves: Sequence[Any]) -> Any:
         (leaf,) = leaves
-        if not has_rows(leaf, rows):
+        if not has_rows(leaf, count) or isinstance(leaf, torch.nn.Parameter):
             return leaf
         if isinstance(leaf, PackedSequence):
             sequences = unpack_sequence(leaf)
-            return pack_sequence([sequences[row] for row in index], enforce_sorted=False)
+            return pack_sequence([sequences[row] for row in places.tolist()], enforce_sorted=False)
         if isinstance(leaf, Tensor):
-            return leaf.index_select(0, torch.tensor(index, device=leaf.device))
-        return leaf[list(index)] if isinstance(leaf, np.ndarray) else type(leaf)(leaf[row] for row in index)
+            return leaf.index_select(0, places.to(leaf.device))
+        if isinstance(leaf, np.ndarray):
+            return leaf[places.numpy()]
+        return type(leaf)(leaf[row] for row in places.tolist())
 
-    return combine([batch], select, [rows])
+    return combine([batch], select, [count])
 
 
 def _shared(leaves: Sequence[Any]) -> Any:

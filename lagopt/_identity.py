@@ -32,6 +32,8 @@ def identity_of(solver: Solver, spec: ProblemSpec, seed: int) -> dict[str, objec
         "multipliers": {name: _described(each) for name, each in spec.multipliers.items()},
         "max_steps": _described(spec.max_steps),
         "seed": int(seed),
+        "confidence": spec.confidence,
+        "having test rows": spec.test is not None,
         "the kind of device": spec.device.type,
         "the solver": type(solver).__name__,
         **{f"the solver's {name}": setting for name, setting in _settings(solver).items()},

@@ -1,7 +1,7 @@
 """All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -9,7 +9,8 @@ from torch import Tensor
 from ._gradients import is_sharded, unsharded
 from ._inspection import TermInfo
 from ._protocols import Constraint, Estimate, Measurement, Sense
-from ._solution import ConstraintResult, JudgedOn, overshoot
+from ._rates import Pieces
+from ._solution import ConstraintResult, JudgedOn, Kind, overshoot
 
 _EQUALITY_TOLERANCE = 1e-3
 
@@ -63,12 +64,20 @@ def require_shape(name: str, shape: torch.Size, value: Tensor) -> None:
         )
 
 
+class Chance(NamedTuple):
+    """How far each entry's interval reaches below and above its value, as two flat rows."""
+
+    reach: Tensor
+    confidence: float
+
+
 class Layout:
     """Where each constraint lies in the flat vector, and what it must keep to.
 
     A violation is `sign * (value - limit)`: at most 0 when an inequality holds, and 0 when an equality does.
     Entries with an infinite limit are `off`; their `limit` here is 0, so that arithmetic stays finite.
-    `means` names the constraints that stated their rows on the first output.
+    `means` names the constraints that stated their rows on the first output, and `rates` those that are in
+    pieces. An entry's `opposite` is the piece that limits the same gap from the other side, or else itself.
     """
 
     def __init__(self, infos: Mapping[str, TermInfo], first: Sequence[Measurement], like: Tensor) -> None:
@@ -95,6 +104,10 @@ class Layout:
         self.tolerance = self.spread([each.tolerance for each in hints])
         self.ideal = self.spread([each.ideal for each in hints])
         self.headroom = self.spread([each.headroom for each in hints])
+        self.rates = {name: each for name, each in constraints.items() if isinstance(each, Pieces)}
+        self.opposite = torch.arange(self.size, device=like.device)
+        for name, rate in self.rates.items():
+            self.opposite[self.slices[name]] = rate.opposite().to(like.device) + self.slices[name].start
 
     def spread(self, settings: Sequence[float | Tensor | None]) -> Tensor:
         """The flat vector of one number or tensor for each constraint, with NaN for None."""
@@ -154,6 +167,18 @@ class Layout:
         ours, theirs = (overshoot(self.violation(values), self.equality) for values in (one, other))
         return torch.where(theirs > ours, other, one)
 
+    def reach_of(self, values: Tensor, intervals: Mapping[str, Estimate]) -> Tensor:
+        """For `Chance`."""
+        ends = (
+            self.with_entries(values, {name: each[end] for name, each in intervals.items()}) for end in (1, 2)
+        )
+        return torch.stack([(end - values).masked_fill(~values.isfinite(), 0.0) for end in ends])
+
+    def bounds(self, values: Tensor, reach: Tensor) -> Tensor:
+        """The worse ends. No interval fits in an equality's tolerance, unless that was stated for it."""
+        low, high = values + reach
+        return torch.where(self.equality & self.tolerance.isnan(), values, self.worse(low, high))
+
     def named(self, marked: Tensor) -> str:
         """The constraints that have a marked entry, quoted for a message."""
         return ", ".join(f"'{name}'" for name, where in self.slices.items() if marked[where].any())
@@ -164,10 +189,10 @@ class Layout:
         """Each constraint's worst entry, apart from the `unknown` ones, and its largest multiplier."""
         ignored = self.off if unknown is None else self.off | unknown
         badness = overshoot(self.violation(values), self.equality).masked_fill(ignored, -torch.inf)
-        row = {}
+        row, sizes = {}, multipliers.abs().masked_fill(ignored, -1.0)
         for name, where in self.slices.items():
             row[name] = float(values[where][badness[where].argmax()])
-            row[f"{name}_multiplier"] = float(multipliers[where][multipliers[where].abs().argmax()])
+            row[f"{name}_multiplier"] = float(multipliers[where][sizes[where].argmax()])
         return row
 
     def results(
@@ -177,23 +202,36 @@ class Layout:
         tolerance: Tensor,
         estimates: Mapping[str, Estimate],
         judged_on: JudgedOn | None = None,
+        chance: Chance | None = None,
     ) -> dict[str, ConstraintResult]:
-        """The one place where "met" is decided."""
-        holds = self.excess(values) <= tolerance
-        return {
-            name: ConstraintResult(
+        """The one place where "met" is decided. `values` has the worse ends of the audits' `estimates`."""
+        reach = values.new_zeros(2, self.size) if chance is None else chance.reach
+        bounds = self.bounds(values, reach)
+        holds, results = self.excess(bounds) <= tolerance, {}
+        for name, constraint in self.constraints.items():
+            where, estimate, confidence = self.slices[name], estimates.get(name), None
+            kind: Kind = "measured" if estimate is None else "audited"
+            if chance is not None and reach[:, where].any():
+                ends = (self._shaped(name, each) for each in (values, *(values + reach)))
+                estimate, confidence = Estimate(next(ends), next(ends), next(ends)), chance.confidence
+                is_bounded = constraint.sense is not Sense.EQUAL or not self.tolerance[where].isnan().any()
+                kind = "certified" if name in self.rates and judged_on == "test" and is_bounded else kind
+            result = ConstraintResult(
                 name=name,
-                value=self._shaped(name, values),
+                value=self._shaped(name, bounds if kind == "certified" else values),
                 sense=constraint.sense,
                 limit=constraint.limit,
                 multiplier=self._shaped(name, multipliers),
-                met=bool(holds[self.slices[name]].all()),
+                met=bool(holds[where].all()),
                 tolerance=self._shaped(name, tolerance),
-                estimate=estimates.get(name),
+                estimate=estimate,
                 judged_on=judged_on,
+                bound=self._shaped(name, bounds),
+                kind=kind,
+                confidence=confidence,
             )
-            for name, constraint in self.constraints.items()
-        }
+            results[name] = self.rates[name].summary(result) if name in self.rates else result
+        return results
 
     def _shaped(self, name: str, flat: Tensor) -> float | Tensor:
         part = flat[self.slices[name]].detach().reshape(self.shapes[name])

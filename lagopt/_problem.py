@@ -1,7 +1,7 @@
 """Stating a problem, and the checks that need no evaluation."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 
 import torch
@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from ._batches import tensors_in
 from ._descent_ascent import DescentAscent
+from ._evaluation import CONFIDENCE, checked_confidence
 from ._inspection import Terms, inspect_term, is_constraint, require_audit_kept
 from ._layout import measure
 from ._multiplier import Multiplier
@@ -18,6 +19,7 @@ from ._processes import Communicator, batches_of, communicator_on, device_for
 from ._protocols import Constraint, Objective, Sense
 from ._quasi_newton import QuasiNewton
 from ._randomness import RandomStream
+from ._rates import in_pieces
 from ._run import Options, Run
 from ._solution import Solution, on_cpu
 from ._solver import ProblemSpec, Solver
@@ -48,6 +50,7 @@ class Problem(Generic[Output]):
         data: Batches for the model: a list, a DataLoader, or anything else that can be passed over again.
             It may be left out if there is `validation`, and you give each batch to `Run.step`.
         validation: Batches on which the limits are judged. Left out, they are judged on `data`.
+        test: Batches that steer nothing. The last verdict is then theirs, and certifies each of `rates`.
 
     >>> from lagopt import at_most
     >>> budget = at_most(torch.sum, 1.0, name="budget")
@@ -86,6 +89,7 @@ class Problem(Generic[Output]):
         model: Model[Output],
         data: Iterable[Any] | None = None,
         validation: Iterable[Any] | None = None,
+        test: Iterable[Any] | None = None,
     ) -> None: ...
 
     def __init__(
@@ -98,13 +102,14 @@ class Problem(Generic[Output]):
         model: Model[Any] | None = None,
         data: Iterable[Any] | None = None,
         validation: Iterable[Any] | None = None,
+        test: Iterable[Any] | None = None,
     ) -> None:
         if not callable(objective):
             raise ValueError(f"The objective must be a function, not a {type(objective).__name__}.")
         if (variables is None) == (model is None):
             raise ValueError("Give either variables=, or model= with data=.")
-        if variables is not None and (data is not None or validation is not None):
-            raise ValueError("data= and validation= go with model=, not with variables=.")
+        if variables is not None and any(each is not None for each in (data, validation, test)):
+            raise ValueError("test=, data= and validation= go with model=, not with variables=.")
         if model is not None and bounds is not None:
             raise ValueError("A model takes no bounds=: state those as constraints.")
         if model is not None and data is None and validation is None:
@@ -114,7 +119,7 @@ class Problem(Generic[Output]):
             )
         if not isinstance(model, nn.Module | None):
             raise ValueError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
-        for argument, batches in (("data", data), ("validation", validation)):
+        for argument, batches in (("data", data), ("validation", validation), ("test", test)):
             if isinstance(batches, Dataset) and not isinstance(batches, Iterable):
                 raise ValueError(
                     f"{argument}= needs batches, and a Dataset gives rows. Wrap it in a DataLoader."
@@ -130,6 +135,7 @@ class Problem(Generic[Output]):
         self.model: nn.Module | None = model
         self.data = data
         self.validation = validation
+        self.test = test
 
     def solve(self, solver: Solver | None = None, **options: Unpack[Options]) -> Solution:
         """Run to the end. An unsolved problem is returned, not raised: see `Solution.status`."""
@@ -152,18 +158,12 @@ class Problem(Generic[Output]):
         device = device_for(device, stated=bool(stated))
         communicator = communicator_on(device)
         with communicator.working():
-            spec = self._spec(
-                options.get("multipliers") or {}, options.get("max_steps"), device, communicator
-            )
+            spec = self._spec(options, device, communicator)
             return Run(solver or _default_solver(spec), spec, options)
 
-    def _spec(
-        self,
-        multipliers: Mapping[str, float | Multiplier],
-        max_steps: int | None,
-        device: torch.device,
-        communicator: Communicator,
-    ) -> ProblemSpec:
+    def _spec(self, options: Options, device: torch.device, communicator: Communicator) -> ProblemSpec:
+        multipliers, max_steps = options.get("multipliers") or {}, options.get("max_steps")
+        confidence = checked_confidence(options.get("confidence", CONFIDENCE))
         for name in multipliers.keys() - self.constraints.keys():
             raise ValueError(
                 f"There is no constraint '{name}' to set a multiplier for. {nearest(name, self.constraints)}"
@@ -171,16 +171,24 @@ class Problem(Generic[Output]):
         settings = {name: Multiplier.of(setting) for name, setting in multipliers.items()}
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
-        terms = Terms.of(self.objective, self.constraints)
+        constraints = {name: in_pieces(name, each) for name, each in self.constraints.items()}
+        terms = Terms.of(self.objective, constraints)
         spec = ProblemSpec(
-            self.objective, self.constraints, terms, settings, max_steps, device, communicator=communicator
+            self.objective, constraints, terms, settings, max_steps, device, communicator=communicator
         )
         if self.variables is None or self.bounds is None:
-            data, validation = (
-                batches_of(communicator, self.data, "data"),
-                batches_of(communicator, self.validation, "validation"),
+            data, validation, test = (
+                batches_of(communicator, getattr(self, name), name) for name in ("data", "validation", "test")
             )
-            return dataclasses.replace(spec, model=self.model, data=data, validation=validation)
+            is_held_out = test is not None or not (validation is None or self.validation is self.data)
+            return dataclasses.replace(
+                spec,
+                model=self.model,
+                data=data,
+                validation=validation,
+                test=test,
+                confidence=confidence if is_held_out else None,
+            )
         start = joined(self.variables)
         if device.type == "mps" and start.dtype == torch.float64:
             raise ValueError("Apple's MPS has no float64. Give float32 variables, or solve on the CPU.")

@@ -29,6 +29,8 @@ class Options(TypedDict, total=False):
 
     Attributes:
         multipliers: By constraint name, a number to fix its multiplier, or a `Multiplier`.
+        confidence: That of the interval on held-out rows, whose worse end must keep the limit; 0.95 by
+            default. With None, the bare figure is judged.
         seed: Fixes all that torch draws during the run; 0 by default. The global generators are left alone.
         device: Where to compute. By default, where the model or the variables are.
         max_steps: Stop after this many steps.
@@ -40,6 +42,7 @@ class Options(TypedDict, total=False):
     """
 
     multipliers: Mapping[str, float | Multiplier] | None
+    confidence: float | None
     seed: int
     device: str | torch.device | None
     max_steps: int | None
@@ -154,9 +157,7 @@ class Run:
                 outcome = self._communicator.first("the solution", outcome)
             if self.steps and not outcome.step and self._spec.model is not None:
                 outcome, self._ending = _untrained(outcome, self._ending)
-            unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
-            if unmet and self._ending.status is Status.CONVERGED:
-                self._ending = Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
+            self._ending = _as_judged(self._ending, outcome, has_test=self._spec.test is not None)
             history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
                 variables=self._spec.structure.split(outcome.variables),
@@ -227,6 +228,20 @@ class Run:
         self._rows_told = len(self._state.history) if self.steps else 0
         if state["ending"] is not None:
             self._ending = Ending(Status[state["ending"][0]], state["ending"][1])
+
+
+def _as_judged(ending: Ending, outcome: Outcome, *, has_test: bool) -> Ending:
+    """The last verdict may differ from the one that ended the run."""
+    unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
+    if has_test and ending.status in (Status.CONVERGED, Status.NOT_MET, Status.OUT_OF_STEPS):
+        settled = Status.NOT_MET if unmet else Status.CONVERGED
+        detail = f"Not met on the test rows: {unmet}. Each further try on them weakens a certificate."
+        return Ending(
+            ending.status if ending.status is Status.OUT_OF_STEPS else settled, detail * bool(unmet)
+        )
+    if unmet and ending.status is Status.CONVERGED:
+        return Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
+    return ending
 
 
 def _untrained(outcome: Outcome, ending: Ending) -> tuple[Outcome, Ending]:

@@ -17,7 +17,8 @@ from .text import format_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-JudgedOn = Literal["training", "validation"]
+JudgedOn = Literal["training", "validation", "test"]
+Kind = Literal["measured", "audited", "certified"]
 
 
 def overshoot(violation: Tensor, equality: Tensor | bool) -> Tensor:
@@ -73,14 +74,17 @@ class ConstraintResult:
     """One constraint at the returned iterate. Scalars are floats; vector constraints give tensors.
 
     Attributes:
-        value: What was compared with the limit: for an audited constraint, the worse end of its interval.
+        value: The figure on the judged rows. For an audited or a certified constraint, it is `bound`.
         multiplier: The shadow price. For an inequality it is not negative, and is how much the objective
             falls for each unit that the limit is loosened. For an equality, it is how much the objective
             falls for each unit that the limit is raised.
-        met: Whether every entry keeps to its limit, within `tolerance`.
-        estimate: The audit's finding, for a constraint that has one.
-        judged_on: The rows that `value` and `met` are about: "validation", or "training" if there are no
-            others. It is None for a problem with no data.
+        met: Whether every entry of `bound` keeps to its limit, within `tolerance`.
+        estimate: The figure with its interval, for an audit or a constraint that depends on the rows.
+        judged_on: The rows that `value` and `met` are about: "test", "validation", or "training" if there
+            are no others. It is None for a problem with no data.
+        bound: What was compared with the limit: the worse end of the interval, or else the figure.
+        kind: "certified" for an exact bound on test rows, "audited" for an audit's, and else "measured".
+        confidence: That of each end of the interval, unless an audit chose it.
     """
 
     name: str
@@ -92,6 +96,9 @@ class ConstraintResult:
     tolerance: float | Tensor
     estimate: Estimate | None = None
     judged_on: JudgedOn | None = None
+    bound: float | Tensor | None = None
+    kind: Kind = "measured"
+    confidence: float | None = None
 
     def worst(self) -> "ConstraintResult":
         """The result of the entry that is furthest past its limit, in floats. `met` stays that of all."""
@@ -104,6 +111,7 @@ class ConstraintResult:
         return replace(
             self,
             value=entry(self.value),
+            bound=None if self.bound is None else entry(self.bound),
             limit=entry(self.limit),
             multiplier=entry(self.multiplier),
             tolerance=entry(self.tolerance),
@@ -112,7 +120,7 @@ class ConstraintResult:
 
     def _overshoot(self) -> Tensor:
         """Past the tolerance too, and flat."""
-        value, limit = on_cpu(self.value), on_cpu(self.limit)
+        value, limit = on_cpu(self.value if self.bound is None else self.bound), on_cpu(self.limit)
         violation = limit - value if self.sense is Sense.AT_LEAST else value - limit
         over = overshoot(violation, self.sense is Sense.EQUAL) - on_cpu(self.tolerance)
         return over.masked_fill(~value.isfinite(), torch.inf).masked_fill(limit.isinf(), -torch.inf).flatten()
@@ -176,9 +184,8 @@ class Solution:
 
     def __str__(self) -> str:
         rows = {result.judged_on for result in self.constraints.values()} - {None}
-        verdict = ("feasible" if self.feasible else "NOT feasible") + "".join(
-            f" on the {each} rows" for each in rows
-        )
+        where = f" on the {' and '.join(sorted(map(str, rows)))} rows" if rows else ""
+        verdict = ("feasible" if self.feasible else "NOT feasible") + where
         lines = [
             f"{self.status.name} after {self.steps:,} steps: {verdict}",
             self.message,
@@ -186,8 +193,13 @@ class Solution:
             f"objective  {self.objective:.6g}",
         ]
         if self.constraints:
-            header = ("constraint", "value", "limit", "multiplier", "verdict")
-            lines.append(format_table([header, *map(_row, self.constraints.values())]))
+            table = [("constraint", "value", "interval", "limit", "multiplier", "verdict")]
+            table += map(_row, self.constraints.values())
+            has_intervals = any(row[2] for row in table[1:])
+            lines.append(format_table([row if has_intervals else (*row[:2], *row[3:]) for row in table]))
+        for confidence in {each.confidence for each in self.constraints.values()}:
+            if confidence is not None:
+                lines.append(f"The worse end of an interval decides, at {confidence * 100:.6g}% confidence.")
         if "training" in rows:
             lines.append(
                 "The model learned from these rows, and may do far worse on new ones. Give validation=."
@@ -195,7 +207,7 @@ class Solution:
         return "\n".join(lines)
 
 
-def _row(result: ConstraintResult) -> tuple[str, str, str, str, str]:
+def _row(result: ConstraintResult) -> tuple[str, str, str, str, str, str]:
     """A vector constraint is shown by its worst entry."""
     worst, over = result.worst(), result._overshoot()
     verdict = "met" if result.met else "NOT met"
@@ -203,10 +215,11 @@ def _row(result: ConstraintResult) -> tuple[str, str, str, str, str]:
         verdict += f" on {result.judged_on} rows"
         if result.sense is not Sense.EQUAL and worst.tolerance:
             verdict += f", within {worst.tolerance:.6g}"
-    if result.estimate is not None:
-        verdict += ", audited"
+    if result.kind == "audited" or (result.kind == "certified" and result.met):
+        verdict += f", {result.kind}"
     if len(over) > 1:
         broken = "" if result.met else f"{int((over > 0).sum()):,} broken; "
         verdict += f" ({broken}worst of {len(over):,} entries: {int(over.argmax())})"
     bound = f"{result.sense.value} {worst.limit:.6g}"
-    return result.name, f"{worst.value:.6g}", bound, f"{worst.multiplier:.4g}", verdict
+    interval = "" if worst.estimate is None else f"{worst.estimate.low:.4g} to {worst.estimate.high:.4g}"
+    return result.name, f"{worst.value:.6g}", interval, bound, f"{worst.multiplier:.4g}", verdict

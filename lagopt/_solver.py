@@ -22,6 +22,7 @@ class ProblemSpec:
     `variables` is a detached copy of the start, on the device, inside `lower` and `upper`. Those have its
     shape, and hold infinities where there is no bound. `communicator` links the processes that solve it.
     `terms` has what the objective and the constraints declare. `structure` splits `variables` for them.
+    `confidence` is None if no rows are held out.
     """
 
     objective: Objective[Any]
@@ -37,6 +38,8 @@ class ProblemSpec:
     model: nn.Module | None = None
     data: Iterable[Any] | None = None
     validation: Iterable[Any] | None = None
+    test: Iterable[Any] | None = None
+    confidence: float | None = None
     communicator: Communicator = field(default_factory=Communicator)
 
     @property

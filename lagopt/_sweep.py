@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ._descent_ascent import DescentAscent
+from ._evaluation import CONFIDENCE
 from ._frozen import FrozenWeights
 from ._inspection import TermInfo, Terms, adversaries_of
 from ._modes import modes_of, set_modes
@@ -79,6 +80,7 @@ def sweep(
     limits: Mapping[str, Sequence[float]] | None = None,
     multipliers: Mapping[str, Sequence[float] | float | Multiplier] | None = None,
     weights_from: Literal["neighbour", "first"] = "neighbour",
+    confidence: float | None = CONFIDENCE,
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: bool | None = None,
@@ -93,6 +95,7 @@ def sweep(
         multipliers: By constraint name, the fixed multipliers to try, or one setting for all runs.
         weights_from: Whose weights a later run starts from. With "first", training does not pile up along the
             sweep, which suits a model that would overfit. The multipliers are always the neighbour's.
+        confidence: As for `Problem.solve`.
 
     >>> from lagopt import at_most
     >>> budget = at_most(torch.sum, 1.0, name="budget")
@@ -102,6 +105,11 @@ def sweep(
     """
     if weights_from not in ("neighbour", "first"):
         raise ValueError(f"weights_from must be 'neighbour' or 'first', not {weights_from!r}.")
+    if problem.test is not None:
+        raise ValueError(
+            "A sweep would look at the test rows many times. Sweep without test=, choose the limits, and "
+            "then solve once with it."
+        )
     given = dict(multipliers or {})
     constant = {name: each for name, each in given.items() if isinstance(each, int | float | Multiplier)}
     fixed: dict[str, Any] = {name: each for name, each in given.items() if name not in constant}
@@ -122,6 +130,7 @@ def sweep(
         here = _at(problem, {name: setting[f"{name}_limit"] for name in limits or {}})
         stated = constant | {name: setting[f"{name}_multiplier"] for name in fixed}
         options: dict[str, Any] = {"seed": seed + len(points), "device": device, "progress": progress}
+        options["confidence"] = confidence
         if points:
             first, before = points[places[0]], points[_neighbour(place)]
             _go_back(here, first if weights_from == "first" else before)

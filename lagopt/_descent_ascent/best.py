@@ -46,7 +46,7 @@ class BestIterate:
             or not torch.equal(again.values, best.before_audit)
         ):
             return self._validator.audit(again)
-        return best
+        return best._replace(reach=again.reach, room=again.room)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.evaluation, "best_weights": self._weights}

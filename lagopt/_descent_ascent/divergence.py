@@ -71,7 +71,7 @@ class Divergence:
             self._players.restore([*far, *present[len(far) :]])
             self._players.keep_in_bounds()
             try:
-                there = self._validator.evaluate(here.step, here.multipliers)
+                there = self._validator.evaluate(here.step, here.multipliers, bare=True)
             except (ValueError, RuntimeError):
                 return fallen  # The model refuses such weights.
             if there.objective == -math.inf:

@@ -15,6 +15,7 @@ from .._solver import ProblemSpec
 from .passes import Passes
 from .players import Players, model_of
 from .rollback import sparing_buffers
+from .survey import Survey
 
 
 class FirstPass(NamedTuple):
@@ -24,23 +25,25 @@ class FirstPass(NamedTuple):
     layout: Layout
     graph: Graph
     forward: SplitModel
+    survey: Survey
 
 
 def first_pass(spec: ProblemSpec) -> FirstPass:
     model = model_of(spec)
     set_apart(model)
     start_training(model)
-    require_same_data(spec.communicator, spec.data, spec.validation)
+    require_same_data(spec.communicator, spec.data, spec.validation, spec.test)
     data = spec.validation if spec.caller_brings_batches else spec.data
     batches = Passes([None] if data is None else for_training(data), spec.device)
     # Validation rows may size the terms, but must leave no trace in the batch statistics.
     with sparing_buffers(model, always=spec.caller_brings_batches):
         output = _first_output(model, batch := whole(next(batches)))
-    stated = spec.terms.walk()
+    survey, stated = Survey(spec, model), spec.terms.walk()
     for info in stated:
         if isinstance(info.term, nn.Module):
             info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
     spec = spec.prepared(output)
+    survey.require_enough_rows()
     _require_data_for_audits(spec)
     players = Players(spec, model, stated)
     weights = players.trained[0]
@@ -54,9 +57,8 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
             # The graph may differ now.
             terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
     players.start_alike()
-    return FirstPass(
-        spec, batches, players, layout, Graph.of(*terms), SplitModel(model, spec.communicator, batch, output)
-    )
+    split = SplitModel(model, spec.communicator, batch, output)
+    return FirstPass(spec, batches, players, layout, Graph.of(*terms), split, survey)
 
 
 def _require_data_for_audits(spec: ProblemSpec) -> None:

@@ -34,7 +34,7 @@ class Ranking:
         happens to keep the limit would beat the penalised optimum that the user asked for.
         """
         layout = self._layout
-        broken = float((self.beyond(evaluation.values) / self._scale)[~self._fixed].sum())
+        broken = float((self.beyond(evaluation.bounds) / self._scale)[~self._fixed].sum())
         terms = evaluation.multipliers * layout.violation(evaluation.values)
         # An equality is met within a band. A penalty inside the band keeps the best iterate off its edge.
         penalties = torch.where(self._fixed, terms, 2 * terms.abs())

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .._batches import moved
 from .._checkpoint import require_same_terms
-from .._lagrangian import Adversaries, DualUpdate, StepPlan
+from .._lagrangian import Adversaries, BatchBias, DualUpdate, StepPlan
+from .._layout import Layout
 from .._optimizers import adam
 from .._processes import whole
 from .._protocols import Estimate
@@ -25,6 +26,7 @@ from .history import History
 from .primal import Primal
 from .ranking import Ranking
 from .rollback import Rollback
+from .room import Room
 from .saved_weights import SavedWeights
 from .schedule import Schedule
 from .settings import Settings
@@ -44,12 +46,13 @@ _STILL_FALLING = (
 
 class DescentAscentState:
     def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
-        spec, self._batches, players, layout, graph, self._split = first_pass(spec)
+        spec, self._batches, players, layout, graph, self._split, survey = first_pass(spec)
         self._settings, self.spec = settings, spec
         self._players, self._layout, self._weights = players, layout, SavedWeights(players)
 
         self._primal = Primal(settings, spec, layout, players, self._forward, graph)
         make_optimizer = settings.adversary_optimizer or partial(adam, lr=settings.adversary_lr, momentum=0.5)
+        self._bias = BatchBias(layout, _may_be_biased(spec, layout))
         self._lagrangian = lagrangian = DualUpdate(
             layout,
             spec.multipliers,
@@ -58,6 +61,7 @@ class DescentAscentState:
             spec.communicator,
             # Otherwise the values are known only when the first gradients have been taken.
             alternating=settings.order == "alternating" and settings.accumulate == 1,
+            bias=self._bias,
         )
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
@@ -66,7 +70,8 @@ class DescentAscentState:
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
 
-        self._validator = validator = Validator(spec, layout, players)
+        room = Room(layout, spec.confidence, survey.steering_rows_a_test_row)
+        self._validator = validator = Validator(spec, layout, players, room)
         ranking = Ranking(
             layout, lagrangian.ranges.fixed, compares_objectives=not players.objective_is_opposed
         )
@@ -154,9 +159,7 @@ class DescentAscentState:
             return self._divergence.ending(schedule.step, last, culprit)
         self._divergence.note_finite()
         self._primal.after_evaluation(present.objective)
-        self._tightening.after_evaluation(
-            trained.values, (present.values + last.values) / 2, schedule.lr_factor
-        )
+        self._tightening.after_evaluation(trained.values, self._validated(present, last), schedule.lr_factor)
 
         ending = None
         if stopping.is_time_to_judge(present):
@@ -171,6 +174,15 @@ class DescentAscentState:
         if schedule.at_full_rate and schedule.step < schedule.cooling_from and not ending:
             self._divergence.note_full_rate()
         return ending
+
+    def _validated(self, present: Evaluation, last: Evaluation) -> Tensor:
+        """What training follows, on the judged rows and with room for chance."""
+        layout = self._layout
+        with self._validator.outputs() as outputs:
+            followed = self.spec.communicator.first("the cuts", self._bias.review(outputs))
+        values = layout.with_entries((present.values + last.values) / 2, followed)
+        rooms = (present.bounds - present.values + last.bounds - last.values) / 2
+        return values + rooms.masked_fill(layout.equality, 0.0)
 
     def _record(self, present: Evaluation, *, audit: bool) -> Evaluation:
         judged = self._validator.audit(present) if audit else present
@@ -204,14 +216,19 @@ class DescentAscentState:
         # Since the last check, a callback or the caller's loop may have moved a teacher.
         is_current = last.step < steps or self._players.are_variables
         best = self._best.restore(steps if is_current else None)
+        validator, judged = self._validator, best
+        if self.spec.test is not None:
+            validator = validator.on_test_rows()
+            judged = validator.audit(validator.evaluate(best.step, best.multipliers))
         self._players.finish()
-        estimates = {name: Estimate(*parts) for name, parts in best.estimates.items()}
+        estimates = {name: Estimate(*parts) for name, parts in judged.estimates.items()}
         results = self._layout.results(
-            best.values,
+            judged.values,
             last.multipliers,
             self._tolerance,
             estimates,
-            self._validator.judged_on,
+            validator.judged_on,
+            validator.chance_of(judged),
         )
         skips = self._skips
         return Outcome(
@@ -227,6 +244,7 @@ class DescentAscentState:
             "schedule": dataclasses.asdict(self._schedule),
             "skips": dataclasses.asdict(self._skips),
             "last_batch": self._on_last_batch,
+            "batch_bias": self._bias.state_dict(),
             "aim": self._tightening.state(),
             **self._window.state_dict(),
             "checks": self._history.evaluations,
@@ -252,11 +270,22 @@ class DescentAscentState:
         # Format 1 has neither.
         self._skips, self._on_last_batch = Skips(**state.get("skips", {})), on_device.get("last_batch")
         self._window.load_state_dict(on_device)
+        self._bias.load_state_dict(on_device.get("batch_bias") or self._bias.state_dict())
 
     def _require_same_terms(self) -> None:
         """The weights of the last saved evaluation must give its values again."""
         saved = self._history.last
         with self._players.kept():
             self._players.restore(self._divergence.snapshots.finite)
-            found = self._validator.evaluate(saved.step, saved.multipliers)
+            found = self._validator.evaluate(saved.step, saved.multipliers, bare=True)
         require_same_terms((saved.objective, saved.values), (found.objective, found.values))
+
+
+def _may_be_biased(spec: ProblemSpec, layout: Layout) -> list[str]:
+    """A mean and a rate are not, and an audit or an adversary has its own way to the whole."""
+    return [
+        name
+        for name, info in spec.terms.constraints.items()
+        if spec.model is not None and name not in layout.means and name not in layout.rates
+        if not any(each.audit or each.adversaries for each in info.walk())
+    ]

@@ -60,7 +60,7 @@ class Stopping:
     def after_round(self, last: Evaluation, best: Evaluation, trained: Tensor) -> Ending | None:
         """Repair, or end. `trained` is the constraints' mean on the latest training batches."""
         schedule, ranking = self.schedule, self.ranking
-        missed = ranking.beyond(last.values) * self._learned
+        missed = ranking.beyond(last.bounds) * self._learned
         # An early feasible iterate is a fallback, and no reason to give up on a better one.
         as_good = best.step > (schedule.cooling_from + schedule.end) // 2
         as_good |= ranking.compares_objectives and best.objective <= last.objective
@@ -71,7 +71,7 @@ class Stopping:
             self._repair(missed)
             return None
 
-        unmet = ranking.beyond(best.values) > 0
+        unmet = ranking.beyond(best.bounds) > 0
         if unmet.any() and stuck.any():
             return self._infeasible(self._learned & self.conflict(last.multipliers, stuck))
         if unmet.any():
@@ -108,7 +108,7 @@ class Stopping:
 
     def _expected_miss(self, present: Evaluation, share: float) -> Tensor:
         """How far past its limit each entry would be, if the audit added this share of what it last did."""
-        expected = present.values + share * self._layout.sign * self.tightening.audit_gap
+        expected = present.bounds + share * self._layout.sign * self.tightening.audit_gap
         return self.ranking.beyond(expected) * self._learned
 
     def _wastes_a_limit(self, best: Evaluation) -> bool:

@@ -20,9 +20,10 @@ class Tightening:
         gap    = shrink(validation_gap, noise) + audit_gap
         amount = min(gap + max(margin, noise / 2), (1 - reserve) * |limit - ideal|)
 
-    validation_gap is the smoothed excess of the validation data over the training batches, and noise its mean
-    absolute change. shrink(x, t) moves x towards 0 by t, as one evaluation may be mostly noise. audit_gap is
-    the last audit's excess over the plain value. margin grows, and reserve falls, with each missed round.
+    validation_gap is the smoothed excess of the validation bound over the training batches, and noise its
+    mean absolute change. shrink(x, t) moves x towards 0 by t, as one evaluation may be mostly noise.
+    audit_gap is the last audit's excess over the plain value. margin grows, and reserve falls, with each
+    missed round.
 
     A negative gap counts only for an audited limit, whose interval allows for luck. An equality's amount is
     the gap alone.
@@ -36,6 +37,7 @@ class Tightening:
         self._margin = torch.maximum(_LEAST_MARGIN * layout.limit.abs(), _AUDIT_MARGIN * self.audit_gap)
         self._to_ideal = -layout.violation(or_else(layout.ideal, -layout.sign * torch.inf))
         self._reserve = torch.full_like(zeros, _RESERVE)
+        self._is_paired = layout.opposite != torch.arange(layout.size, device=zeros.device)
         self._lr_factor = zeros.new_ones(())
 
     def after_evaluation(self, trained: Tensor, validated: Tensor, lr_factor: float) -> None:
@@ -83,7 +85,10 @@ class Tightening:
     def _update(self) -> None:
         gap = self._validation_gap - self._validation_gap.clamp(-self._noise, self._noise) + self.audit_gap
         amount = torch.where(self._audited, gap, gap.relu()) + torch.maximum(self._margin, 0.5 * self._noise)
-        amount = torch.minimum(amount, (1 - self._reserve) * self._to_ideal)
+        most, opposite = (1 - self._reserve) * self._to_ideal, self._layout.opposite
+        # One side of a gap may pass the ideal, as far as the other side leaves room.
+        shared = amount - (amount + amount[opposite] - most - most[opposite]).relu() / 2
+        amount = torch.where(self._is_paired, shared, torch.minimum(amount, most))
         self.amount = torch.where(self._layout.equality, gap, amount)
 
 

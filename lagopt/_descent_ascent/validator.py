@@ -1,16 +1,17 @@
 """The terms' values, and their audits, for the model as it now stands."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from .._evaluation import Outputs, on_all_rows, watched
-from .._layout import Layout
+from .._evaluation import Intervals, Outputs, on_all_rows, watched
+from .._layout import Chance, Layout
 from .._loaders import persistent_loaders, with_new_workers
 from .._processes import require_same_values
 from .._protocols import Estimate
@@ -18,6 +19,7 @@ from .._randomness import RandomStream
 from .._solution import JudgedOn, on_cpu
 from .._solver import ProblemSpec
 from .players import Players
+from .room import Room
 
 
 class Evaluation(NamedTuple):
@@ -26,6 +28,8 @@ class Evaluation(NamedTuple):
     Attributes:
         judged: Until it is, `values` lacks the audits and proves nothing.
         before_audit: The plain values, where audits have replaced some.
+        reach: Of the values' intervals, as in `Chance`.
+        room: What is added to the values for chance, where they are compared with the limits.
     """
 
     step: int
@@ -35,6 +39,12 @@ class Evaluation(NamedTuple):
     judged: bool
     estimates: dict[str, tuple[Any, ...]]
     before_audit: Tensor | None = None
+    reach: Tensor | None = None
+    room: Tensor | None = None
+
+    @property
+    def bounds(self) -> Tensor:
+        return self.values if self.room is None else self.values + self.room
 
 
 class Validator:
@@ -44,8 +54,8 @@ class Validator:
     either way.
     """
 
-    def __init__(self, spec: ProblemSpec, layout: Layout, players: Players) -> None:
-        self._spec, self._layout, self._players = spec, layout, players
+    def __init__(self, spec: ProblemSpec, layout: Layout, players: Players, room: Room) -> None:
+        self._spec, self._layout, self._players, self._room = spec, layout, players, room
         data = [None] if spec.data is None else spec.data
         held_out = data if spec.validation is None else spec.validation
         self._training, self._validation = (
@@ -63,7 +73,9 @@ class Validator:
         # The first evaluation is watched: a term may call another only on some batches, or only when frozen.
         self._objective = watched(spec.terms.objective, None, players.opposed)
         self._terms: Mapping[str, Callable[[Any], Any]] = {
-            name: watched(info, name, players.opposed) for name, info in infos.items()
+            name: watched(info, name, players.opposed)
+            for name, info in infos.items()
+            if name not in layout.rates
         }
         self._training_loaders = persistent_loaders(data)
 
@@ -72,17 +84,37 @@ class Validator:
         """Whether the model or a term takes derivatives of its own, as the first evaluation finds."""
         return self._validation.needs_grad
 
-    def evaluate(self, step: int, multipliers: Tensor) -> Evaluation:
-        """Every process judges all rows, and rank 0's values count."""
-        communicator = self._spec.communicator
+    def on_test_rows(self) -> Self:
+        assert self._spec.test is not None
+        other = copy.copy(self)
+        other._validation, other.judged_on = replace(self._validation, data=self._spec.test), "test"
+        return other
+
+    def evaluate(self, step: int, multipliers: Tensor, *, bare: bool = False) -> Evaluation:
+        """Every process judges all rows, and rank 0's values count. If `bare`, chance is left out."""
+        spec, communicator = self._spec, self._spec.communicator
+        confidence = None if bare else spec.confidence
         with self._frozen(), communicator.working():
             self._players.agree()
-            found = self._in_each_precision()
-            self._objective, self._terms = self._spec.objective, self._spec.constraints
+            objective, found = self._in_each_precision(confidence)
+            self._objective = spec.objective
+            self._terms = {name: spec.constraints[name] for name in self._terms}
             if step == 0:
-                require_same_values(communicator, *found)
-            objective, values = communicator.first("an evaluation", found)
-        return Evaluation(step, objective, values, multipliers.clone(), not self._audits, {})
+                require_same_values(communicator, objective, found[0])
+            objective, found = communicator.first("an evaluation", (objective, found))
+        values, reach = found[0].clone(), found[1:].clone()
+        present = Evaluation(step, objective, values, multipliers.clone(), not self._audits, {})
+        return present._replace(reach=reach, room=self._room.of(values, reach)) if reach.any() else present
+
+    @contextmanager
+    def outputs(self) -> Iterator[Outputs]:
+        """On the judged rows, as an evaluation sees them."""
+        with self._frozen(), RandomStream(self.seed, self._spec.device):
+            yield self._validation
+
+    def chance_of(self, present: Evaluation) -> Chance | None:
+        confidence = self._spec.confidence
+        return None if present.reach is None or confidence is None else Chance(present.reach, confidence)
 
     def audit(self, present: Evaluation) -> Evaluation:
         """Judge the present iterate: each audit's worse end replaces the plain value."""
@@ -127,32 +159,43 @@ class Validator:
         if torch.is_autocast_enabled(kind) and not self._needs_autocast:
             yield torch.autocast(kind, enabled=False)
 
-    def _in_each_precision(self) -> tuple[float, Tensor]:
-        objective, values = self._with_grad_if_needed()
+    def _in_each_precision(self, confidence: float | None) -> tuple[float, Tensor]:
+        """The objective, and the flat values above the two rows of their reach."""
+        layout, (objective, found) = self._layout, self._with_grad_if_needed(confidence)
         for full_precision in list(self._precisions())[1:]:
             try:
                 with full_precision:
-                    exact = self._on_all_rows()[1]
+                    exact = self._on_all_rows(confidence)[1]
             except RuntimeError:
                 self._needs_autocast = True  # Its weights or inputs are of mixed types.
             else:
+                half, full = (layout.bounds(each[0], each[1:]) for each in (found, exact))
                 # Half precision is too coarse to hit an equality.
-                values = torch.where(self._layout.equality, exact, self._layout.worse(values, exact))
-        return objective, values
+                keeps_half = ~layout.equality & (half.isnan() | (layout.worse(half, full) == half))
+                found = torch.where(keeps_half, found, exact)
+        return objective, found
 
-    def _with_grad_if_needed(self) -> tuple[float, Tensor]:
+    def _with_grad_if_needed(self, confidence: float | None) -> tuple[float, Tensor]:
         """Recording the graph costs much memory, so it is done only once torch has missed it."""
         try:
-            return self._on_all_rows()
+            return self._on_all_rows(confidence)
         except RuntimeError as error:
             if self.needs_grad or "does not require grad" not in str(error):
                 raise
         self._training = replace(self._training, needs_grad=True)
         self._validation = replace(self._validation, needs_grad=True)
-        return self._on_all_rows()
+        return self._on_all_rows(confidence)
 
-    def _on_all_rows(self) -> tuple[float, Tensor]:
+    def _on_all_rows(self, confidence: float | None) -> tuple[float, Tensor]:
         spec, layout = self._spec, self._layout
+        plain = {name: spec.constraints[name] for name in self._terms if name not in self._audits}
+        intervals = Intervals(plain, layout.rates, confidence, spec.device)
         with RandomStream(self.seed, spec.device):
-            objective, found = on_all_rows(self._terms, self._validation, self._objective, layout.means)
-        return objective, layout.flatten(list(found.values()))
+            objective, found = on_all_rows(
+                self._terms, self._validation, self._objective, layout.means, intervals
+            )
+        intervals.finish_rates(exact=self.judged_on == "test")
+        like = layout.limit
+        found |= {name: torch.as_tensor(intervals.found[name].value).to(like) for name in layout.rates}
+        values = layout.flatten([found[name] for name in layout.slices])
+        return objective, torch.cat([values[None], layout.reach_of(values, intervals.found)])

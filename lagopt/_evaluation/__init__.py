@@ -2,6 +2,7 @@
 
 from .all_rows import on_all_rows
 from .hidden import watched
+from .intervals import CONFIDENCE, Intervals, checked_confidence
 from .outputs import Outputs
 
-__all__ = ["Outputs", "on_all_rows", "watched"]
+__all__ = ["CONFIDENCE", "Intervals", "Outputs", "checked_confidence", "on_all_rows", "watched"]

@@ -23,6 +23,7 @@ class Accumulator:
     Attributes:
         value: The mean over the batches so far, or else the latest batch's value.
         is_mean: Whether it has stated its rows on every batch.
+        is_constant: Whether it has had one value on all calls, as a norm of the weights has.
         may_concatenate: Whether every call was observed, and none read what a forward pass left behind.
     """
 
@@ -31,28 +32,33 @@ class Accumulator:
     def __init__(self, name: str, term: Term, *, observed: bool) -> None:
         self.name, self.term = name, term
         self.is_mean, self.may_concatenate = True, observed
+        self.is_constant, self._first_value = True, torch.zeros(0)
         self._total: Tensor | float = 0.0
         self._rows: Tensor | float = 0.0
         self._shape: torch.Size | None = None
         self._first_reads: Reads | None = None
 
-    def add(self, output: object, kept: KeptOutputs) -> None:
-        """`kept` holds the outputs before this one."""
-        self.value, _, rows = self.observed_on(output, kept) if self.may_concatenate else self.on(output)
+    def add(self, output: object, kept: KeptOutputs) -> Measurement:
+        """Returns this batch's value. `kept` holds the outputs before this one."""
+        found = self.observed_on(output, kept) if self.may_concatenate else self.on(output)
+        self.value, _, rows = found
         self.is_mean &= rows is not None
         if self.is_mean:
             weight = torch.as_tensor(rows, dtype=self.value.dtype, device=self.value.device)
             self._total = self._total + torch.where(weight > 0, weight * self.value, 0.0)
             self._rows = self._rows + weight
             self.value = self._total / self._rows
+        return found
 
     def on(self, output: object, reads: Reads | None = None) -> Measurement:
         def call(output: object) -> Measurement:
             return measure(self.name, self.term, output)
 
         found = call(output) if reads is None else reads.call(call, output)
-        self._shape = found.value.shape if self._shape is None else self._shape
+        if self._shape is None:
+            self._shape, self._first_value = found.value.shape, found.value.detach().clone()
         require_shape(self.name, self._shape, found.value)
+        self.is_constant = self.is_constant and torch.equal(found.value, self._first_value)
         if reads is not None:
             reads.note(found.value)
         return found._replace(

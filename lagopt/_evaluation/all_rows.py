@@ -9,7 +9,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torch import Tensor
 from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, tensors_in
 from .._layout import checked_objective
 from .accumulator import Accumulator, Term
+from .intervals import Intervals
 from .kept import KeptOutputs
 from .mixed import parts_that_follow_rows
 from .outputs import Outputs
@@ -29,11 +30,14 @@ def on_all_rows(
     outputs: Outputs,
     objective: Callable[[Any], Tensor] | None = None,
     means: Collection[str] = (),
+    intervals: Intervals | None = None,
 ) -> tuple[float, dict[str, Tensor]]:
     """The objective's mean over the rows, and each term's value.
 
     `means` names the terms that are expected to state their rows, and so need not be observed.
+    `intervals` is shown what it needs on the way.
     """
+    intervals = intervals or Intervals({}, {}, None, outputs.device)
     concatenates = not (outputs.needs_grad or outputs.is_one_batch)
     with torch.set_grad_enabled(outputs.needs_grad):
         accumulators = [
@@ -55,8 +59,11 @@ def on_all_rows(
             if objective is not None:
                 with noting_writes(kept.holders if readers else (), by_objective):
                     total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
+            intervals.add_rates(output)
             for accumulator in accumulators:
-                accumulator.add(output, kept)
+                found = accumulator.add(output, kept)
+                if accumulator.is_mean and not outputs.is_one_batch:
+                    intervals.add_mean(accumulator.name, found, output)
             plain = [each for each in accumulators if not each.is_mean]
             kept.add(batch, output if any(each.may_concatenate for each in plain) else None)
         if not sum(kept.rows):
@@ -65,39 +72,55 @@ def on_all_rows(
             )
 
         values = {each.name: each.value for each in accumulators}
-        if plain and len(kept.rows) > 1:
-            kept.written += by_objective
-            values |= _plain_values(plain, kept, outputs, first_forward, objective if by_objective else None)
+        kept.written += by_objective
+        whole = _AllAtOnce(outputs, objective if by_objective or len(kept.rows) == 1 else None, intervals)
+        if len(kept.rows) == 1:
+            intervals.of_one_batch(values, batch, output, whole.of)
+        else:
+            for each in accumulators:
+                if each.is_mean:
+                    intervals.of_mean(each.name, each.value)
+            values |= _plain_values(plain, kept, whole, first_forward) if plain else {}
         return total / sum(kept.rows), values
 
 
+class _AllAtOnce(NamedTuple):
+    """`objective` is given if it may leave something behind that the terms read."""
+
+    outputs: Outputs
+    objective: Callable[[Any], Tensor] | None
+    intervals: Intervals
+
+    def of(self, batch: object) -> Any:
+        output = self.outputs.of(batch)
+        if self.objective is not None:
+            self.objective(output)
+        return output
+
+
 def _plain_values(
-    terms: Sequence[Accumulator],
-    kept: KeptOutputs,
-    outputs: Outputs,
-    first: ObservedForward | None,
-    objective: Callable[[Any], Tensor] | None,
+    terms: Sequence[Accumulator], kept: KeptOutputs, whole: _AllAtOnce, first: ObservedForward | None
 ) -> dict[str, Tensor]:
-    """`objective` is given if it leaves something behind that the terms may read."""
-    readers = [each for each in terms if each.may_concatenate]
+    readers, intervals = [each for each in terms if each.may_concatenate], whole.intervals
     takes_any_size = True
     if first and readers and kept.is_whole:
-        takes_any_size = _run_mixed_batch(readers, kept, outputs, first)
-    values = _on_concatenated_outputs(terms, kept)
+        takes_any_size = _run_mixed_batch(readers, kept, whole.outputs, first)
+    values = _on_concatenated_outputs(terms, kept, intervals)
     if not (rest := [each for each in terms if each.name not in values]):
         return values
     try:
         if not takes_any_size:
             raise _NoOneBatch("the model takes only one batch size")
-        output = _of_all_rows(outputs)
+        batch, output = _of_all_rows(whole)
     except _NoOneBatch as reason:
-        values |= _on_concatenated_outputs(rest, kept, first.of_weights if first else ())
+        values |= _on_concatenated_outputs(rest, kept, intervals, first.of_weights if first else ())
         if refused := [each for each in rest if each.name not in values]:
             raise _refusal(refused[0].name, str(reason)) from reason.__cause__
         return values
-    if objective is not None:
-        objective(output)
-    return values | {each.name: each.on(output).value for each in rest}
+    found = {each.name: each.on(output).value for each in rest}
+    varying = {each.name: found[each.name] for each in rest if not each.is_constant}
+    intervals.of_one_batch(varying, batch, output, whole.of)
+    return values | found
 
 
 def _run_mixed_batch(
@@ -134,32 +157,38 @@ def _run_mixed_batch(
 
 
 def _on_concatenated_outputs(
-    terms: Sequence[Accumulator], kept: KeptOutputs, of_weights: Collection[int] = ()
+    terms: Sequence[Accumulator], kept: KeptOutputs, intervals: Intervals, of_weights: Collection[int] = ()
 ) -> dict[str, Tensor]:
     readers = [each for each in terms if each.may_concatenate]
     if not (readers and kept.is_whole):
         return {}
     whole = kept.concatenated(of_weights)
-    values = {each.name: each.on_concatenated(whole, kept.written) for each in readers}
-    return {name: value for name, value in values.items() if value is not None}
+    values = {}
+    for each in readers:
+        if (value := each.on_concatenated(whole, kept.written)) is None:
+            continue
+        values[each.name] = value
+        if not each.is_constant:
+            intervals.of_concatenated(each.name, value, whole, kept.outputs)
+    return values
 
 
 class _NoOneBatch(Exception):
     """Says why the model cannot be run on all rows at once."""
 
 
-def _of_all_rows(outputs: Outputs) -> Any:
+def _of_all_rows(whole: _AllAtOnce) -> tuple[Any, Any]:
     try:
-        batch = as_one_batch(list(outputs.batches()))
+        batch = as_one_batch(list(whole.outputs.batches()))
     except NotConcatenable:
         raise _NoOneBatch("the batches differ in more than their rows") from None
     try:
-        output = outputs.of(batch)
+        output = whole.of(batch)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise _NoOneBatch(f"the model does not take them as one batch ({error})") from error
     if _has_rows_second(batch, output):
         raise _NoOneBatch("the batches seem to have their rows second, as without batch_first=True")
-    return output
+    return batch, output
 
 
 def _has_rows_second(batch: object, output: object) -> bool:

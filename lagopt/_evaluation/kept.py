@@ -34,6 +34,7 @@ class Concatenated(NamedTuple):
 
     output: Any
     jagged: Jagged | None
+    rows: int
 
 
 class KeptOutputs:
@@ -58,6 +59,10 @@ class KeptOutputs:
     @property
     def first(self) -> Any:
         return self._kept[0]
+
+    @property
+    def outputs(self) -> Sequence[Any]:
+        return self._kept
 
     @property
     def is_whole(self) -> bool:
@@ -109,7 +114,7 @@ class KeptOutputs:
 
         first = self.first if self._checked_first is None else self._checked_first
         output = concatenate([first, *self._kept[1:]], self.rows, join_others)
-        return Concatenated(output, jagged if jagged.offsets else None)
+        return Concatenated(output, jagged if jagged.offsets else None, sum(self.rows))
 
     def _checked(self, output: object, rows: int, known_rows: Collection[int] = ()) -> Any:
         sizes, sizes_differ = [self.rows[0], rows], len({*self.rows, rows}) > 1

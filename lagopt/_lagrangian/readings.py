@@ -9,6 +9,7 @@ from torch import Tensor
 from .._gradients import forgive_missing_rows
 from .._layout import Layout, checked_objective, measure_all
 from .._protocols import Measurement
+from .batch_bias import BatchBias
 from .missing_rows import forgive_where
 
 
@@ -35,9 +36,10 @@ class Reading(NamedTuple):
         return terms
 
 
-def read_batch(layout: Layout, objective: Tensor, output: object) -> Reading:
+def read_batch(layout: Layout, objective: Tensor, output: object, bias: BatchBias | None = None) -> Reading:
     objective = checked_objective(objective)
-    reading = _joined(layout, objective, measure_all(layout.constraints, output))
+    found = measure_all(layout.constraints, output)
+    reading = _joined(layout, objective, found if bias is None else bias.corrected(found, output))
     if not reading.seen.all():
         for where, part in zip(layout.slices.values(), reading.parts, strict=True):
             if not part.reshape(-1)[~reading.seen[where]].isfinite().all():

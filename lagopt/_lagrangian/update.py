@@ -12,6 +12,7 @@ from .._multiplier import Multiplier
 from .._processes import Communicator
 from .._ranges import Ranges
 from .adversaries import Adversaries
+from .batch_bias import BatchBias
 from .readings import Reading, pooled, read_batch
 from .rules import Rule
 
@@ -53,11 +54,14 @@ class DualUpdate:
         communicator: Communicator,
         *,
         alternating: bool,
+        bias: BatchBias | None = None,
     ) -> None:
         """If `alternating`, the multipliers move in the call, so that the loss has their new values."""
         self.layout, self.adversaries = layout, adversaries
-        self._communicator, self._alternating = communicator, alternating
+        self._communicator, self._alternating, self._bias = communicator, alternating, bias
         usual_start = torch.where(layout.equality, 0.0, 1 / layout.limit.abs().clamp(min=1.0))
+        for name, rate in layout.rates.items():
+            usual_start[layout.slices[name]] *= rate.share_of_start
         self.ranges = Ranges.of(layout, multipliers, usual_start, Multiplier().cap)
         self.ascent = rule.start(*self.ranges, layout)
         self._output: object = None
@@ -70,10 +74,16 @@ class DualUpdate:
     def __call__(self, objective: Tensor, output: object, plan: StepPlan) -> Tensor:
         self._output, self._plan = output, plan
         self.reading = reading = self._read(objective, output)
+        self.keep_rates()
         self.violation = self.violation_of(reading.values, reading.seen, plan.tightening)
         if self._alternating:
             self.ascend(self.violation, self.reading.seen, self._plan)
         return self.loss(reading, self.violation)
+
+    def keep_rates(self) -> None:
+        """The rates' last calls were on a training batch."""
+        for rate in self.layout.rates.values():
+            rate.keep()
 
     def violation_of(self, values: Tensor, seen: Tensor, tightening: Tensor) -> Tensor:
         return torch.where(seen, self.layout.violation(values) + tightening, 0.0)
@@ -104,11 +114,13 @@ class DualUpdate:
             self.ascend(self.violation, self.reading.seen, self._plan)
         if self._plan.moves_adversaries:
             self.adversaries.step_on(outputs, self._plan.lr_factor)
+        if self._bias is not None:
+            self._bias.step()
         self._output, self._kept = None, []
 
     def _read(self, objective: Tensor, output: object) -> Reading:
         """All processes use rank 0's values, so that rounding cannot make their multipliers differ."""
-        reading = read_batch(self.layout, objective, output)
+        reading = read_batch(self.layout, objective, output, self._bias)
         shared = (reading.objective_value, reading.values, reading.seen)
         objective_value, values, seen = self._communicator.first("a reading", shared)
         return reading._replace(objective_value=objective_value, values=values, seen=seen)

@@ -5,6 +5,7 @@
 3. Any other is called on the concatenated outputs. It may read only their rows, and what no forward pass
    writes. Otherwise it is refused.
 4. One that reads sharded weights is called once, by all ranks together, and may read no output.
+5. A rate has the sums of all batches.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -17,16 +18,19 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import SHAPE_ERRORS, combine, map_tensors, moved
+from .._evaluation import Intervals
 from .._evaluation.kept import Concatenated
 from .._evaluation.reads import Reads
+from .._evaluation.sampling_error import MeanError
 from .._evaluation.variables import Variable, holders_in_reach, made_unreadable, noting_writes
-from .._layout import Layout, measure, require_shape
+from .._layout import Chance, Layout, measure, require_shape
 from .._processes import Communicator
 from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
+from .._rates import Totals, merged
 from .in_step import in_step, sharded_modules
 from .left_behind import Snapshot
-from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, concatenated, rewritten_memory
+from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, concatenated, rewritten_memory, rows_of
 from .sharded_weights import NeedsAllRanks, OfWeights, OnOneRank, on_sharded_weights
 from .terms import Terms
 
@@ -56,6 +60,7 @@ class _Share:
         last: Each constraint's value on the last batch.
         only_nan: The places of the output's tensors that were all NaN on every batch.
         on_weights: The constraints that read sharded weights, which the pass leaves out.
+        totals, errors: As in `Intervals`.
     """
 
     batches: int = 0
@@ -65,6 +70,8 @@ class _Share:
     last: dict[str, Tensor] = field(default_factory=dict)
     only_nan: set[int] = field(default_factory=set)
     on_weights: list[str] = field(default_factory=list)
+    totals: dict[str, Totals] = field(default_factory=dict)
+    errors: dict[str, MeanError] = field(default_factory=dict)
 
 
 class Judged(NamedTuple):
@@ -73,14 +80,21 @@ class Judged(NamedTuple):
     layout: Layout
     values: Tensor
     estimates: dict[str, Estimate]
+    chance: Chance | None
 
 
 class Judge:
     """For one pass. All ranks must take part, and all get rank 0's result."""
 
     def __init__(
-        self, terms: Terms, ranks: Communicator, snapshot: Snapshot, lengths: Collection[Lengths]
+        self,
+        terms: Terms,
+        ranks: Communicator,
+        snapshot: Snapshot,
+        lengths: Collection[Lengths],
+        confidence: float | None,
     ) -> None:
+        self._confidence = confidence
         self._terms, self._ranks, self._snapshot, self._lengths = terms, ranks, snapshot, lengths
         self._written: list[Variable] = []
         self._replaced: list[Variable] = []
@@ -100,15 +114,19 @@ class Judge:
             parts = ranks.results_of("judge's training", lambda: self._copies_of(in_step(training, ranks)))
             fitted = [each for part in parts for each in part]
         judging = next(rank for rank, each in enumerate(shares) if each.batches)
-        names = shares[judging].on_weights
+        layout, names = self._layout or start(None), shares[judging].on_weights
+        totals = {name: merged(each.totals.get(name, {}) for each in shares) for name in layout.rates}
+        for name, rate in layout.rates.items():
+            rate.admit(totals[name])  # on every rank, so that they keep the groups in one order
         known = ranks.results_of("judge's weights", lambda: self._of_weights(names))[judging] if names else {}
         own = ranks.results_of(
-            "judge's values", lambda: self._values(shares, fitted, known) if ranks.rank == judging else None
+            "judge's values",
+            lambda: self._values(shares, fitted, known, totals) if ranks.rank == judging else None,
         )[judging]
         assert own is not None
-        layout = self._layout or start(None)
-        values, estimates = own
-        return Judged(layout, values.to(layout.limit), estimates)
+        values, reach, estimates = own
+        chance = None if self._confidence is None else Chance(reach.to(layout.limit), self._confidence)
+        return Judged(layout, values.to(layout.limit), estimates, chance)
 
     def _pass_over(self, outputs: Iterable[Any], start: Callable[[Any], Layout]) -> _Share:
         share, forward, stream = _Share(), ForwardPass(), iter(outputs)
@@ -125,8 +143,12 @@ class Judge:
         stale = [] if forward.ran_a_model else self._snapshot.changed(constraints.values())
         self._layout = start(output)
         self._require_evaluation_mode()
+        constraints = {name: each for name, each in constraints.items() if name not in self._layout.rates}
         share.on_weights = on_sharded_weights(constraints, output, self._ranks)
         constraints = {name: each for name, each in constraints.items() if name not in share.on_weights}
+        plain = {name: each for name, each in constraints.items() if not self._terms.infos[name].audit}
+        self._intervals = Intervals(plain, self._layout.rates, self._confidence, self._layout.limit.device)
+        share.totals, share.errors = self._intervals.totals, self._intervals.errors
         watched = self._terms.watched()
         self._add(share, output, {name: watched[name] for name in constraints})
         self._require_no_training_rows(constraints, output)
@@ -167,6 +189,7 @@ class Judge:
     @torch.no_grad()
     def _add(self, share: _Share, output: object, constraints: Mapping[str, Any]) -> None:
         assert self._layout is not None
+        self._intervals.add_rates(output)
         for name, constraint in constraints.items():
             if not share.batches:
                 reads = self._first_reads[name] = Reads(output)
@@ -179,6 +202,7 @@ class Judge:
                 weight = torch.as_tensor(rows).cpu().double().expand_as(value)
                 sums = torch.stack([torch.where(weight > 0, weight * value, 0.0), weight])
                 share.sums[name] = share.sums.get(name, 0.0) + sums
+                self._intervals.add_mean(name, Measurement(value, rows=weight), output)
             else:
                 share.sums.pop(name, None)
         share.only_nan = all_nan(output) & share.only_nan if share.batches else all_nan(output)
@@ -198,38 +222,60 @@ class Judge:
         return {name: self._value_of(name, each, None) for name, each in found.items()}
 
     def _values(
-        self, shares: list[_Share], training: Iterable[Any], known: Mapping[str, Tensor]
-    ) -> tuple[Tensor, dict[str, Estimate]]:
-        layout = self._layout
+        self,
+        shares: list[_Share],
+        training: Iterable[Any],
+        known: Mapping[str, Tensor],
+        totals: dict[str, Totals],
+    ) -> tuple[Tensor, Tensor, dict[str, Estimate]]:
+        """The flat values, the reach of their intervals, and the audits' findings."""
+        layout, intervals = self._layout, self._intervals
         assert layout is not None
         device, shares = layout.limit.device, [each for each in shares if each.batches]
         outputs = [moved(output, device) for each in shares for output in each.outputs]
         batches = sum(each.batches for each in shares)
         wholes: list[Concatenated | None] = []
-        values, estimates = {}, {}
+        values: dict[str, Any] = {}
+        estimates, intervals.totals = {}, totals
+        intervals.finish_rates(exact=False)
         for name, info in self._terms.infos.items():
             if info.audit:
                 fitted = moved(training, device) if isinstance(training, list) else training
                 estimates[name] = self._audit(name, outputs, fitted, device)
+            elif name in layout.rates:
+                values[name] = intervals.found[name].value
             elif name in known:
                 values[name] = known[name]
             elif all(name in each.sums for each in shares):
                 total, rows = torch.stack([each.sums[name] for each in shares]).sum(0)
                 values[name] = total / rows
+                intervals.errors[name] = sum(
+                    (each.errors.get(name, MeanError()) for each in shares), MeanError()
+                )
+                intervals.of_mean(name, values[name])
             elif batches == 1:
                 values[name] = shares[0].last[name]
+                with torch.no_grad():
+                    intervals.of_one_output(
+                        name, values[name], outputs[0], rows_of(outputs[0], shares[0].origins)
+                    )
             elif len(outputs) < batches:
                 raise _refusal(name, "it states its rows on some batches only", "State them on all.")
             else:
                 orders = (outputs, [*outputs[1:], outputs[0]])
                 wholes = wholes or [concatenated(each, shares[0].origins, self._lengths) for each in orders]
                 values[name] = self._in_any_order(name, wholes, shares[0])
+                assert wholes[0] is not None
+                intervals.errors.pop(name, None)
+                with torch.no_grad():
+                    intervals.of_concatenated(name, values[name], wholes[0], outputs)
         flat = layout.with_entries(layout.limit, values)
         low = layout.with_entries(flat, {name: each.low for name, each in estimates.items()})
         high = layout.with_entries(flat, {name: each.high for name, each in estimates.items()})
         # A comparison with NaN is false, so a diverged model would count nothing.
         has_diverged = set.intersection(*(each.only_nan for each in shares))
-        return torch.full_like(flat, torch.nan) if has_diverged else layout.worse(low, high), estimates
+        worse = torch.full_like(flat, torch.nan) if has_diverged else layout.worse(low, high)
+        return worse, layout.reach_of(worse, intervals.found), estimates
 
     def _in_any_order(self, name: str, wholes: list[Concatenated | None], share: _Share) -> Tensor:
         """A function of the rows has one value, whichever batch comes first, unless it is random."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import count_rows, map_tensors, tensors_in
+from .._evaluation import CONFIDENCE, checked_confidence
 from .._inspection import is_constraint
 from .._layout import Layout, checked_objective, measure
 from .._modes import start_training
@@ -15,6 +16,7 @@ from .._names import nearest
 from .._problem import by_name
 from .._processes import Communicator
 from .._protocols import Constraint, Measurement
+from .._rates import in_pieces
 from .._solution import ConstraintResult
 from .gathered import GatheredOutput
 from .judging import Judge
@@ -74,9 +76,11 @@ class Lagrangian(nn.Module, Generic[Output]):
             )
         self._settings = {name: Multiplier.of(each) for name, each in (multipliers or {}).items()}
         self._ranks = Communicator(alone=False)
-        self._terms = Terms(named, adversary_lr, self._ranks)
+        self._terms = Terms(
+            {name: in_pieces(name, each) for name, each in named.items()}, adversary_lr, self._ranks
+        )
         self._multipliers: Multipliers | None = None
-        self._has_trained = False
+        self._has_trained, self._has_rows = False, True
         self._on_global_batch: dict[str, Constraint[Any]] = {}
         self._on_weights: dict[str, OfWeights] = {}
         self._outputs: list[object] = []
@@ -143,7 +147,12 @@ class Lagrangian(nn.Module, Generic[Output]):
         return {} if self._multipliers is None else self._multipliers.metrics()
 
     def judge(
-        self, outputs: Iterable[Output], *, training: Iterable[Output] | None = None, tighten: bool = False
+        self,
+        outputs: Iterable[Output],
+        *,
+        training: Iterable[Output] | None = None,
+        tighten: bool = False,
+        confidence: float | None = CONFIDENCE,
     ) -> dict[str, ConstraintResult]:
         """Each constraint's verdict on all these rows, and those of the other ranks.
 
@@ -154,22 +163,27 @@ class Lagrangian(nn.Module, Generic[Output]):
             training: The same for training batches, if an audit fits a probe on them.
             tighten: Whether later steps allow for how much worse these rows and the audits are than the
                 training batches. These rows then steer training.
+            confidence: That of the interval whose worse end must keep a limit that depends on the rows. With
+                None, the bare figure is judged.
         """
         if isinstance(outputs, Tensor | Mapping) or self._is_one_output(outputs):
             raise ValueError("judge takes the outputs of several batches. For one, write judge([output]).")
-        judge = Judge(self._terms, self._ranks, self._snapshot, self._lengths)
+        confidence = checked_confidence(confidence)
+        judge = Judge(self._terms, self._ranks, self._snapshot, self._lengths, confidence)
         torch.clear_autocast_cache()  # It may hold casts of earlier weights.
         try:
             with torch.inference_mode(False):
-                layout, values, estimates = judge.judge(outputs, training, self._start)
+                layout, values, estimates, chance = judge.judge(outputs, training, self._start)
         finally:
             torch.clear_autocast_cache()  # Casts made without a graph would stop training.
         assert self._multipliers is not None
         self._terms.warn_if_untrained()
+        chance = chance if self._has_rows else None
         if tighten:
-            self._multipliers.margin.set_gap(values)
+            bounds = values if chance is None else layout.bounds(values, chance.reach)
+            self._multipliers.margin.set_gap(torch.where(layout.equality, values, bounds))
         multipliers = self._multipliers.update.multipliers
-        return layout.results(values, multipliers, layout.usual_tolerance(), estimates, "validation")
+        return layout.results(values, multipliers, layout.usual_tolerance(), estimates, "validation", chance)
 
     def _is_one_output(self, outputs: object) -> bool:
         """Whether it is a tuple or list such as training saw, whose parts would pass for batches."""
@@ -183,6 +197,9 @@ class Lagrangian(nn.Module, Generic[Output]):
         if self._multipliers is None or not self._terms.is_prepared:
             if output is None and loss is None:
                 raise ValueError("Before the first training call, judge needs an output on every rank.")
+            # Variables that are given as the output are no sample.
+            are_variables = [each.is_leaf and each.requires_grad for each in tensors_in(output)]
+            self._has_rows = not (are_variables and all(are_variables))
             floats = [each for each in tensors_in([loss, output]) if each.is_floating_point()]
             first = floats[0] if floats else next(iter(tensors_in(output)), torch.zeros(0))
             # What is made in inference mode could never be trained.

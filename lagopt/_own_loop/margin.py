@@ -6,7 +6,6 @@ from torch import Tensor
 from .._layout import Layout, or_else
 
 _HELD_OUT_ROWS, _HELD_OUT_STEPS = 2_000, 100
-_CHEAP = 0.15
 _FAST, _SLOW = 0.03, 0.015
 _LEAST, _MOST = 1e-3, 0.5
 _RESERVE = 0.15
@@ -18,7 +17,7 @@ class Margin:
     """How far inside each limit to train, in units of violation:
 
         error    = noise * sqrt(max(rows / 2000, 1 / 100))
-        sampling = clamp(0.15 * |limit|, 2 * error, 3 * error)      a third error only where it costs little
+        sampling = 3 * error, of which half is for the verdict's interval, until gap includes that
         amount   = gap + clamp(hypot(sampling, 2 * drift), 0.001 * |limit|, 0.5 * |limit|)
 
     noise is the standard deviation of a step's value, found from its changes between steps, and rows is how
@@ -45,7 +44,7 @@ class Margin:
     def amount(self) -> Tensor:
         gap = or_else(self._measured_gap, self._expected_gap)
         drift = ((self._spread - self._noise).relu() * (self._spread + self._noise)).sqrt()
-        sampling = (_CHEAP * self._layout.limit.abs()).clamp(2 * self._error, 3 * self._error)
+        sampling = torch.where(self._measured_gap.isnan(), 3.0, 1.5) * self._error
         margin = torch.hypot(sampling, 2 * drift).clamp(self._least, self._most)
         return torch.where(self._layout.equality, gap, torch.minimum(gap + margin, self._room))
 

@@ -51,6 +51,7 @@ class Multipliers:
             reading = reading._replace(surrogates=reading.surrogates * share)
         loss = self.update.loss(reading, self.update.violation_of(values, seen, torch.zeros_like(values)))
         if counts:
+            self.update.keep_rates()
             total = torch.where(seen, weight * values, 0.0)
             failed = ~(loss.detach().isfinite() & total.isfinite().all())
             size = torch.full_like(total, rows) if rows > 1 else weight.clamp(min=1)

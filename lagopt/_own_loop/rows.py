@@ -153,6 +153,14 @@ def lengths_of(output: object) -> Lengths:
     return tuple(each.shape[0] if each.ndim else None for each in arrays_in(output))
 
 
+def rows_of(output: object, origins: Sequence[Origin] | None) -> int:
+    """The commonest length among the parts that may be rows, or 0."""
+    arrays = arrays_in(output)
+    known = zip(arrays, origins or [Origin.ROWS] * len(arrays), strict=True)
+    lengths = [it.shape[0] for it, origin in known if it.ndim and origin is not Origin.WEIGHTS]
+    return max(lengths, key=lambda length: (lengths.count(length), length), default=0)
+
+
 def rewritten_memory(output: object) -> set[tuple[int, int]]:
     """The address and version of each array, weights apart, that may have been written more than once.
 
@@ -235,4 +243,4 @@ def concatenated(
 
     # A list as long as every batch may as well be a figure for each class.
     output = combine(outputs, join, sizes if len(set(sizes)) > 1 else ())
-    return Concatenated(output, jagged if jagged.offsets else None)
+    return Concatenated(output, jagged if jagged.offsets else None, sum(sizes))

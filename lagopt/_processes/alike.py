@@ -31,11 +31,15 @@ def require_same_settings(communicator: Communicator, settings: Callable[[], Map
 
 
 def require_same_data(
-    communicator: Communicator, data: Iterable[Any] | None, validation: Iterable[Any] | None
+    communicator: Communicator,
+    data: Iterable[Any] | None,
+    validation: Iterable[Any] | None,
+    test: Iterable[Any] | None,
 ) -> None:
     """Every row that is judged is compared, and the first batch of those that are only trained on."""
-    for name, batches in (("data", data), ("validation", validation)) if communicator.count > 1 else ():
-        is_sharded, is_judged = isinstance(batches, AllShards), name == "validation" or validation is None
+    given = {"data": data, "validation": validation, "test": test}
+    for name, batches in given.items() if communicator.count > 1 else ():
+        is_sharded, is_judged = isinstance(batches, AllShards), name != "data" or validation is None
         if len(set(communicator.every("the kind of data", (batches is None, is_sharded)))) > 1:
             raise ValueError(f"{name}= is given, or sharded, on some processes only.")
         if batches is None or (is_sharded and not is_judged):

@@ -4,17 +4,15 @@ On the counted rows themselves the figures are exact. The bounds are for the pop
 drawn from, independently of the encoder. docs/promises.md gives the argument.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
-from scipy.special import betaincinv, ndtr, rel_entr, xlogy
+from scipy.special import rel_entr, xlogy
+
+from lagopt.bounds import corner_risks, share_limits
 
 Array = NDArray[Any]
-
-_CORNERS = 8
 
 
 def shares(counts: Array) -> Array:
@@ -86,29 +84,9 @@ def _among_present(rates: Array, counts: Array) -> Array:
 
 
 def _limits(yes: Array, rows: Array, risk: float) -> tuple[Array, Array]:
-    """Clopper-Pearson limits, with a last axis of corners. For any two groups, except with probability
-    `risk`, there is a corner at which the first is under its upper limit and the second over its lower one.
-    """
-    risks = _corner_risks(risk)
-    yes, no = yes[..., None], (rows - yes).clip(min=0)[..., None]
-    high = np.where(no > 0, betaincinv(yes + 1, no.clip(min=1e-9), 1 - risks), 1.0)
-    low = np.where(yes > 0, betaincinv(yes.clip(min=1e-9), no + 1, risks[::-1]), 0.0)
-    return high, low
-
-
-@cache
-def _corner_risks(risk: float) -> Array:
-    """The two groups' p-values are independent. The corners lie on a quarter circle of their normal scores,
-    and the rectangles under them cover 1 - risk. That is tighter than giving each group half the risk.
-    """
-    angles = (np.arange(_CORNERS) + 0.5) * np.pi / (2 * _CORNERS)
-
-    def uncovered(radius: float) -> float:
-        first = ndtr(radius * np.sin(angles))
-        return float(1 - np.diff(first, prepend=0.0) @ first[::-1])
-
-    risks: Array = ndtr(-brentq(lambda radius: uncovered(radius) - risk, 0.0, 10.0) * np.sin(angles))
-    return risks
+    """The upper and the lower limits, with a last axis of the corners at which two groups are compared."""
+    low, high = share_limits(yes[..., None], rows[..., None], corner_risks(risk))
+    return high, low[..., ::-1]
 
 
 def _widest_difference(high: Array, low: Array) -> float:

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import stats
 from torch import Tensor
 
 from lagopt import Estimate
+from lagopt.bounds import share_limits
 
 from .._precision import in_float64
 
@@ -29,7 +29,5 @@ def mean_with_interval(scores: Tensor, person: Tensor, confidence: float) -> Est
 
 def rate_with_margins(yes: NDArray[Any], rows: NDArray[Any], risk: float) -> tuple[NDArray[Any], ...]:
     """A share, and how far its Clopper-Pearson limits lie under and over it."""
-    no = (rows - yes).clip(min=0)
-    low = np.where(yes > 0, stats.beta.ppf(risk, yes.clip(min=1e-9), no + 1), 0.0)
-    high = np.where(no > 0, stats.beta.isf(risk, yes + 1, no.clip(min=1e-9)), 1.0)
+    low, high = share_limits(yes, rows, risk)
     return yes / rows, yes / rows - low, high - yes / rows

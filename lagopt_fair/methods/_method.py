@@ -103,7 +103,12 @@ class Method:
             model=encoder,
             data=table.training.batches(shuffle=True),
             validation=table.held_out.batches(),
-        ).solve(solver, multipliers={term.name: fixed for fixed, term in self.penalties}, seed=seed)
+        ).solve(
+            solver,
+            multipliers={term.name: fixed for fixed, term in self.penalties},
+            confidence=None,
+            seed=seed,
+        )
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         if solution.status is Status.NOT_FINITE:

@@ -12,10 +12,10 @@ from .reference import ROOT
 LAYERS = {
     "lagopt": [
         "_batches _references _loaders _randomness _modes _gradients _optimizers _names _structure",
-        "files text _checkpoint _frozen _protocols _inspection _multiplier",
-        "_plots _solution _layout _ranges",
+        "bounds files text _checkpoint _frozen _protocols _inspection _multiplier",
+        "_plots _solution _rates _layout _ranges",
         "_evaluation _processes",
-        "_terms _registry",
+        "_terms _registry rates _rate_components",
         "_solver _lagrangian",
         "_descent_ascent _quasi_newton",
         "_identity _run",

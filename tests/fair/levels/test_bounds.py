@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from lagopt.bounds import corner_risks
 from lagopt_fair._evidence import histograms
 from lagopt_fair._evidence.comparison import Comparison
 from lagopt_fair._forms.levels.certification import Certifier
@@ -90,7 +91,7 @@ def test_exact_figures_equal_brute_force_over_all_classifiers(seed):
 
 @pytest.mark.parametrize("risk", [0.2, 0.05, 0.001])
 def test_the_corners_leave_exactly_the_risk_uncovered(risk):
-    risks = histograms._corner_risks(risk)
+    risks = corner_risks(risk)
     edges = np.r_[0, np.sort(risks), 1]
     middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
     covered = ((middles[:, None, None] > risks) & (middles[:, None] > risks[::-1])).any(-1)
@@ -102,7 +103,7 @@ def test_bounds_equal_a_loop_over_pairs_sets_and_corners(seed):
     counts = np.random.default_rng(seed).integers(1, 60, (2, 3, 3)).astype(float)
     counts[:, 0] = counts[:, 0] // 12 + 1  # A small group, whose widest pair would be with itself.
     counts[:, 1:] *= 10
-    risks, gap, ratio = histograms._corner_risks(RISK), 0.0, 1.0
+    risks, gap, ratio = corner_risks(RISK), 0.0, 1.0
     for stratum, says_yes in product(counts, list(product((0, 1), repeat=3))[1:-1]):
         yes, no = (stratum @ says_yes)[:, None], (stratum @ np.subtract(1, says_yes))[:, None]
         high, low = stats.beta.isf(risks, yes + 1, no), stats.beta.ppf(risks[::-1], yes, no + 1)

@@ -1,0 +1,142 @@
+"""Room for chance: an interval for each constraint that depends on the rows, from one pass over them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._batches import SHAPE_ERRORS, count_rows, has_rows, rows_at
+from .._layout import measure
+from .._protocols import Estimate, Measurement
+from .._randomness import RandomStream
+from .._rates import Pieces, Totals, merged
+from .._solution import on_cpu
+from .accumulator import Term
+from .kept import Concatenated
+from .sampling_error import MeanError, are_alike, bootstrap, resamples
+
+CONFIDENCE = 0.95
+_OF_OUTPUTS, _OF_INPUTS = 100, 20  # resamples; those of the inputs run the model
+
+
+def checked_confidence(confidence: object) -> float | None:
+    if confidence is not None and not (isinstance(confidence, Real) and 0.5 < float(confidence) < 1):
+        raise ValueError(f"confidence must be between 0.5 and 1, such as 0.95, or None, not {confidence!r}.")
+    return None if confidence is None else float(confidence)
+
+
+class Intervals:
+    """A rate has bounds from its counts, a mean has its standard error, and all else is resampled.
+
+    Attributes:
+        found: For each rate, and each of the `terms` that turned out to depend on the rows.
+        totals: Each rate's sums over the outputs so far.
+        errors: The same for each mean.
+    """
+
+    def __init__(
+        self,
+        terms: Mapping[str, Term],
+        rates: Mapping[str, Pieces],
+        confidence: float | None,
+        device: torch.device,
+    ) -> None:
+        self._terms = {name: partial(measure, name, each) for name, each in terms.items() if confidence}
+        self._rates, self._confidence, self._device = rates, confidence, device
+        self.found: dict[str, Estimate] = {}
+        self.totals: dict[str, Totals] = {name: {} for name in rates}
+        self.errors: dict[str, MeanError] = {}
+
+    def add_rates(self, output: object) -> None:
+        for name, rate in self._rates.items():
+            self.totals[name] = merged([self.totals[name], rate.totals(output)])
+
+    def add_mean(self, name: str, found: Measurement, output: object) -> None:
+        if name in self._terms:
+            with self._apart():
+                self.errors.setdefault(name, MeanError()).add(found, self._terms[name], output)
+
+    def finish_rates(self, *, exact: bool) -> None:
+        for name, rate in self._rates.items():
+            self.found[name] = rate.estimate(self.totals[name], self._confidence, exact=exact)
+
+    def of_mean(self, name: str, value: Tensor) -> None:
+        if self._confidence and name in self._terms:
+            self._note(name, self.errors[name].estimate(value, self._confidence))
+
+    def of_rows(self, name: str, value: Tensor, output: object, rows: int) -> None:
+        """`output` has all rows, and the term reads nothing else of the forward pass."""
+        if self._is_open(name, value, rows):
+            self._resample(name, value, lambda index: rows_at(output, index, rows), rows, _OF_OUTPUTS)
+
+    def of_concatenated(self, name: str, value: Tensor, whole: Concatenated, outputs: Sequence[Any]) -> None:
+        """Jagged rows cannot be drawn one by one, so there the spread of the batches' values stands in."""
+        if not whole.jagged:
+            self.of_rows(name, value, whole.output, whole.rows)
+            return
+        for output in outputs if name in self._terms else ():
+            with self._apart():
+                found = self._terms[name](output).value
+            rows = count_rows(output) * found.isfinite()
+            self.errors.setdefault(name, MeanError()).add(Measurement(found, rows=rows), None, output)
+        self.of_mean(name, value)
+
+    def of_one_output(self, name: str, value: Tensor, output: object, rows: int) -> None:
+        """For a model that cannot be run again. A function of the rows is the same on them in reverse."""
+        if self._is_open(name, value, rows):
+            with suppress(*SHAPE_ERRORS), self._apart():
+                backwards = self._terms[name](rows_at(output, torch.arange(rows).flip(0), rows)).value
+                if torch.allclose(on_cpu(backwards), on_cpu(value), rtol=1e-2, atol=1e-5, equal_nan=True):
+                    self.of_rows(name, value, output, rows)
+
+    def of_one_batch(
+        self, values: Mapping[str, Tensor], batch: object, output: object, model: Callable[[Any], Any]
+    ) -> None:
+        """Nothing is known of what the terms read. One resample of the inputs shows if the outputs do."""
+        rows = count_rows(batch)
+        if not (names := [name for name, value in values.items() if self._is_open(name, value, rows)]):
+            return
+        first, cheap = next(resamples(rows)), {}
+        with self._apart():
+            for name in names:
+                with suppress(*SHAPE_ERRORS):
+                    cheap[name] = self._terms[name](rows_at(output, first, rows)).value
+            again = model(rows_at(batch, first))
+            direct = {name: self._terms[name](again).value for name in names}
+        for name in names:
+            if name in cheap and _follows(cheap[name], direct[name], values[name]):
+                self.of_rows(name, values[name], output, rows)
+            else:
+                self._resample(
+                    name, values[name], lambda index: model(rows_at(batch, index)), rows, _OF_INPUTS
+                )
+
+    def _is_open(self, name: str, value: Tensor, rows: int) -> bool:
+        """A value with an entry for each row is about those very rows."""
+        return name in self._terms and rows > 1 and not has_rows(value, rows) and bool(value.isfinite().any())
+
+    def _resample(
+        self, name: str, value: Tensor, drawn: Callable[[Tensor], Any], rows: int, count: int
+    ) -> None:
+        assert self._confidence is not None
+        term = self._terms[name]
+        with self._apart():
+            found = bootstrap(value, lambda index: term(drawn(index)).value, rows, count, self._confidence)
+        self._note(name, found)
+
+    def _note(self, name: str, found: Estimate | None) -> None:
+        if found is not None:
+            self.found[name] = found
+
+    def _apart(self) -> RandomStream:
+        """What a term or a model draws here must not change the bare values."""
+        return RandomStream(0, self._device)
+
+
+def _follows(cheap: Tensor, direct: Tensor, value: Tensor) -> bool:
+    cheap, direct, value = map(on_cpu, (cheap, direct, value))
+    return are_alike(cheap, direct) or bool(((cheap - direct).abs() <= 0.02 * (direct - value).abs()).all())

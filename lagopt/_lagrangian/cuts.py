@@ -1,0 +1,104 @@
+"""A constraint as a few linear pieces, each a tangent at some fixed rows: a cutting-plane model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._protocols import Measurement
+
+Rows = list[Tensor | None]  # an output's tensors of rows, with None for each other part
+OnRows = Callable[[Rows], Measurement]
+
+_MOST_CUTS = 6
+_RATE, _LARGEST_ERROR, _LEAST_LOGIT = 0.005, 4.0, -5.0
+_SMOOTHING = 0.3
+
+
+@dataclass
+class Cuts:
+    """With the constraint f, a batch of n rows, and the m detached rows R of a cut, where m is far above n:
+
+        value_k     = f(R) + (m + n) / n * (f(R and the batch) - f(R))      the jackknife's pseudo-value
+        surrogate_k = (m + n) / n * f(R and the batch)
+
+    Each is nearly linear in the batch's rows, so noise does not bias it. For the absolute value of a gap they
+    are the gap and its negative. Training follows their mixture, whose weights move towards the worst:
+
+        logit_k += 0.005 * (value_k + offset_k - the mixture's) / noise
+
+    offset_k is how much worse the cut is on the judged rows than in training, and noise a batch's error.
+    Tensors are cuts by entries, and checkpoints hold the fields by name.
+    """
+
+    sign: Tensor
+    noise: Tensor
+    rows: list[Rows] = field(default_factory=list)
+    at_rows: list[Tensor] = field(default_factory=list)
+    logits: list[Tensor] = field(default_factory=list)
+    offsets: list[Tensor] = field(default_factory=list)
+    trained: list[Tensor] = field(default_factory=list)
+
+    def on(self, constraint: OnRows, batch: Rows) -> tuple[Measurement, Tensor]:
+        """The mixture, and each cut's value."""
+        values, surrogates = [], []
+        for rows, before in zip(self.rows, self.at_rows, strict=True):
+            value, surrogate, _ = constraint(joined([rows, batch]))
+            share = 1 + length(rows) / length(batch)
+            values.append(before + share * (value.detach() - before))
+            surrogates.append(share * (value if surrogate is None else surrogate))
+        each, weights = torch.stack(values), self._weights()
+        return Measurement((weights * each).sum(0), (weights * torch.stack(surrogates)).sum(0)), each
+
+    def step(self, values: Tensor) -> None:
+        self.trained.append(values)
+        worse = self.sign * (values + torch.stack(self.offsets))
+        error = ((worse - (self._weights() * worse).sum(0)) / self.noise).nan_to_num(0.0)
+        logits = torch.stack(self.logits) + _RATE * error.clamp(-_LARGEST_ERROR, _LARGEST_ERROR)
+        self.logits = list((logits - logits.amax(0)).clamp(min=_LEAST_LOGIT))
+
+    def judged(self, constraint: OnRows, batches: Sequence[Rows]) -> Tensor:
+        """The mixture on the judged rows, which also sets the offsets."""
+        values = self._mean(constraint, batches)
+        if self.trained:
+            offsets = (values - torch.stack(self.trained).nanmean(0)).nan_to_num(0.0, 0.0, 0.0)
+            self.offsets, self.trained = list(torch.stack(self.offsets).lerp(offsets, _SMOOTHING)), []
+        return (self._weights() * values).sum(0)
+
+    def offer(self, constraint: OnRows, batches: Sequence[Rows], tolerance: Tensor) -> None:
+        """Add a cut at these rows, if the constraint is worse there than all cuts say."""
+        value = constraint(rows := joined(batches)).value.detach().to(self.sign)
+        if not value.isfinite().all():
+            return
+        if self.rows:
+            missed = (self.sign * (value - self._mean(constraint, batches))).amin(0)
+            if not (missed > tolerance).any():
+                return
+        if len(self.rows) == _MOST_CUTS:
+            lightest = int(self._weights().reshape(_MOST_CUTS, -1).amax(1).argmin())
+            del self.rows[lightest], self.at_rows[lightest], self.logits[lightest], self.offsets[lightest]
+        self.logits.append(torch.full_like(value, -1.0 if self.rows else 0.0))
+        self.rows.append(rows)
+        self.at_rows.append(value)
+        self.offsets.append(torch.zeros_like(value))
+
+    def _mean(self, constraint: OnRows, batches: Sequence[Rows]) -> Tensor:
+        distinct = {id(each): each for each in batches}.values()
+        return torch.stack([self.on(constraint, each)[1] for each in distinct]).nanmean(0)
+
+    def _weights(self) -> Tensor:
+        return torch.stack(self.logits).softmax(0)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    def join(tensors: Sequence[Any]) -> Tensor | None:
+        are_alike = all(each is not None and each.shape[1:] == tensors[0].shape[1:] for each in tensors)
+        return torch.cat(list(tensors)) if are_alike else None
+
+    return [join(each) for each in zip(*parts, strict=False)]
+
+
+def length(rows: Rows) -> int:
+    return next((len(each) for each in rows if each is not None), 0)
