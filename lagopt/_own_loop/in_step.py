@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -37,24 +37,31 @@ class _InStep:
 
     def over(self, outputs: Iterator[Any]) -> Iterator[Any]:
         while True:
-            with ExitStack() as hooks:
-                for each in self._modules:
-                    hooks.enter_context(
-                        each.register_forward_pre_hook(self._before, prepend=True, with_kwargs=True)
-                    )
+            with self._hooks_on(self._modules):
                 output = next(outputs, _END)
             if output is _END:
                 break
             yield output
-        with _disable_current_modes():
+        with _disable_current_modes(), self._hooks_on(self._inner.intersection(self._modules)):
             while (running := self._agree(None)) is not None:
                 list(self._last_calls.values())[running]()
+
+    @contextmanager
+    def _hooks_on(self, modules: Iterable[nn.Module]) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for each in modules:
+                hooks.enter_context(
+                    each.register_forward_pre_hook(self._before, prepend=True, with_kwargs=True)
+                )
+            yield
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _before(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # The observer of the forward pass would take the gathered bytes for rows.
         with _disable_current_modes():
-            if module not in self._inner:
+            if module in self._inner:  # A rank that failed in the layer before would never send its shard.
+                self._ranks.every("a sharded layer", None)
+            else:
                 self._last_calls[module] = lambda: module(*args, **kwargs)
                 self._agree(list(self._last_calls).index(module))
             module.unshard()

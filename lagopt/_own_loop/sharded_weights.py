@@ -1,11 +1,14 @@
 """Constraints on weights that FSDP has sharded. Reading those is a collective, which all ranks must join."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._batches import SHAPE_ERRORS, map_tensors, tensors_in
@@ -17,6 +20,9 @@ from .._processes import Communicator
 from .._protocols import Constraint, Measurement
 from .._randomness import RandomStream
 from .in_step import sharded_modules
+
+# On a sharded sum or norm, these would give one rank's part of it.
+_READ_NUMBERS = (Tensor.item, Tensor.__float__, Tensor.__int__, Tensor.__bool__)
 
 
 class NeedsAllRanks(Exception):
@@ -47,7 +53,7 @@ def on_sharded_weights(
     found = []
     for name, constraint in constraints.items():
         try:
-            with RandomStream(0, tensors[0].device if tensors else ranks.device):
+            with RandomStream(0, tensors[0].device if tensors else ranks.device), _no_local_parts(name):
                 OnOneRank().call(partial(measure, name, constraint), output)
         except NeedsAllRanks:
             found.append(name)
@@ -61,15 +67,15 @@ class OfWeights:
         self._name, self._constraint = name, constraint
 
     def __call__(self, _: object) -> Measurement:
-        try:
-            with _WholeWhereMixed():
+        with _no_local_parts(self._name), _WholeWhereMixed():
+            try:
                 return measure(self._name, self._constraint, Unreadable())
-        except SHAPE_ERRORS as error:
-            raise ValueError(
-                f"Constraint '{self._name}' reads sharded weights, and cannot be computed from the weights "
-                "alone. State a limit on the weights apart from one on the rows, and run any sharded network "
-                "outside it."
-            ) from error
+            except SHAPE_ERRORS as error:
+                raise ValueError(
+                    f"Constraint '{self._name}' reads sharded weights, and cannot be computed from the "
+                    "weights alone. State a limit on the weights apart from one on the rows, and run any "
+                    "sharded network outside it."
+                ) from error
 
     def shard_gradients(self) -> None:
         """FSDP adds its shard to the gradient that a weight has, and that of a sum would be a whole one."""
@@ -87,6 +93,32 @@ class _WholeWhereMixed(TorchFunctionMode):
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         operands: Any = [list(args), kwargs or {}]
-        if len(set(map(is_sharded, tensors_in(operands)))) > 1:
+        if func in _READ_NUMBERS or len(set(map(is_sharded, tensors_in(operands)))) > 1:
             operands = map_tensors(operands, unsharded)
         return func(*operands[0], **operands[1])
+
+
+@contextmanager
+def _no_local_parts(name: str) -> Iterator[None]:
+    """`to_local` is no torch operation, so no mode sees it. torch's own calls of it are in order."""
+    if (tensors := sys.modules.get("torch.distributed.tensor")) is None:
+        yield
+        return
+    to_local, is_misread = tensors.DTensor.to_local, False
+
+    def watched(tensor: Any, **options: Any) -> Any:
+        nonlocal is_misread
+        by_torch = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
+        is_misread |= not by_torch and not all(each.is_replicate() for each in tensor.placements)
+        return to_local(tensor, **options)
+
+    tensors.DTensor.to_local = watched
+    try:
+        yield
+    finally:
+        tensors.DTensor.to_local = to_local
+    if is_misread:
+        raise ValueError(
+            f"Constraint '{name}' calls to_local(), which gives one rank's part of the weights. "
+            "Leave it out, or call full_tensor()."
+        )

@@ -114,6 +114,18 @@ class Profile(Scorer):
         return self.network[0](batch[0]).repeat(1, 5).T.mean(1)
 
 
+def as_numbers(model, held_out):
+    """Each reads a number from a sum that is still in shards."""
+    first = model.network[0]
+    read = {
+        "item": lambda _: torch.tensor(first.weight.norm().item()),
+        "float": lambda _: torch.tensor(float(first.weight.abs().sum())),
+        "int": lambda _: torch.tensor(int((first.weight > 0).sum()) / 32),
+        "largest": lambda _: first.weight.max(0).values.sum(),
+    }
+    return judged(model, Lagrangian([at_most(it, 1.0, name=name) for name, it in read.items()]), held_out)
+
+
 def refusals(rank):
     rows = cut(table(60, seed=rank), 20)
 
@@ -121,7 +133,7 @@ def refusals(rank):
         model = sharded(kind())
         try:
             use(model, Lagrangian([constraint(model, lambda: model.network[0].weight.norm().full_tensor())]))
-        except ValueError as error:
+        except (ValueError, IndexError) as error:
             return str(error)
         return ""
 
@@ -139,6 +151,17 @@ def refusals(rank):
         model.network[1].register_forward_hook(lambda *call: left.update(hidden=call[2]))
         return at_most(lambda _: size() * left["hidden"].mean(), 1.0)
 
+    def local(before):
+        return lambda model, _: at_most(lambda _: before(model.network[0].weight).to_local().sum(), 1.0)
+
+    def fail(*_):
+        raise IndexError("No such token.")
+
+    def with_a_failing_layer(model, lagrangian):
+        if rank == 1:
+            model.network.register_forward_pre_hook(fail)
+        judge(model, lagrangian)
+
     def in_the_output(model, lagrangian):
         output = model(rows[0])
         lagrangian(task_loss(output), (*output, model.network[0].weight.norm()))
@@ -148,6 +171,10 @@ def refusals(rank):
         "rows and weights in judge": message(judge, mixed),
         "a hook and weights in training": message(step, hooked),
         "a hook and weights in judge": message(judge, hooked),
+        "a local part in training": message(step, local(lambda weight: weight)),
+        "a local part in judge": message(judge, local(lambda weight: weight)),
+        "a local part of a result": message(judge, local(torch.abs)),
+        "an error between layers": message(with_a_failing_layer),
         "an audit of weights": message(judge, lambda model, size: Audited(size)),
         "a reduced figure": message(judge, lambda model, size: at_most(torch.max, 1.0), Profile),
         "a sharded output": message(in_the_output),
@@ -165,6 +192,7 @@ def main(rank, folder):
         "root and layer": trained(sharded(Scorer()), own, held_out),
         "every layer": trained(sharded(Scorer(), (0, 2)), own, held_out),
         "resumed": resumed(own, held_out, folder),
+        "numbers": as_numbers(sharded(Scorer()), held_out),
         "refusals": refusals(rank),
     }
     torch.save(found, folder / f"{rank}.pt")

@@ -24,6 +24,11 @@ def test_training_and_verdicts_equal_those_of_one_process(ranks, case):
     assert_close(ranks[0][case], alone, rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
+def test_a_number_read_from_sharded_weights_is_that_of_all_shards(ranks):
+    for each in ranks:
+        assert_close(each["numbers"], sharded_ranks.as_numbers(Scorer(), HELD_OUT))
+
+
 def test_a_resumed_loop_has_the_bits_of_an_unbroken_one(ranks):
     for each in ranks:
         assert_close(*each["resumed"], rtol=0, atol=0, equal_nan=True)
@@ -36,6 +41,10 @@ def test_a_resumed_loop_has_the_bits_of_an_unbroken_one(ranks):
         ("rows and weights in judge", "from the weights alone"),
         ("a hook and weights in training", "depends on the rank"),
         ("a hook and weights in judge", "from the weights alone"),
+        ("a local part in training", "one rank's part"),
+        ("a local part in judge", "one rank's part"),
+        ("a local part of a result", "one rank's part"),
+        ("an error between layers", "No such token"),
         ("an audit of weights", "which one rank runs"),
         ("a reduced figure", "is not rows"),
         ("a sharded output", "holds a sharded tensor"),
