@@ -69,6 +69,27 @@ def a_sum_over_rows():
         return *beside_one_process(model=Summing), [str(each.message) for each in caught]
 
 
+class Centring(Scorer):
+    def forward(self, batch):
+        output = super().forward(batch)
+        return output._replace(score=output.score - output.score.mean())
+
+
+class Comparing(Scorer):
+    """A similarity for each pair of rows. Parts of equal length would concatenate."""
+
+    def forward(self, batch):
+        return super().forward(batch)._replace(unit=batch[0] @ batch[0].T)
+
+
+@case
+def mixed_rows():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        solved(problem(model=Comparing, data=batches(rows(20), 20), validation=batches(rows(20), 20)))
+        return *beside_one_process(model=Centring), [str(each.message) for each in caught]
+
+
 class OneSize(Scorer):
     def forward(self, batch):
         return super().forward([batch[0].view(20, batch[0].shape[1]), *batch[1:]])

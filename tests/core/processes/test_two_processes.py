@@ -37,6 +37,7 @@ def assert_same(one, other, rounding=0.0):
         "missing_groups",
         "extragradient",
         "a_sum_over_rows",
+        "mixed_rows",
         "one_batch_size",
         "large_outputs",
         "wrapped_in_ddp",
@@ -61,6 +62,12 @@ def test_both_hold_the_same_bits_and_equal_one_process_within_rounding(on_both, 
 def test_one_process_warns_of_a_model_that_cannot_be_split(on_both):
     (*_, [warning]), (*_, none) = on_both("a_sum_over_rows")
     assert "no faster" in warning
+    assert none == []
+
+
+def test_a_model_that_mixes_its_rows_is_not_split(on_both):
+    (*_, found), (*_, none) = on_both("mixed_rows")
+    assert ["no faster" in each for each in found] == [True, True]
     assert none == []
 
 
