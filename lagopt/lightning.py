@@ -1,7 +1,7 @@
 """Limits under Lightning's automatic optimisation. It needs `pip install "lagopt[lightning]"`."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,13 +11,13 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from ._batches import map_tensors
 from ._modes import modes_of, set_modes
 from ._own_loop import Lagrangian
-from ._own_loop.validation import Pass, Results, Verdict, every_row, modes_of_terms, training_metrics
+from ._own_loop.validation import Pass, Results, Verdict, modes_of_terms, on_every_row, training_metrics
 from ._processes import Communicator
 
 try:
     from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
     from lightning.pytorch import Callback, LightningModule, Trainer
-    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
     from lightning.pytorch.plugins.precision import MixedPrecision
     from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
     from lightning.pytorch.trainer.states import RunningStage, TrainerFn
@@ -62,6 +62,10 @@ class LagrangianCallback(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._judged, self._modes = None, modes_of_terms(_lagrangian_of(pl_module))
+        for each in vars(trainer)["callbacks"]:
+            # Checkpoints hold the averaged copy, whose own multipliers and adversaries would stay untrained.
+            if isinstance(each, WeightAveraging) and each._average_model is not None:
+                each._average_model.module.lagrangian = _lagrangian_of(pl_module)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         self._step = trainer.global_step
@@ -93,30 +97,30 @@ class LagrangianCallback(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._judged and not self._is_due and not trainer.sanity_checking:
-            pl_module.log_dict(self._judged[0].metrics("val"), sync_dist=True)
+            pl_module.log_dict(self._judged[0].metrics("test" if trainer.testing else "val"), sync_dist=True)
+
+    on_test_start = on_validation_start
+    on_test_batch_start = on_validation_batch_start
+    on_test_epoch_end = on_validation_epoch_end
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if _validation_loaders(trainer):
+        if _held_out_loaders(trainer):
             device = pl_module.device  # Lightning has moved it to the CPU by now.
             self._judge(trainer, pl_module.to(trainer.strategy.root_device), tighten=False).warn_if_unmet()
             pl_module.to(device)
 
     def _judge(self, trainer: Trainer, module: LightningModule, *, tighten: bool) -> Verdict:
-        training, is_mixed = trainer.train_dataloader, isinstance(trainer.precision_plugin, MixedPrecision)
+        self._judged, is_mixed = None, isinstance(trainer.precision_plugin, MixedPrecision)
         passes: list[Pass] = [
             (
                 _outputs(trainer, loader, index, as_saved=as_saved),
-                None if training is None else _outputs(trainer, training, 0, as_saved=as_saved),
+                None if trainer.train_dataloader is None else _training_outputs(trainer, as_saved=as_saved),
             )
             for as_saved in ([True, False] if is_mixed else [False])
-            for index, loader in enumerate(_validation_loaders(trainer))
+            for index, loader in enumerate(_held_out_loaders(trainer))
         ]
-        # A hook that augments batches asks the trainer whether it is training.
-        stage, trainer.state.stage = trainer.state.stage, RunningStage.VALIDATING
-        try:
+        with _judging(trainer, module):
             verdict = Verdict(_lagrangian_of(module), module, passes, module.device, tighten=tighten)
-        finally:
-            trainer.state.stage = stage
         self._judged = verdict, module
         return verdict
 
@@ -132,15 +136,28 @@ class ConstrainedCheckpoint(ModelCheckpoint):
         for name in settings.keys() & {"every_n_train_steps", "train_time_interval"}:
             raise ValueError(f"{name} would save weights that were not judged. Set val_check_interval.")
         super().__init__(monitor=monitor, save_on_train_epoch_end=False, **settings)
+        self._module: LightningModule | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         if not any(isinstance(each, LagrangianCallback) for each in vars(trainer)["callbacks"]):
             raise ValueError("ConstrainedCheckpoint needs a LagrangianCallback among the callbacks.")
+        self._module = pl_module  # Its own `setup` may be still to make the Lagrangian.
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"limits": self._limits()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict.get("limits") == self._limits():  # The best under other limits may break these.
+            super().load_state_dict(state_dict)
 
     def check_monitor_top_k(self, trainer: Trainer, current: Tensor | None = None) -> bool:
         is_met = bool(trainer.callback_metrics["val_limits_met"])
         return is_met and super().check_monitor_top_k(trainer, current)
+
+    def _limits(self) -> dict[str, object]:
+        named = {} if self._module is None else _lagrangian_of(self._module)._terms.constraints
+        return {name: (it.sense.value, torch.as_tensor(it.limit).tolist()) for name, it in named.items()}
 
 
 def _lagrangian_of(module: LightningModule) -> Lagrangian[Any]:
@@ -149,26 +166,56 @@ def _lagrangian_of(module: LightningModule) -> Lagrangian[Any]:
     return found
 
 
-def _validation_loaders(trainer: Trainer) -> list[Any]:
+@contextmanager
+def _judging(trainer: Trainer, module: LightningModule) -> Iterator[None]:
+    """A hook that augments batches asks the trainer for its stage, and a shared step may call `log`."""
+    stage = trainer.state.stage
+    trainer.state.stage = stage if trainer.testing else RunningStage.VALIDATING
+    vars(module)["log"] = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        del vars(module)["log"]
+        trainer.state.stage = stage
+
+
+def _held_out_loaders(trainer: Trainer) -> list[Any]:
     """`trainer.val_dataloaders` would give those of `fit`, even in a later `validate` on others."""
-    is_fitting = trainer.state.fn is TrainerFn.FITTING
-    loop = trainer.fit_loop.epoch_loop.val_loop if is_fitting else trainer.validate_loop
+    loop = trainer.test_loop if trainer.testing else trainer.validate_loop
+    if trainer.state.fn is TrainerFn.FITTING:
+        loop = trainer.fit_loop.epoch_loop.val_loop
     if loop._combined_loader is None:  # No validation was due yet.
         loop.setup_data()
-    return [] if loop._combined_loader is None else loop._combined_loader.flattened
+    if (loaders := loop._combined_loader) is None:
+        return []
+    if loaders._mode != "sequential":
+        raise ValueError("The limits cannot be judged on a CombinedLoader's joint batches. Give a list.")
+    return loaders.flattened
+
+
+def _training_outputs(trainer: Trainer, *, as_saved: bool) -> Iterator[Any]:
+    """They are computed only for an audit."""
+    loaders = trainer.fit_loop._combined_loader
+    assert loaders is not None
+    if loaders.iterables is not loaders.flattened[0]:
+        raise ValueError("An audit needs the training rows from one loader, and not from a list or dict.")
+    yield from _outputs(trainer, loaders.iterables, 0, as_saved=as_saved)
 
 
 def _outputs(trainer: Trainer, loader: Any, index: int, *, as_saved: bool) -> Iterator[Any]:
     """In the trainer's precision, or else in that of the weights."""
     module: Any = trainer.lightning_module
     precision = trainer.precision_plugin
-    for batch in every_row(loader, _unsplit):
+
+    def run(batch: Any) -> Any:
         batch = module._on_before_batch_transfer(precision.convert_input(batch), dataloader_idx=index)
         batch = trainer.strategy.batch_to_device(batch, dataloader_idx=index)
         with nullcontext() if as_saved else precision.forward_context():
             output = module.constraint_output(batch)
         # The constraints are called outside autocast, with weights in float32.
-        yield map_tensors(output, _widened) if isinstance(precision, MixedPrecision) else output
+        return map_tensors(output, _widened) if isinstance(precision, MixedPrecision) else output
+
+    return on_every_row(run, loader, _unsplit)
 
 
 def _widened(tensor: Tensor) -> Tensor:

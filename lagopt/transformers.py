@@ -1,5 +1,6 @@
 """Limits under the Hugging Face `Trainer`. It needs `pip install "lagopt[transformers]"`."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -9,10 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from ._own_loop import Lagrangian
-from ._own_loop.validation import Pass, Results, Verdict, every_row, training_metrics
+from ._own_loop.validation import Pass, Results, Verdict, on_every_row, training_metrics
 from ._processes import Communicator
 from ._protocols import Constraint
-from ._randomness import RandomStream
 from .files import WeightsFile
 
 try:
@@ -61,6 +61,7 @@ class ConstrainedTrainer(Trainer):
         self._tighten, self._calls, self._is_evaluating = tighten, 0, False
         self._verdict: Verdict | None = None
         self.add_callback(_Step(self.lagrangian))
+        _warn_of_unsaved_statistics(self._bare_model())
 
     def constraint_output(self, model: nn.Module, inputs: dict[str, Any], outputs: Any) -> Any:
         """What the constraints are called with: the model's `outputs`, unless you override this."""
@@ -97,9 +98,6 @@ class ConstrainedTrainer(Trainer):
         # It may take the labels out of the inputs.
         loss, outputs = super().compute_loss(model, dict(inputs), True, num_items_in_batch)
         loss, output = loss.mean(), self.constraint_output(self._bare_model(), inputs, outputs)
-        if not self._calls:  # The constraints' networks are made now, which would shift a resumed stream.
-            with RandomStream(self.args.seed, self.args.device), torch.no_grad():
-                self.lagrangian(loss, output)
         self._calls += 1
         parts = self.current_gradient_accumulation_steps if self._is_a_share(num_items_in_batch) else 1
         total = self.lagrangian(loss * parts, output) / parts
@@ -112,7 +110,7 @@ class ConstrainedTrainer(Trainer):
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval", **more: Any
     ) -> dict[str, float]:
-        is_one_of_several, self._is_evaluating = self._is_evaluating, True
+        is_one_of_several, self._is_evaluating, self._verdict = self._is_evaluating, True, None
         try:
             metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix, **more)
         finally:
@@ -181,13 +179,22 @@ class ConstrainedTrainer(Trainer):
         # With persistent workers, get_eval_dataloader gives the first loader again for any dataset.
         is_own = dataset is None or isinstance(dataset, str)
         loader = self.get_eval_dataloader(dataset) if is_own else self.get_test_dataloader(dataset)
-        model, has_own_loss = self._bare_model(), self.label_smoother or self.compute_loss_func
-        for batch in every_row(getattr(loader, "base_dataloader", loader), _unsplit):
+        model = self._bare_model()
+
+        def run(batch: Any) -> Any:
             inputs = self._prepare_inputs(batch)
             with _without_autocast(model) if as_saved else nullcontext():
-                outputs = model(**{k: v for k, v in inputs.items() if k != "labels" or not has_own_loss})
-                output = self.constraint_output(model, inputs, outputs)
-            yield output
+                return self.constraint_output(model, inputs, self._forward(model, inputs))
+
+        yield from on_every_row(run, getattr(loader, "base_dataloader", loader), _unsplit)
+
+    def _forward(self, model: nn.Module, inputs: dict[str, Any]) -> Any:
+        """As in the Trainer's evaluation. A `compute_loss` may keep some inputs from the model."""
+        if any(inputs.get(name) is None for name in self.label_names):
+            return model(**inputs)
+        # With a count of all ranks' items, the model's own loss would be no mean over this batch.
+        items = self._get_num_items_in_batch([inputs], self.args.device) if self.compute_loss_func else None
+        return self.compute_loss(model, dict(inputs), return_outputs=True, num_items_in_batch=items)[1]
 
 
 class _Step(TrainerCallback):
@@ -196,6 +203,19 @@ class _Step(TrainerCallback):
 
     def on_optimizer_step(self, *_: Any, **__: Any) -> None:
         self._lagrangian.step()
+
+
+def _warn_of_unsaved_statistics(model: nn.Module) -> None:
+    """PEFT saves only the adapter, but training moves the base model's running statistics too."""
+    for name, each in model.named_modules() if hasattr(model, "peft_config") else ():
+        is_saved = not {"modules_to_save", "original_module"}.isdisjoint(name.split("."))
+        if isinstance(each, nn.modules.batchnorm._NormBase) and each.track_running_stats and not is_saved:
+            warnings.warn(
+                f"PEFT does not save the running statistics of {name}, so the verdict will not hold for the "
+                "saved model. List the batch normalisation layers in modules_to_save.",
+                stacklevel=3,
+            )
+            return
 
 
 def _unsplit(batches: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from .._batches import are_equal, combine, concatenate, has_rows, leaves_of, tensors_in
 from .._evaluation.kept import Concatenated
@@ -45,7 +46,7 @@ class ForwardPass(Observer):
     def __init__(self) -> None:
         super().__init__()
         self.ran_a_model = False
-        self._origins: dict[int, Origin] = {}
+        self._origins: dict[object, Origin] = {}
         self._process = os.getpid()
         self._batch_sizes: set[int] = set()
         self._has_met_weights = False
@@ -115,9 +116,10 @@ def _in_training_mode(operation: Any, operands: Sequence[Any]) -> str:
     return ""
 
 
-def _storage(tensor: Tensor) -> int:
+def _storage(tensor: Tensor) -> object:
+    """A weak reference keeps a later storage from taking over a freed one's address, and so its origin."""
     with suppress(NotImplementedError, RuntimeError):
-        return int(tensor.untyped_storage()._cdata)
+        return StorageWeakRef(tensor.untyped_storage())
     return id(tensor)
 
 

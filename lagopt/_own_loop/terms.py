@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from .._layout import measure
 from .._optimizers import adam
 from .._processes import Communicator
 from .._protocols import Adversary, Constraint, Measurement
+from .._randomness import RandomStream
 
 
 class Terms:
@@ -49,7 +50,9 @@ class Terms:
     def prepare(self, output: object, device: torch.device) -> None:
         for info in walk(self.infos.values()):
             if info.prepare:
-                info.prepare(output)
+                # A resumed loop must not draw again for the weights that it is about to load.
+                with RandomStream(0, device) if self._waiting else nullcontext():
+                    info.prepare(output)
                 if isinstance(info.term, nn.Module):
                     info.term.to(device)
         self.infos = {name: inspect_term(each) for name, each in self.constraints.items()}
@@ -78,7 +81,10 @@ class Terms:
         return {name: watched(info, name, self.opposed) for name, info in self.infos.items()}
 
     def measure_watched(self, output: object) -> list[Measurement]:
-        return [measure(name, term, output) for name, term in self.watched().items()]
+        """An extra call, which a resumed loop makes again. So it leaves the random generators alone."""
+        device = next((each.device for each in tensors_in(output)), torch.device("cpu"))
+        with RandomStream(0, device):
+            return [measure(name, term, output) for name, term in self.watched().items()]
 
     @contextmanager
     def adversaries_frozen(self) -> Iterator[None]:

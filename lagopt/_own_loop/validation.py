@@ -5,6 +5,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -83,20 +84,29 @@ def _batch_sampler_of(loader: object) -> Any:
     return getattr(loader, "batch_sampler", None) if is_indexed else None
 
 
-def every_row(loader: Any, unsplit: Callable[[Any], BatchSampler | None]) -> Iterator[Any]:
-    """This rank's batches. Together the ranks get each row once.
+def on_every_row(
+    run: Callable[[Any], Any], loader: Any, unsplit: Callable[[Any], BatchSampler | None]
+) -> Iterator[Any]:
+    """The outputs for this rank's batches. Together the ranks get each row once.
 
     Args:
+        run: Computes a batch's output. All ranks call it equally often, since it may gather a metric.
         unsplit: Makes of the loader's batch sampler one over the rows of all ranks, or None if it cannot.
     """
-    ranks, own = Communicator(alone=False), _batch_sampler_of(loader)
+    if isinstance(loader, Iterator):
+        raise ValueError("The limits need a pass of their own over the rows. Give a loader, not a generator.")
+    ranks, own, count = Communicator(alone=False), _batch_sampler_of(loader), None
     with reseeded(loader):
         whole = unsplit(own)
         if type(whole) is BatchSampler:
-            rows = sorted(whole.sampler)[ranks.rank :: ranks.count]
-            loader = copy.copy(loader)
+            rows = sorted(whole.sampler)
+            longest, batches = (
+                list(BatchSampler(rows[rank :: ranks.count], whole.batch_size, drop_last=False))
+                for rank in (0, ranks.rank)
+            )
+            loader, count = copy.copy(loader), len(batches)
             # A DataLoader refuses plain assignment.
-            vars(loader).update(batch_sampler=BatchSampler(rows, whole.batch_size, drop_last=False))
+            vars(loader).update(batch_sampler=batches + longest[count:])
         elif ranks.count > 1:
             raise ValueError(
                 "The limits cannot be judged on this loader in several processes: it may repeat or leave out "
@@ -105,7 +115,9 @@ def every_row(loader: Any, unsplit: Callable[[Any], BatchSampler | None]) -> Ite
         elif getattr(loader, "drop_last", False) or getattr(own, "drop_last", False):
             raise ValueError("The limits cannot be judged on all rows of this loader. Switch off drop_last.")
         with with_new_workers(persistent_loaders(loader)):
-            yield from loader
+            outputs = map(run, loader)
+            yield from islice(outputs, count)
+            next(outputs, None)  # This rank may have had one batch less.
 
 
 def _badness(result: ConstraintResult) -> tuple[bool, float]:

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.precision import MixedPrecision
+from lightning.pytorch.utilities import CombinedLoader
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, default_collate
 
@@ -132,6 +133,43 @@ def test_the_worst_of_several_loaders_decides_and_validate_judges_its_own():
     assert power_of(module, quiet) < power_of(module) / 2
 
 
+def test_the_verdict_after_a_test_is_of_the_test_rows():
+    module, loud = limited(0.5), (5 * HELD_OUT[0], *HELD_OUT[1:])
+    module.test_step = lambda batch: None
+    limits, trainer = fit(module)
+    assert limits.verdict["power"].met
+    (logs,) = trainer.test(module, loader(loud), verbose=False)
+    assert logs["test_limits/power"] == near(power_of(module, loud))
+    assert limits.verdict["power"].value == near(power_of(module, loud))
+
+
+def test_a_shared_step_may_log():
+    class Logging(Classifier):
+        def constraint_output(self, batch):
+            self.log_dict({"rows": float(len(batch[0]))})
+            return self.scorer(batch)
+
+    module = Logging()
+    assert fit(module)[0].verdict["power"].value == near(power_of(module))
+    assert module.log.__self__ is module
+
+
+def test_loaders_that_cannot_be_judged_are_refused():
+    joint = CombinedLoader([loader(HELD_OUT), loader(HELD_OUT)], "min_size")
+    for given, message in [(iter(cut(HELD_OUT, 10)), "not a generator"), (joint, "joint batches")]:
+        with pytest.raises(ValueError, match=message):
+            trainer_with(LagrangianCallback()).validate(limited(9.0), given)
+
+    class OnTwo(Classifier):
+        def training_step(self, batch):
+            return super().training_step(batch["a"])
+
+    both = {"a": loader(TRAINING), "b": loader(TRAINING)}
+    assert fit(OnTwo(), training=both)[0].verdict
+    with pytest.raises(ValueError, match="from one loader"):
+        fit(OnTwo([Counted(9.0, name="c")]), training=both)
+
+
 def test_there_is_no_verdict_for_other_weights_or_without_validation():
     module = limited(9.0)
     limits, _ = fit(module)
@@ -157,6 +195,22 @@ def test_no_checkpoint_is_best_if_none_meets_the_limits(tmp_path):
     best = ConstrainedCheckpoint(monitor="val_loss", dirpath=tmp_path)
     fit(limited(-1.0), callbacks=[best], enable_checkpointing=True)
     assert (best.best_model_path, list(tmp_path.iterdir())) == ("", [])
+
+
+@pytest.mark.filterwarnings("ignore:Checkpoint directory")
+@pytest.mark.parametrize("limit", [9.0, 1e-6])
+def test_a_resumed_run_keeps_its_best_only_under_the_same_limits(limit, tmp_path):
+    first, second = (ConstrainedCheckpoint(monitor="val_loss", mode="max", dirpath=tmp_path) for _ in "12")
+    fit(limited(9.0), callbacks=[first], enable_checkpointing=True, max_epochs=1)
+    fit(limited(limit), callbacks=[second], enable_checkpointing=True, ckpt_path=first.best_model_path)
+    assert second.best_model_path == (first.best_model_path if limit == 9.0 else "")
+
+
+def test_a_checkpoint_of_averaged_weights_holds_the_trained_adversary(tmp_path):
+    module, saving = Classifier(), ModelCheckpoint(tmp_path)
+    fit(module, callbacks=[EMAWeightAveraging(decay=0.9), saving], enable_checkpointing=True)
+    loaded = Classifier.load_from_checkpoint(saving.best_model_path)
+    assert_same(loaded.lagrangian.state_dict(), module.lagrangian.state_dict())
 
 
 @pytest.mark.parametrize("is_first", [True, False])

@@ -9,6 +9,8 @@ from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
     GPT2LMHeadModel,
+    ResNetConfig,
+    ResNetModel,
     Seq2SeqTrainer,
     Seq2SeqTrainingArguments,
     T5Config,
@@ -236,6 +238,50 @@ def test_it_combines_with_the_seq2seq_trainer_and_label_smoothing(tmp_path):
         expected = zeros(model.eval()(**torch.utils.data.default_collate(rows))).value
     assert trainer.evaluate(max_length=3)["eval_limits/zeros"] == near(expected)
     assert trainer.verdict["zeros"].multiplier > 0
+
+
+class Bag(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bag = torch.nn.EmbeddingBag(12, 12)
+
+    def forward(self, input_ids):
+        return self.bag(input_ids)
+
+
+def test_the_limits_are_judged_on_what_an_own_loss_computes(tmp_path):
+    class OwnLoss(Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            labels, outputs = inputs.pop("labels"), {"logits": 2 * model(**inputs)}
+            loss = torch.nn.functional.cross_entropy(outputs["logits"], labels[:, 0])
+            return (loss, outputs) if return_outputs else loss
+
+    class Both(ConstrainedTrainer, OwnLoss):
+        pass
+
+    spread = at_most(lambda outputs: outputs["logits"].std(), 9.0, name="spread")
+    trainer = trainer_for(tmp_path, [spread], Bag(), kind=Both, label_names=["labels"])
+    trainer.train()
+    assert trainer.verdict["spread"].value == near(2 * outputs_on(trainer.model, HELD_OUT).std())
+
+
+def test_rows_without_labels_are_judged_and_a_failed_evaluation_leaves_no_verdict(tmp_path):
+    trainer = trainer_for(tmp_path, held_out=[{"input_ids": each["input_ids"]} for each in HELD_OUT])
+    assert trainer.evaluate()["eval_limits/zeros"] == near(zeros_of(trainer.model))
+    with pytest.raises(IndexError):
+        trainer.evaluate([{"input_ids": torch.tensor([99])}])
+    with pytest.raises(RuntimeError, match="not been judged"):
+        _ = trainer.verdict
+
+
+def test_running_statistics_that_peft_does_not_save_give_a_warning(tmp_path):
+    def adapted(saved):
+        base = ResNetModel(ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic"))
+        return get_peft_model(base, LoraConfig(target_modules=["convolution"], modules_to_save=saved))
+
+    with pytest.warns(UserWarning, match="modules_to_save"):
+        trainer_for(tmp_path, model=adapted(None))
+    trainer_for(tmp_path, model=adapted(["normalization"]))
 
 
 def test_mistakes_say_what_to_write(tmp_path):

@@ -24,11 +24,20 @@ def outcome(model, lagrangian, verdict):
     return {"state": standing(model, lagrangian), "values": values, **verdict["counted"].estimate.notes}
 
 
+class Gathering(transformers_runs.WithScores):
+    """It gathers a metric on each batch, and one rank has a held-out batch more."""
+
+    def compute_loss(self, *args, **kwargs):
+        self.accelerator.gather(torch.ones(1))
+        return super().compute_loss(*args, **kwargs)
+
+
 def under_transformers(folder, batch):
     trainer = transformers_runs.trainer_for(
         folder,
         constraints(),
-        kind=transformers_runs.WithScores,
+        kind=Gathering,
+        per_device_eval_batch_size=3,
         per_device_train_batch_size=batch,
         gradient_accumulation_steps=2,
         dataloader_drop_last=True,

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from lagopt import ConstraintTerm, Lagrangian, at_least, at_most, equal_to
+from lagopt._own_loop.rows import ForwardPass, Origin
 from tests.core.own_loop.loops import (
     Leak,
     Scorer,
@@ -213,6 +214,31 @@ def test_a_resumed_loop_gives_the_same_bits(stored, has_run):
     assert_close(second.state_dict(), first.state_dict(), **EXACTLY)
     train(model, second, BATCHES[5:])
     assert_close(standing(model, second), standing(*trained()), **EXACTLY)
+
+
+def test_a_resumed_loop_draws_the_same_dropout():
+    def limits():
+        return Lagrangian([*of_each_kind(), at_most(lambda it: nn.functional.dropout(it[0]).std(), 0.1)])
+
+    model, first, second = Scorer(), limits(), limits()
+    model.network.insert(2, nn.Dropout())
+    train(model, first, BATCHES[:5])
+    resumed, stream = copy.deepcopy(model), torch.get_rng_state()
+    second.load_state_dict(through_torch(first.state_dict()))
+    train(model, first, BATCHES[5:])
+    torch.set_rng_state(stream)
+    train(resumed, second, BATCHES[5:])
+    assert_close(standing(resumed, second), standing(model, first), **EXACTLY)
+
+
+def test_a_collated_batch_does_not_inherit_the_origin_of_a_freed_tensor():
+    def collate(count):
+        seeds = [torch.empty((), dtype=torch.int64).random_() for _ in range(count)]  # as a DataLoader's
+        seeds.clear()
+        return [torch.tensor([1.0, 2.0]) for _ in range(count)]
+
+    forward = ForwardPass()
+    assert set(map(forward.origin, forward.call(collate, 500))) == {Origin.ROWS}
 
 
 def test_a_copy_goes_on_alike():
