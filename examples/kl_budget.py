@@ -18,8 +18,9 @@ BATCH, TOKENS = 4, 32
 
 def texts() -> tuple[Tensor, Tensor]:
     """Training and held-out sequences."""
-    words = " ".join(topics.values()).split()
-    tokens = AutoTokenizer.from_pretrained(MODEL)(" ".join(words), return_tensors="pt", verbose=False)
+    paragraphs = (" ".join(each.split()) for topic in topics.values() for each in topic.split("\n\n"))
+    text = " ".join(dict.fromkeys(paragraphs))  # Topics repeat each other, and held-out text must be new.
+    tokens = AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt", verbose=False)
     sequences = tokens.input_ids[0].unfold(0, TOKENS, TOKENS)
     order = torch.randperm(len(sequences), generator=torch.Generator().manual_seed(0))
     return sequences[order[600:]], sequences[order[:600]]

@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
+from ._batches import map_tensors
 from ._checkpoint import Checkpoint, CheckpointMismatch
 from ._identity import identity_of
 from ._multiplier import Multiplier
@@ -98,9 +99,10 @@ class Run:
             with self._communicator.working():
                 if batch is None and self._spec.caller_brings_batches:
                     raise ValueError("The problem has no data=, so each step needs a batch: run.step(batch).")
-                self._given += [] if batch is None else [batch]
-                if batch is None or len(self._given) == self._state.batches_a_step:
-                    given, self._given = self._given, []
+                if batch is not None and len(self._given) + 1 < self._state.batches_a_step:
+                    self._given.append(map_tensors(batch, torch.clone))  # The caller may reuse its memory.
+                else:
+                    given, self._given = self._given + ([] if batch is None else [batch]), []
                     self._step(given)
         return self._ending is None
 

@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._layout import Layout
 from .players import Players
 from .ranking import Ranking
 from .validator import Evaluation, Validator
 
 
 class BestIterate:
-    def __init__(self, players: Players, validator: Validator, ranking: Ranking) -> None:
-        self._players, self._validator, self._ranking = players, validator, ranking
+    def __init__(self, players: Players, validator: Validator, ranking: Ranking, layout: Layout) -> None:
+        self._players, self._validator, self._ranking, self._layout = players, validator, ranking, layout
         self.evaluation: Evaluation | None = None
         self._weights: list[Tensor] = []
         # No verdict is taken on a file's word: the terms or their audits may have changed since.
@@ -34,8 +35,22 @@ class BestIterate:
 
         That is spared at `current_step`, since whose evaluation nothing can have changed.
         """
-        best = self.evaluation
+        players, best = self._players, self.evaluation
         assert best is not None
+        if best.step == current_step or not any(players.rests_on_adversaries):
+            return self._restored(best, current_step)
+        # Its own adversaries may have been too weak yet, so the latest ones get a try as well.
+        trained = len(players.trained)
+        players.restore(
+            [*self._weights[:trained], *players.opposed, *self._weights[trained + len(players.opposed) :]]
+        )
+        later = self._validator.evaluate(best.step, best.multipliers).values
+        best = self._restored(best, current_step)
+        counts = self._layout.spread([float(each) for each in players.rests_on_adversaries]).bool()
+        worse = self._layout.worse(best.values, torch.where(counts & later.isfinite(), later, best.values))
+        return best._replace(values=worse)
+
+    def _restored(self, best: Evaluation, current_step: int | None) -> Evaluation:
         self._players.restore(self._weights)
         if best.step == current_step and not self._is_from_file:
             return best

@@ -51,6 +51,8 @@ class Players:
         self._spec = spec
         self.adversaries = adversaries_of(spec.terms.walk())
         self.objective_is_opposed = bool(adversaries_of(spec.terms.objective.walk()))
+        infos = spec.terms.constraints.values()
+        self.rests_on_adversaries = [not each.audit and bool(adversaries_of(each.walk())) for each in infos]
         owners = [model, *(info.term for info in stated), *self.adversaries]
         self.modules = nn.ModuleList(each for each in owners if isinstance(each, nn.Module))
         self.modules.to(spec.device)

@@ -42,7 +42,7 @@ class Primal:
     def backward(self, loss: Tensor, index: int, count: int) -> None:
         """On one of the `count` batches of a step."""
         # An adversary's loss may run through the model's graph again.
-        keep = bool(self._players.opposed) and count == 1
+        keep = bool(self._players.opposed) and index == count - 1
         self._graph.backward(loss, self.parameters, keep=keep, add=index > 0)
         if index == count - 1:
             self._spec.communicator.average_gradients(self.parameters)

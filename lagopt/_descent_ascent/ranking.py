@@ -13,8 +13,8 @@ class Ranking:
     """First by violation, then by objective.
 
     Attributes:
-        compares_objectives: An objective with adversaries looks best while they are weak. So there it is
-            false, and only the limits count.
+        compares_objectives: A term with adversaries and no audit looks best while they are weak. So there it
+            is false, and only the limits count.
     """
 
     def __init__(self, layout: Layout, fixed: Tensor, *, compares_objectives: bool) -> None:

@@ -67,11 +67,12 @@ class DescentAscentState:
         self._rollback = None if players.are_variables else self._make_rollback()
 
         self._validator = validator = Validator(spec, layout, players)
-        ranking = Ranking(
-            layout, lagrangian.ranges.fixed, compares_objectives=not players.objective_is_opposed
-        )
+        fixed = lagrangian.ranges.fixed
+        opposed = layout.spread([float(each) for each in players.rests_on_adversaries]).bool() & ~fixed
+        flatters_early = players.objective_is_opposed or bool(opposed.any())
+        ranking = Ranking(layout, fixed, compares_objectives=not flatters_early)
         self._tolerance = ranking.tolerance
-        self._best = BestIterate(players, validator, ranking)
+        self._best = BestIterate(players, validator, ranking, layout)
         self._divergence = Divergence(players, validator, ranking)
         self._tightening = tightening = Tightening(layout, validator.audited)
         self._stopping = Stopping(

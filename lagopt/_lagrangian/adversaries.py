@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .._batches import tensors_in
-from .._gradients import Graph
+from .._batches import SHAPE_ERRORS, tensors_in
+from .._gradients import Graph, reaches
 from .._optimizers import refuse_fused_with_gaps, step_at
 from .._processes import Communicator
 from .._protocols import Adversary
+from .._randomness import RandomStream
 
 # An adversary that slowed down with the model would stop finding what the model still hides.
 _LEAST_LR_FACTOR = 0.2
@@ -27,9 +28,38 @@ class Adversaries:
     ) -> None:
         self._adversaries, self._parameters, self._communicator = adversaries, parameters, communicator
         self._graph: Graph | None = None
+        self._reads_only_output: bool | None = None
+        self._noted: Tensor | None = None
         self.optimizer = make_optimizer(parameters) if parameters else None
         if self.optimizer is not None:
             refuse_fused_with_gaps(self.optimizer)
+
+    def note_first(self, output: object) -> None:
+        """This is the first of several outputs for a step, and the model has not been run again yet."""
+        if self.optimizer is not None and self._reads_only_output is None:
+            self._noted = self._losses(output)
+            if any(reaches(each, self._parameters) for each in tensors_in(output)):
+                self._reads_only_output = False
+
+    def _can_go_back_to(self, first: object) -> bool:
+        """Not if a loss reads an activation from a hook, or has its gradient through the model."""
+        if self._reads_only_output is None and self._noted is not None:
+            try:
+                self._reads_only_output = torch.allclose(self._losses(first), self._noted, equal_nan=True)
+            except SHAPE_ERRORS:
+                self._reads_only_output = False
+        return bool(self._reads_only_output)
+
+    @torch.no_grad()
+    def _losses(self, output: object) -> Tensor:
+        """It leaves no trace in the random stream, or in batch statistics."""
+        modules = [each for each in self._adversaries if isinstance(each, nn.Module)]
+        buffers = [(buffer, buffer.clone()) for each in modules for buffer in each.buffers()]
+        with RandomStream(0, self._parameters[0].device):
+            losses = torch.stack([each.loss(output).float().sum() for each in self._adversaries])
+        for buffer, earlier in buffers:
+            buffer.data.copy_(earlier)  # A graph that is still to be used has noted its version.
+        return losses
 
     def step_on(
         self,
@@ -39,10 +69,14 @@ class Adversaries:
     ) -> None:
         """Each takes its own number of steps down its loss on these outputs, which have these shares of it.
 
+        Adversaries that read more than an output learn from the last alone.
         If `usable` is given, the device skips each step for which it is false or a gradient is not finite.
         """
         if self.optimizer is None:
             return
+        if len(outputs) > 1 and not self._can_go_back_to(outputs[0][0]):
+            outputs = [(outputs[-1][0], None)]
+        self._noted = None
         for turn in range(max(adversary.steps for adversary in self._adversaries)):
             earlier: list[Tensor | None] = [None] * len(self._parameters)
             for output, share in outputs:

@@ -89,6 +89,8 @@ class DualUpdate:
 
     def keep(self, rows: int, *, is_first: bool) -> None:
         """The last call was on one of several batches that make a step, and had these rows."""
+        if is_first:
+            self.adversaries.note_first(self._output)
         output = map_tensors(self._output, Tensor.detach) if self.adversaries.optimizer else None
         self._kept = [*(() if is_first else self._kept), (self.reading, output, rows)]
 
@@ -99,6 +101,7 @@ class DualUpdate:
             readings, kept, rows = zip(*self._kept, strict=True)
             self.reading = reading = pooled(self.layout, readings, rows)
             self.violation = self.violation_of(reading.values, reading.seen, self._plan.tightening)
+            kept = (*kept[:-1], self._output)  # The last still has its graph.
             outputs = [(output, count / sum(rows)) for output, count in zip(kept, rows, strict=True)]
         if not self._alternating:
             self.ascend(self.violation, self.reading.seen, self._plan)

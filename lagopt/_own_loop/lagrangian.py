@@ -80,7 +80,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         self._on_global_batch: dict[str, Constraint[Any]] = {}
         self._on_weights: dict[str, OfWeights] = {}
         self._outputs: list[object] = []
-        self._calls = 0
+        self._calls, self._may_accumulate = 0, True
         self._snapshot = Snapshot()
         self._lengths: set[Lengths] = set()
 
@@ -126,6 +126,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         outputs, self._outputs, self._calls = self._outputs, [], 0
         if not outputs:
             return
+        self._may_accumulate = len(outputs) > 1
         rows = [count_rows(each) for each in outputs]
         mean = self._ranks.add_up(usable.new_full((), sum(rows), dtype=torch.float32)) / self._ranks.count
         shares = [(output, count / mean) for output, count in zip(outputs, rows, strict=True)]
@@ -244,6 +245,9 @@ class Lagrangian(nn.Module, Generic[Output]):
             self._outputs.append(
                 map_tensors(output, lambda it: it.detach().to(own if it.dtype == low else it.dtype))
             )
+            if len(self._outputs) == 1 and self._may_accumulate:
+                with torch.autocast(device.type, enabled=False):
+                    self._terms.adversaries.note_first(self._outputs[0])
 
     def _build(self, first: Sequence[Measurement], like: Tensor) -> None:
         """New multipliers for these shapes, on this device, which go on from the present ones."""
