@@ -28,7 +28,7 @@ __all__ = ["ConstrainedCheckpoint", "LagrangianCallback"]
 
 
 class LagrangianCallback(Callback):
-    """Steps a module's `Lagrangian` with the optimiser, logs it, and judges it at each validation.
+    """Steps a module's `Lagrangian` with the optimiser, logs it, and judges it at each validation and test.
 
     The module holds it as `self.lagrangian`, and returns `self.lagrangian(loss, output)` from
     `training_step`. Its method `constraint_output(batch)` computes that same output, for judging.
@@ -45,7 +45,7 @@ class LagrangianCallback(Callback):
 
     @property
     def verdict(self) -> Results:
-        """Each constraint's result after `fit` or `validate`. It raises once the weights have changed."""
+        """Each constraint's result after `fit`, `validate` or `test`. It raises if the weights change."""
         if self._judged is None or (results := self._judged[0].of(self._judged[1])) is None:
             raise RuntimeError("The module's present weights have not been judged. Call trainer.validate().")
         return results

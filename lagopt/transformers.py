@@ -1,6 +1,6 @@
 """Limits under the Hugging Face `Trainer`. It needs `pip install "lagopt[transformers]"`."""
 
-import warnings
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -59,9 +59,10 @@ class ConstrainedTrainer(Trainer):
             raise ValueError("ConstrainedTrainer needs the whole model in each process: one device, or DDP.")
         self.lagrangian = (lagrangian or Lagrangian(constraints or [])).to(self.args.device)
         self._tighten, self._calls, self._is_evaluating = tighten, 0, False
+        self._first_state = copy.deepcopy(self.lagrangian.state_dict())
         self._verdict: Verdict | None = None
         self.add_callback(_Step(self.lagrangian))
-        _warn_of_unsaved_statistics(self._bare_model())
+        _refuse_unsaved_statistics(self._bare_model())
 
     def constraint_output(self, model: nn.Module, inputs: dict[str, Any], outputs: Any) -> Any:
         """What the constraints are called with: the model's `outputs`, unless you override this."""
@@ -76,6 +77,8 @@ class ConstrainedTrainer(Trainer):
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self._verdict, self._calls = None, 0
+        if self.model_init is not None:  # Each run has a new model.
+            self.lagrangian.load_state_dict(self._first_state)
         result = super().train(*args, **kwargs)
         if self.eval_dataset is not None:
             self._judge(None, tighten=False).warn_if_unmet()
@@ -205,17 +208,15 @@ class _Step(TrainerCallback):
         self._lagrangian.step()
 
 
-def _warn_of_unsaved_statistics(model: nn.Module) -> None:
+def _refuse_unsaved_statistics(model: nn.Module) -> None:
     """PEFT saves only the adapter, but training moves the base model's running statistics too."""
     for name, each in model.named_modules() if hasattr(model, "peft_config") else ():
         is_saved = not {"modules_to_save", "original_module"}.isdisjoint(name.split("."))
         if isinstance(each, nn.modules.batchnorm._NormBase) and each.track_running_stats and not is_saved:
-            warnings.warn(
-                f"PEFT does not save the running statistics of {name}, so the verdict will not hold for the "
-                "saved model. List the batch normalisation layers in modules_to_save.",
-                stacklevel=3,
+            raise ValueError(
+                f"PEFT does not save the running statistics of {name}, so the verdict would not hold for the "
+                "saved model. List the batch normalisation layers in modules_to_save."
             )
-            return
 
 
 def _unsplit(batches: Any) -> Any:

@@ -1,6 +1,7 @@
 """The module that a user's loop calls."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import torch
@@ -28,6 +29,7 @@ Output = TypeVar("Output")
 
 _MOST_CALLS = 4_096  # between two steps; more means that `step` was forgotten
 _KEPT_LENGTHS = 4
+_UNSTARTED = "unstarted"  # the one key of a state from before the first call
 
 
 class Lagrangian(nn.Module, Generic[Output]):
@@ -74,7 +76,12 @@ class Lagrangian(nn.Module, Generic[Output]):
             )
         self._settings = {name: Multiplier.of(each) for name, each in (multipliers or {}).items()}
         self._ranks = Communicator(alone=False)
-        self._terms = Terms(named, adversary_lr, self._ranks)
+        self._make_terms = partial(Terms, named, adversary_lr, self._ranks)
+        self._restart()
+
+    def _restart(self) -> None:
+        """As before the first call."""
+        self._terms = self._make_terms()
         self._multipliers: Multipliers | None = None
         self._has_trained = False
         self._on_global_batch: dict[str, Constraint[Any]] = {}
@@ -281,7 +288,10 @@ class Lagrangian(nn.Module, Generic[Output]):
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        multipliers = {} if self._multipliers is None else self._multipliers.state_dict()
+        if self._multipliers is None:
+            destination[prefix + _UNSTARTED] = torch.ones(())
+            return
+        multipliers = self._multipliers.state_dict()
         destination.update({f"{prefix}constraints.{key}": each for key, each in multipliers.items()})
         destination.update({f"{prefix}terms.{key}": each for key, each in self._terms.state_dict().items()})
 
@@ -296,6 +306,9 @@ class Lagrangian(nn.Module, Generic[Output]):
         errors: list[str],
     ) -> None:
         state, names = under(prefix, state_dict), self._terms.constraints
+        if _UNSTARTED in state:
+            self._restart()
+            return
         saved = under("constraints.", state)
         unexpected += [
             prefix + key
@@ -304,7 +317,7 @@ class Lagrangian(nn.Module, Generic[Output]):
             and key.removeprefix("constraints.").rpartition(".")[0] not in names
         ]
         if lacking := [name for name in names if f"{name}.multipliers" not in saved]:
-            # A state from before the first call is empty.
+            # Weights that were saved without limits may start a run with them.
             if state or self._multipliers is not None:
                 missing += [f"{prefix}constraints.{name}.multipliers" for name in lacking]
             return

@@ -274,12 +274,12 @@ def test_rows_without_labels_are_judged_and_a_failed_evaluation_leaves_no_verdic
         _ = trainer.verdict
 
 
-def test_running_statistics_that_peft_does_not_save_give_a_warning(tmp_path):
+def test_running_statistics_that_peft_does_not_save_are_refused(tmp_path):
     def adapted(saved):
         base = ResNetModel(ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic"))
         return get_peft_model(base, LoraConfig(target_modules=["convolution"], modules_to_save=saved))
 
-    with pytest.warns(UserWarning, match="modules_to_save"):
+    with pytest.raises(ValueError, match="modules_to_save"):
         trainer_for(tmp_path, model=adapted(None))
     trainer_for(tmp_path, model=adapted(["normalization"]))
 
@@ -333,3 +333,16 @@ def test_distilgpt2_with_lora_is_judged_as_it_is_saved(tmp_path):
     result = trainer.verdict["kl"]
     assert result.value == pytest.approx((after.exp() * (after - before)).sum(-1).mean().item(), rel=1e-3)
     assert (result.met, result.multiplier > 0) == (False, True)
+
+
+def test_each_run_with_a_new_model_starts_with_new_multipliers(tmp_path):
+    trainer = ConstrainedTrainer(
+        model_init=lambda: language_model(),
+        args=arguments(tmp_path),
+        train_dataset=TRAINING,
+        constraints=[at_most(zeros, 0.01, name="zeros")],
+    )
+    trainer.train()
+    first = trainer.lagrangian.metrics()
+    trainer.train()
+    assert trainer.lagrangian.metrics() == first

@@ -241,6 +241,16 @@ def test_a_collated_batch_does_not_inherit_the_origin_of_a_freed_tensor():
     assert set(map(forward.origin, forward.call(collate, 500))) == {Origin.ROWS}
 
 
+def test_a_state_from_before_the_first_call_starts_a_loop_again():
+    """A learning-rate finder saves one, trains, and loads it."""
+    lagrangian = Lagrangian(of_each_kind())
+    unstarted = through_torch(lagrangian.state_dict())
+    train(Scorer(), lagrangian, BATCHES[:3])
+    lagrangian.load_state_dict(unstarted)
+    train(model := Scorer(), lagrangian, BATCHES)
+    assert_close(standing(model, lagrangian), standing(*trained()), **EXACTLY)
+
+
 def test_a_copy_goes_on_alike():
     model, lagrangian = copy.deepcopy(trained(BATCHES[:5]))
     train(model, lagrangian, BATCHES[5:])
