@@ -30,6 +30,7 @@ Output = TypeVar("Output")
 
 _MOST_CALLS = 4_096  # between two steps; more means that `step` was forgotten
 _KEPT_LENGTHS = 4
+_UNSTARTED = "unstarted"  # the one key of a state from before the first call
 
 
 class Lagrangian(nn.Module, Generic[Output]):
@@ -76,15 +77,19 @@ class Lagrangian(nn.Module, Generic[Output]):
             )
         self._settings = {name: Multiplier.of(each) for name, each in (multipliers or {}).items()}
         self._ranks = Communicator(alone=False)
-        self._terms = Terms(
-            {name: in_pieces(name, each) for name, each in named.items()}, adversary_lr, self._ranks
-        )
+        self._stated, self._adversary_lr = named, adversary_lr
+        self._restart()
+
+    def _restart(self) -> None:
+        """As before the first call."""
+        constraints = {name: in_pieces(name, each) for name, each in self._stated.items()}
+        self._terms = Terms(constraints, self._adversary_lr, self._ranks)
         self._multipliers: Multipliers | None = None
         self._has_trained, self._has_rows = False, True
         self._on_global_batch: dict[str, Constraint[Any]] = {}
         self._on_weights: dict[str, OfWeights] = {}
         self._outputs: list[object] = []
-        self._calls = 0
+        self._calls, self._may_accumulate = 0, True
         self._snapshot = Snapshot()
         self._lengths: set[Lengths] = set()
 
@@ -130,6 +135,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         outputs, self._outputs, self._calls = self._outputs, [], 0
         if not outputs:
             return
+        self._may_accumulate = len(outputs) > 1
         rows = [count_rows(each) for each in outputs]
         mean = self._ranks.add_up(usable.new_full((), sum(rows), dtype=torch.float32)) / self._ranks.count
         shares = [(output, count / mean) for output, count in zip(outputs, rows, strict=True)]
@@ -261,6 +267,9 @@ class Lagrangian(nn.Module, Generic[Output]):
             self._outputs.append(
                 map_tensors(output, lambda it: it.detach().to(own if it.dtype == low else it.dtype))
             )
+            if len(self._outputs) == 1 and self._may_accumulate:
+                with torch.autocast(device.type, enabled=False):
+                    self._terms.adversaries.note_first(self._outputs[0])
 
     def _build(self, first: Sequence[Measurement], like: Tensor) -> None:
         """New multipliers for these shapes, on this device, which go on from the present ones."""
@@ -294,7 +303,10 @@ class Lagrangian(nn.Module, Generic[Output]):
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        multipliers = {} if self._multipliers is None else self._multipliers.state_dict()
+        if self._multipliers is None:
+            destination[prefix + _UNSTARTED] = torch.ones(())
+            return
+        multipliers = self._multipliers.state_dict()
         destination.update({f"{prefix}constraints.{key}": each for key, each in multipliers.items()})
         destination.update({f"{prefix}terms.{key}": each for key, each in self._terms.state_dict().items()})
 
@@ -309,6 +321,9 @@ class Lagrangian(nn.Module, Generic[Output]):
         errors: list[str],
     ) -> None:
         state, names = under(prefix, state_dict), self._terms.constraints
+        if _UNSTARTED in state:
+            self._restart()
+            return
         saved = under("constraints.", state)
         unexpected += [
             prefix + key
@@ -317,7 +332,7 @@ class Lagrangian(nn.Module, Generic[Output]):
             and key.removeprefix("constraints.").rpartition(".")[0] not in names
         ]
         if lacking := [name for name in names if f"{name}.multipliers" not in saved]:
-            # A state from before the first call is empty.
+            # Weights that were saved without limits may start a run with them.
             if state or self._multipliers is not None:
                 missing += [f"{prefix}constraints.{name}.multipliers" for name in lacking]
             return
