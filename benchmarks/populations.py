@@ -13,7 +13,7 @@ from .data import load_acs
 TRAINING, VALIDATION, TEST, BATCH = 20_000, 10_000, 20_000, 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Population:
     """`rows` are the features, the label and the group."""
 

@@ -107,7 +107,8 @@ class Layout:
         self.rates = {name: each for name, each in constraints.items() if isinstance(each, Pieces)}
         self.opposite = torch.arange(self.size, device=like.device)
         for name, rate in self.rates.items():
-            self.opposite[self.slices[name]] = rate.opposite().to(like.device) + self.slices[name].start
+            where = self.slices[name]
+            self.opposite[where] = rate.opposite(where.stop - where.start).to(like.device) + where.start
 
     def spread(self, settings: Sequence[float | Tensor | None]) -> Tensor:
         """The flat vector of one number or tensor for each constraint, with NaN for None."""

@@ -17,10 +17,10 @@ from .._evaluation.observer import Observer
 from .._evaluation.variables import Unreadable
 from .._layout import Layout, measure
 from .._protocols import Measurement
-from .cuts import Cuts, OnRows, Rows, joined, length
+from .cuts import WEIGHT, Cuts, OnRows, Rows, joined, length
 
-_MOST_ROWS, _MOST_ENTRIES = 16_384, 2**20
-_FEWEST_BATCHES, _MOST_BATCHES, _FIRST_CUTS, _REPEATS = 2, 64, 8, 16
+_MOST_ENTRIES, _ROWS_OF_A_CUT = 2**18, 4_096
+_FEWEST_BATCHES, _MOST_BATCHES, _FIRST_CUTS = 2, 64, 8
 _LEAST_SHARE = 0.05  # of the limit, for a bias that matters
 
 
@@ -54,9 +54,12 @@ class BatchBias:
         is_due = self._open and self._checks.bit_count() == 1  # ever more seldom
         if not (is_due or self._cuts):
             return {}
-        template, batches = self._as_training_batches(outputs)
-        if len(batches) < _FEWEST_BATCHES:
+        template, rows = _shuffled_rows(outputs)
+        size = max(self._batch_rows, 1)
+        if length(rows) < _FEWEST_BATCHES * size:
             return {}
+        starts = range(0, min(length(rows) - size + 1, _MOST_BATCHES * size), size)
+        batches = [_part(rows, start, size) for start in starts]
         for name in list(self._open) if is_due else ():
             try:
                 is_settled = self._examine(name, self._on_rows(name, template), batches)
@@ -68,13 +71,15 @@ class BatchBias:
         for name, cuts in self._cuts.items():
             with suppress(*SHAPE_ERRORS):
                 constraint, limit = self._on_rows(name, template), self._entries(name, self._layout.limit)
-                found[name] = cuts.judged(constraint, batches)
-                if (cuts.sign * (constraint(joined(batches)).value - limit) > 0).any():
-                    cuts.offer(constraint, _repeated(batches), _tolerance(cuts, limit))
+                value = constraint(rows).value
+                found[name] = cuts.judged(constraint, rows, value)
+                if (cuts.sign * (value - limit) > 0).any():
+                    sample = _part(rows, 0, max(_ROWS_OF_A_CUT, WEIGHT * size))
+                    cuts.offer(constraint, sample, WEIGHT * size, _tolerance(cuts, limit))
         return found
 
     def _examine(self, name: str, constraint: OnRows, batches: Sequence[Rows]) -> bool:
-        """Whether it is settled: it is biased, or is a total or a function of all pairs, which get no cuts."""
+        """Whether it is settled: it is biased, or is a total or a function of all pairs, and gets no cut."""
         (once, small), (twice, large) = (_with_size(constraint, joined(n * batches[:1])) for n in (1, 2))
         if large > 3 * small or not torch.allclose(once, twice, rtol=0.1, atol=1e-6, equal_nan=True):
             return True
@@ -97,25 +102,10 @@ class BatchBias:
             .amax(1)
             .argsort(descending=True)[:_FIRST_CUTS]
         ):
-            cuts.offer(constraint, _repeated([batches[index]]), _tolerance(cuts, limit))
+            cuts.offer(constraint, batches[index], WEIGHT * self._batch_rows, _tolerance(cuts, limit))
         if cuts.rows:
             self._cuts[name] = cuts
         return True
-
-    def _as_training_batches(self, outputs: Iterable[Any]) -> tuple[object, list[Rows]]:
-        """One output, and the first rows of all, shuffled and cut to the size of a training batch."""
-        output, parts, rows, most = None, [], 0, _MOST_ROWS
-        for output in outputs:
-            own = _rows_in(output)
-            width = sum(each[:1].numel() for each in own if each is not None)
-            most = min(most, _MOST_ENTRIES // max(width, 1), _MOST_BATCHES * max(self._batch_rows, 128))
-            parts.append([None if each is None else each[: most - rows].detach().clone() for each in own])
-            if (rows := rows + length(parts[-1])) >= most:
-                break
-        whole, size = joined(parts), max(self._batch_rows, 1)
-        order = torch.randperm(length(whole), generator=torch.Generator().manual_seed(0))
-        full = [index for index in order.split(size) if len(index) == size]
-        return output, [[None if each is None else each[index] for each in whole] for index in full]
 
     def _on_rows(self, name: str, template: object) -> OnRows:
         return partial(_measured, partial(measure, name, self._layout.constraints[name]), template)
@@ -136,9 +126,24 @@ def _tolerance(cuts: Cuts, limit: Tensor) -> Tensor:
     return 0.25 * torch.minimum(cuts.noise, torch.where(limit == 0, cuts.noise, limit.abs()))
 
 
-def _repeated(batches: Sequence[Rows]) -> list[Rows]:
-    """Enough that one more batch hardly moves them."""
-    return list(batches) * -(-_REPEATS // len(batches))
+def _shuffled_rows(outputs: Iterable[Any]) -> tuple[object, Rows]:
+    """One output, and the rows of all, or of the first if they would take much memory."""
+    output, parts, entries = None, [], 0
+    for output in outputs:
+        own = _rows_in(output)
+        width = max(1, sum(each[:1].numel() for each in own if each is not None))
+        kept = _part(own, 0, (_MOST_ENTRIES - entries) // width)
+        parts.append([None if each is None else each.detach().clone() for each in kept])
+        entries += width * length(kept)
+        if length(kept) < length(own):
+            break
+    whole = joined(parts)
+    order = torch.randperm(length(whole), generator=torch.Generator().manual_seed(0))
+    return output, [None if each is None else each[order.to(each.device)] for each in whole]
+
+
+def _part(rows: Rows, start: int, size: int) -> Rows:
+    return [None if each is None else each[start : start + size] for each in rows]
 
 
 def _rows_in(output: object) -> Rows:

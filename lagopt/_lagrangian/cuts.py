@@ -13,7 +13,8 @@ Rows = list[Tensor | None]  # an output's tensors of rows, with None for each ot
 OnRows = Callable[[Rows], Measurement]
 
 _MOST_CUTS = 6
-_RATE, _LARGEST_ERROR, _LEAST_LOGIT = 0.005, 4.0, -5.0
+_RATE, _LARGEST_ERROR, _LEAST_LOGIT, _FIRST_LOGIT = 0.005, 4.0, -4.0, -1.0
+WEIGHT = 16  # a cut's rows for each row that it is evaluated on
 _SMOOTHING = 0.3
 
 
@@ -43,12 +44,8 @@ class Cuts:
 
     def on(self, constraint: OnRows, batch: Rows) -> tuple[Measurement, Tensor]:
         """The mixture, and each cut's value."""
-        values, surrogates = [], []
-        for rows, before in zip(self.rows, self.at_rows, strict=True):
-            value, surrogate, _ = constraint(joined([rows, batch]))
-            share = 1 + length(rows) / length(batch)
-            values.append(before + share * (value.detach() - before))
-            surrogates.append(share * (value if surrogate is None else surrogate))
+        pieces = (_linearised(constraint, *cut, batch) for cut in zip(self.rows, self.at_rows, strict=True))
+        values, surrogates = zip(*pieces, strict=True)
         each, weights = torch.stack(values), self._weights()
         return Measurement((weights * each).sum(0), (weights * torch.stack(surrogates)).sum(0)), each
 
@@ -57,39 +54,61 @@ class Cuts:
         worse = self.sign * (values + torch.stack(self.offsets))
         error = ((worse - (self._weights() * worse).sum(0)) / self.noise).nan_to_num(0.0)
         logits = torch.stack(self.logits) + _RATE * error.clamp(-_LARGEST_ERROR, _LARGEST_ERROR)
-        self.logits = list((logits - logits.amax(0)).clamp(min=_LEAST_LOGIT))
+        self.logits = list(logits - logits.amax(0))
 
-    def judged(self, constraint: OnRows, batches: Sequence[Rows]) -> Tensor:
-        """The mixture on the judged rows, which also sets the offsets."""
-        values = self._mean(constraint, batches)
+    def judged(self, constraint: OnRows, rows: Rows, value: Tensor) -> Tensor:
+        """The mixture on the judged rows, plus what all cuts miss of the constraint's `value` there.
+
+        It also sets the offsets, and drops the cuts that have lost their weight.
+        """
+        values = self._on_many(constraint, rows)
+        missed = self.sign * (self.sign * (value - values)).amin(0)
+        mixture = (self._weights() * values).sum(0) + missed
         if self.trained:
             offsets = (values - torch.stack(self.trained).nanmean(0)).nan_to_num(0.0, 0.0, 0.0)
             self.offsets, self.trained = list(torch.stack(self.offsets).lerp(offsets, _SMOOTHING)), []
-        return (self._weights() * values).sum(0)
+        for index in reversed(range(len(self.rows))):
+            if self.logits[index].max() < _LEAST_LOGIT:
+                self._drop(index)
+        return mixture
 
-    def offer(self, constraint: OnRows, batches: Sequence[Rows], tolerance: Tensor) -> None:
-        """Add a cut at these rows, if the constraint is worse there than all cuts say."""
-        value = constraint(rows := joined(batches)).value.detach().to(self.sign)
+    def offer(self, constraint: OnRows, rows: Rows, size: int, tolerance: Tensor) -> None:
+        """Add a cut at these rows, repeated to `size`, if the constraint is worse there than all cuts say."""
+        value = constraint(cut := repeated(rows, size)).value.detach().to(self.sign)
         if not value.isfinite().all():
             return
-        if self.rows:
-            missed = (self.sign * (value - self._mean(constraint, batches))).amin(0)
-            if not (missed > tolerance).any():
-                return
+        if (
+            self.rows
+            and not ((self.sign * (value - self._on_many(constraint, rows))).amin(0) > tolerance).any()
+        ):
+            return
         if len(self.rows) == _MOST_CUTS:
-            lightest = int(self._weights().reshape(_MOST_CUTS, -1).amax(1).argmin())
-            del self.rows[lightest], self.at_rows[lightest], self.logits[lightest], self.offsets[lightest]
-        self.logits.append(torch.full_like(value, -1.0 if self.rows else 0.0))
-        self.rows.append(rows)
+            self._drop(int(self._weights().reshape(_MOST_CUTS, -1).amax(1).argmin()))
+        self.logits.append(torch.full_like(value, _FIRST_LOGIT if self.rows else 0.0))
+        self.rows.append(cut)
         self.at_rows.append(value)
         self.offsets.append(torch.zeros_like(value))
 
-    def _mean(self, constraint: OnRows, batches: Sequence[Rows]) -> Tensor:
-        distinct = {id(each): each for each in batches}.values()
-        return torch.stack([self.on(constraint, each)[1] for each in distinct]).nanmean(0)
+    def _drop(self, index: int) -> None:
+        del self.rows[index], self.at_rows[index], self.logits[index], self.offsets[index]
+
+    def _on_many(self, constraint: OnRows, rows: Rows) -> Tensor:
+        heavy = (repeated(each, WEIGHT * length(rows)) for each in self.rows)
+        return torch.stack([_linearised(constraint, each, constraint(each).value, rows)[0] for each in heavy])
 
     def _weights(self) -> Tensor:
         return torch.stack(self.logits).softmax(0)
+
+
+def _linearised(constraint: OnRows, cut: Rows, at_cut: Tensor, batch: Rows) -> tuple[Tensor, Tensor]:
+    value, surrogate, _ = constraint(joined([cut, batch]))
+    share = 1 + length(cut) / length(batch)
+    return at_cut + share * (value.detach() - at_cut), share * (value if surrogate is None else surrogate)
+
+
+def repeated(rows: Rows, size: int) -> Rows:
+    """Whole copies, until there are at least `size` rows."""
+    return joined([rows] * -(-size // length(rows)))
 
 
 def joined(parts: Sequence[Rows]) -> Rows:

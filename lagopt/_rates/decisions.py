@@ -25,19 +25,18 @@ class Decisions:
 
     def __call__(self, output: object, checked: bool) -> Cells:
         decided, chance = _decided(self.score(output))
-        rows, classes = decided.shape
-        label = None if self.label is None else _one_hot(self.label(output), decided, checked)
-        if self.kind == "accuracy":
-            assert label is not None
-            right, soft = ((each * label).sum(1, keepdim=True) for each in (decided, chance))
-            ones = torch.ones_like(right)
-            return Cells(right, ones, soft, ones, ones)
+        classes = max(2, decided.shape[1])
         if self.of is not None and not 0 <= self.of < classes:
             raise ValueError(f"There is no class {self.of}: the score has classes 0 to {classes - 1}.")
-        first = 1 if self.of is None else self.of
-        which = slice(None) if self.of is None and classes > 2 else slice(first, first + 1)
-        decided, chance = decided[:, which], chance[:, which]
-        label, ones = None if label is None else label[:, which], decided.new_ones(rows, decided.shape[1])
+        label = None
+        if self.label is not None and (checked or self.kind != "positive_rate"):
+            label = _one_hot(self.label(output), decided, checked)
+        if self.kind == "accuracy":
+            assert label is not None
+            right, soft = (_agreement(each, label) for each in (decided, chance))
+            return Cells(right, ones := torch.ones_like(right), soft, ones, ones)
+        decided, chance = self._of_class(decided), self._of_class(chance)
+        label, ones = None if label is None else self._of_class(label), torch.ones_like(decided)
         if self.kind == "positive_rate":
             return Cells(decided, ones, chance, ones, ones, label)
         assert label is not None
@@ -45,6 +44,11 @@ class Decisions:
             return Cells(label, decided, label, chance, ones)
         counts = label if self.kind == "recall" else 1 - label
         return Cells(decided, counts, chance, counts, counts)
+
+    def _of_class(self, columns: Tensor) -> Tensor:
+        if columns.shape[1] == 1:
+            return 1 - columns if self.of == 0 else columns
+        return columns if self.of is None else columns[:, self.of, None]
 
 
 @dataclass(frozen=True)
@@ -69,30 +73,31 @@ class Bounded:
 
 
 def _decided(score: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows by classes: 1 for the class that is chosen, and each class's probability."""
-    if isinstance(score, Tensor) and score.dim() == 2 and score.shape[1] > 1:
-        logits = _widened(score)
-    else:
+    """Rows by classes: 1 for the class that is chosen, and each one's probability. Of two, only class 1's."""
+    if not (isinstance(score, Tensor) and score.dim() == 2 and score.shape[1] > 1):
         _require_logit(score := one_for_each_row(score, "score"))
-        logits = torch.stack([torch.zeros_like(score := _widened(score)), score], 1)
-    # A tie goes to the first class, so a score of 0 is a no.
-    chosen = logits.argmax(1, keepdim=True) == torch.arange(logits.shape[1], device=logits.device)
-    decided = chosen.to(logits).masked_fill(logits.isnan().any(1, keepdim=True), torch.nan)
-    return decided, logits.softmax(1)
+        score = _widened(score)[:, None]
+        return (score > 0).to(score).masked_fill(score.isnan(), torch.nan), score.sigmoid()
+    score, classes = _widened(score), torch.arange(score.shape[1], device=score.device)
+    decided = (score.argmax(1, keepdim=True) == classes).to(score)
+    decided = decided.masked_fill(score.isnan().any(1, keepdim=True), torch.nan)
+    first = int(len(classes) == 2)
+    return decided[:, first:], score.softmax(1)[:, first:]
 
 
 def _one_hot(label: Tensor, like: Tensor, checked: bool) -> Tensor:
-    label, classes = one_for_each_row(label, "label", len(like)), like.shape[1]
-    if classes == 2 and checked and (label == -1).any() and (label == 0).any():
-        raise ValueError("The labels have -1, 0 and perhaps 1, but the score has two classes.")
-    if classes == 2 and label.is_signed():
-        label = label.masked_fill(label == -1, 0)
-    member = label[:, None] == torch.arange(classes, device=label.device)
-    if checked and not member.any(1).all():
-        raise ValueError(
-            f"A label is {label[~member.any(1)][0].item()}, but the score has the classes 0 to {classes - 1}."
-        )
-    return member.to(like)
+    label, classes = one_for_each_row(label, "label", len(like)), max(2, like.shape[1])
+    found = set(label.unique().tolist()) if checked else set()
+    if (unknown := found - set(range(classes))) and not (classes == 2 and found <= {-1, 1}):
+        raise ValueError(f"The labels have {min(unknown)}, but the score has the classes 0 to {classes - 1}.")
+    numbers = 1 if classes == 2 else torch.arange(classes, device=label.device)
+    return (label[:, None] == numbers).to(like)
+
+
+def _agreement(columns: Tensor, label: Tensor) -> Tensor:
+    if label.shape[1] == 1:
+        return torch.where(label > 0, columns, 1 - columns)
+    return (columns * label).sum(1, keepdim=True)
 
 
 def _require_logit(score: Tensor) -> None:

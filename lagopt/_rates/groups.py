@@ -11,6 +11,12 @@ def places_for(ids: list[int], count: int) -> Tensor:
     return torch.tensor([*ids, *[FREE] * (count + 1 - len(ids))])
 
 
+def with_stray_group(places: Tensor, group: Tensor, member: Tensor) -> Tensor:
+    """The same as `with_new_groups` where only the last place is free, in fewer operations."""
+    stray = group.masked_fill(member.any(1), FREE).amin(0, keepdim=True)
+    return torch.cat([places[:-1], torch.minimum(places[-1:], stray)])
+
+
 def with_new_groups(places: Tensor, group: Tensor) -> Tensor:
     """The rows' new groups take the free places, in the order of their numbers. The device is not asked."""
     unknown = group.masked_fill((group[:, None] == places).any(1), FREE).sort().values

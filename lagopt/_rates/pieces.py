@@ -14,7 +14,7 @@ from .._inspection import inspect_term
 from .._protocols import Constraint, Estimate, Measurement, Sense
 from .._solution import ConstraintResult, on_cpu
 from ..bounds import corner_risks
-from .groups import FREE, places_for, with_new_groups
+from .groups import FREE, places_for, with_new_groups, with_stray_group
 from .rate import Rate
 from .totals import Array, Sums, Totals, at_best, ends_of, totals_of
 
@@ -88,8 +88,11 @@ class Pieces(nn.Module):
     def __call__(self, output: object, /) -> Measurement:
         """It changes nothing. `keep` takes the batch into the running means."""
         cells, group = self._rate.read(output, checked=False)
-        places = with_new_groups(self.places, group) if self._rate.across else self.places
-        total, rows, soft_total, soft_rows = sums = cells.sums(group[:, None] == places[:-1])
+        places = self.places if self._known else with_new_groups(self.places, group)
+        member = group[:, None] == places[:-1]
+        if self._known and self._rate.across and len(group):
+            places = with_stray_group(places, group, member)
+        total, rows, soft_total, soft_rows = sums = cells.sums(member)
         hard = torch.cat([sums[:2], sums[3:], torch.ones_like(sums[:1])]).detach()
         running = self.running.to(hard).lerp(hard, _FORGETTING)
         self._after_call = places, torch.where(running.isfinite().all(), running, self.running)
@@ -116,18 +119,18 @@ class Pieces(nn.Module):
         scale = torch.maximum(mean[a], mean[b]).clamp(min=0.01 * (self._rate.range or (0, 1))[1])
         return limit + (value[a] - limit * value[b]) / scale, (soft[a] - limit * soft[b]) / scale
 
-    def opposite(self) -> Tensor:
+    def opposite(self, size: int) -> Tensor:
         """For each flat entry, that of the same two groups in the other order, or else itself."""
-        entries, count = np.arange(math.prod(self._shape)), len(self.places) - 1
+        entries, count = np.arange(size), len(self._known) or _PLACES
         if self._are_pairs:
-            a, b = self._pairs
+            a, b = np.nonzero(1 - np.eye(count))
             entries = entries.reshape(len(a), -1)[b * (count - 1) + a - (a > b)]
         return torch.from_numpy(entries.flatten())
 
     @property
     def share_of_start(self) -> float:
-        """A group is in many pairs, whose multipliers together should start as one would."""
-        return 1 / max(1, len(self._known) - 1) if self._are_pairs else 1.0
+        """At most one side of a pair binds, and a group is in many pairs, so they start low."""
+        return 0.25 / max(1, len(self._known) - 1) if self._are_pairs else 1.0
 
     def widening(self, confidence: float) -> float:
         """How much wider a certificate's interval is than that on as many validation rows."""
