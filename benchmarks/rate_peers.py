@@ -88,7 +88,7 @@ class Fairret:
 
 
 class Fairlearn:
-    """ExponentiatedGradient on a logistic regression. Its limits are against the overall rate, so we convert."""
+    """ExponentiatedGradient on a logistic regression. Its limits are against the overall rate."""
 
     kinds = ("gap", "ratio")
     grid: ClassVar = [()]

@@ -75,7 +75,7 @@ class BatchBias:
                 found[name] = cuts.judged(constraint, rows, value)
                 if (cuts.sign * (value - limit) > 0).any():
                     sample = _part(rows, 0, max(_ROWS_OF_A_CUT, WEIGHT * size))
-                    cuts.offer(constraint, sample, WEIGHT * size, _tolerance(cuts, limit))
+                    cuts.offer(constraint, sample, batches[:_FIRST_CUTS], _tolerance(cuts, limit))
         return found
 
     def _examine(self, name: str, constraint: OnRows, batches: Sequence[Rows]) -> bool:
@@ -102,7 +102,7 @@ class BatchBias:
             .amax(1)
             .argsort(descending=True)[:_FIRST_CUTS]
         ):
-            cuts.offer(constraint, batches[index], WEIGHT * self._batch_rows, _tolerance(cuts, limit))
+            cuts.offer(constraint, batches[index], batches[:_FIRST_CUTS], _tolerance(cuts, limit))
         if cuts.rows:
             self._cuts[name] = cuts
         return True

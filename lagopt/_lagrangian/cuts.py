@@ -15,7 +15,7 @@ OnRows = Callable[[Rows], Measurement]
 _MOST_CUTS = 6
 _RATE, _LARGEST_ERROR, _LEAST_LOGIT, _FIRST_LOGIT = 0.005, 4.0, -4.0, -1.0
 WEIGHT = 16  # a cut's rows for each row that it is evaluated on
-_SMOOTHING = 0.3
+_SMOOTHING, _PARALLEL = 0.3, 0.95
 
 
 @dataclass
@@ -72,19 +72,27 @@ class Cuts:
                 self._drop(index)
         return mixture
 
-    def offer(self, constraint: OnRows, rows: Rows, size: int, tolerance: Tensor) -> None:
-        """Add a cut at these rows, repeated to `size`, if the constraint is worse there than all cuts say."""
-        value = constraint(cut := repeated(rows, size)).value.detach().to(self.sign)
+    def offer(self, constraint: OnRows, rows: Rows, batches: Sequence[Rows], tolerance: Tensor) -> None:
+        """Add a cut at these rows, if the constraint is worse there than all cuts say.
+
+        It takes the place and the weight of those that rise and fall with it over some `batches`.
+        """
+        cut = repeated(rows, WEIGHT * length(batches[0]))
+        value, logit = constraint(cut).value.detach().to(self.sign), torch.zeros_like(self.sign)
         if not value.isfinite().all():
             return
-        if (
-            self.rows
-            and not ((self.sign * (value - self._on_many(constraint, rows))).amin(0) > tolerance).any()
-        ):
-            return
-        if len(self.rows) == _MOST_CUTS:
-            self._drop(int(self._weights().reshape(_MOST_CUTS, -1).amax(1).argmin()))
-        self.logits.append(torch.full_like(value, _FIRST_LOGIT if self.rows else 0.0))
+        if self.rows:
+            if not ((self.sign * (value - self._on_many(constraint, rows))).amin(0) > tolerance).any():
+                return
+            new = torch.stack([_linearised(constraint, cut, value, each)[0] for each in batches])
+            old = torch.stack([self.on(constraint, each)[1] for each in batches], 1)
+            alike = [index for index, each in enumerate(old) if _correlation(new, each) > _PARALLEL]
+            logit = torch.stack([logit + _FIRST_LOGIT, *(self.logits[index] for index in alike)]).amax(0)
+            if len(self.rows) - len(alike) == _MOST_CUTS:
+                alike = [int(self._weights().reshape(_MOST_CUTS, -1).amax(1).argmin())]
+            for index in reversed(alike):
+                self._drop(index)
+        self.logits.append(logit)
         self.rows.append(cut)
         self.at_rows.append(value)
         self.offsets.append(torch.zeros_like(value))
@@ -104,6 +112,11 @@ def _linearised(constraint: OnRows, cut: Rows, at_cut: Tensor, batch: Rows) -> t
     value, surrogate, _ = constraint(joined([cut, batch]))
     share = 1 + length(cut) / length(batch)
     return at_cut + share * (value.detach() - at_cut), share * (value if surrogate is None else surrogate)
+
+
+def _correlation(one: Tensor, other: Tensor) -> float:
+    """Over the batches, in the entry where it is least."""
+    return float(torch.cosine_similarity(one - one.mean(0), other - other.mean(0), dim=0, eps=1e-30).min())
 
 
 def repeated(rows: Rows, size: int) -> Rows:

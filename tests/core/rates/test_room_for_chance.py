@@ -104,8 +104,8 @@ def test_the_interval_of_a_plain_recall_covers_the_truth():
 
     model, lagrangian = Scorer(), Lagrangian([at_least(recall, 0.5, name="c")])
     true = recall(model(people(200_000, 0))).item()
-    bounds = [lagrangian.judge([model(people(400, seed))])["c"].bound for seed in range(1, 101)]
-    assert 1 <= sum(each > true for each in bounds) <= 9
+    bounds = [lagrangian.judge([model(people(400, seed))])["c"].bound for seed in range(1, 301)]
+    assert 7 <= sum(each > true for each in bounds) <= 23, "5% of 300, within two standard errors"
 
 
 def test_training_aims_inside_and_the_interval_is_printed():
