@@ -1,6 +1,7 @@
 """State a limit, and get a model that keeps it."""
 
 from ._descent_ascent import DescentAscent
+from ._each_row import for_each_row
 from ._inspection import TermInfo, inspect_term
 from ._lagrangian import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
 from ._multiplier import Multiplier
@@ -72,6 +73,7 @@ __all__ = [
     "components",
     "equal_to",
     "find_component",
+    "for_each_row",
     "inspect_term",
     "plot_curve",
     "register",

@@ -6,17 +6,19 @@ from numbers import Real
 import torch
 
 from ._checkpoint import digest
+from ._each_row import RowLimits
 from ._solution import on_cpu
 from ._solver import ProblemSpec, Solver
 
 
 def identity_of(solver: Solver, spec: ProblemSpec, seed: int) -> dict[str, object]:
     """Keyed by the words that a refusal uses. A model's first weights are no part of it: they are saved."""
+    stated = {name: term.each for name, term in RowLimits(spec.constraints).terms.items()}
     constraints = [
         (
             name,
             constraint.sense.value,
-            digest(on_cpu(constraint.limit)),
+            digest(on_cpu(stated.get(name, constraint).limit)),
             _described(spec.terms.constraints[name].hints.tolerance),
             spec.terms.constraints[name].audit is not None,
         )

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from ._batches import tensors_in
 from ._descent_ascent import DescentAscent
+from ._each_row import with_stand_ins
 from ._inspection import Terms, inspect_term, is_constraint, require_audit_kept
 from ._layout import measure
 from ._multiplier import Multiplier
@@ -171,9 +172,10 @@ class Problem(Generic[Output]):
         settings = {name: Multiplier.of(setting) for name, setting in multipliers.items()}
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
-        terms = Terms.of(self.objective, self.constraints)
+        constraints = self.constraints if self.data is None else with_stand_ins(self.constraints)
+        terms = Terms.of(self.objective, constraints)
         spec = ProblemSpec(
-            self.objective, self.constraints, terms, settings, max_steps, device, communicator=communicator
+            self.objective, constraints, terms, settings, max_steps, device, communicator=communicator
         )
         if self.variables is None or self.bounds is None:
             data, validation = (

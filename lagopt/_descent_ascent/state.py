@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._batches import moved
 from .._checkpoint import require_same_terms
+from .._each_row import RowLimits
 from .._lagrangian import Adversaries, DualUpdate, StepPlan
 from .._optimizers import adam
 from .._processes import whole
@@ -61,7 +62,7 @@ class DescentAscentState:
         )
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
-        self._skips = Skips()
+        self._skips, self._rows = Skips(), RowLimits(spec.constraints)
         self._on_last_batch: tuple[Tensor, Tensor] | None = None
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
@@ -116,6 +117,7 @@ class DescentAscentState:
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
         take = extragradient_step if settings.order == "extragradient" else step
         self._players.resume_training()
+        self._rows.forget()
         if self._rollback:
             self._rollback.keep()
         try:
@@ -123,6 +125,7 @@ class DescentAscentState:
         except NotFinite as culprit:
             return self._skip(str(culprit))
         self._primal.after_step()
+        self._rows.step(lambda *noted: self.spec.communicator.first("the rows", noted))
         reading = lagrangian.reading
         self._window.add(reading, lagrangian.multipliers)
         self._on_last_batch = reading.objective_value.detach().clone(), reading.values
@@ -156,7 +159,9 @@ class DescentAscentState:
         self._divergence.note_finite()
         self._primal.after_evaluation(present.objective)
         self._tightening.after_evaluation(
-            trained.values, (present.values + last.values) / 2, schedule.lr_factor
+            self._rows.without_gaps(self._layout, trained.values),
+            (present.values + last.values) / 2,
+            schedule.lr_factor,
         )
 
         ending = None
@@ -214,6 +219,7 @@ class DescentAscentState:
             estimates,
             self._validator.judged_on,
         )
+        results |= self._rows.results(self._layout, last.multipliers, *self._validator.of_each_row())
         skips = self._skips
         return Outcome(
             self._players.variables(), best.objective, results, best.step, skips.count, skips.report
@@ -228,6 +234,7 @@ class DescentAscentState:
             "schedule": dataclasses.asdict(self._schedule),
             "skips": dataclasses.asdict(self._skips),
             "last_batch": self._on_last_batch,
+            "rows": self._rows.state_dict(),
             "aim": self._tightening.state(),
             **self._window.state_dict(),
             "checks": self._history.evaluations,
@@ -239,6 +246,7 @@ class DescentAscentState:
         on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self.spec.device)
         self._history.evaluations = [Evaluation(*parts) for parts in on_device["checks"]]
         self._history.rows = state["history"]
+        self._rows.load_state_dict(on_device.get("rows", {}))
         self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])
         self._validator.seed = state["referee"]["seed"]
         with self._weights.loading(on_device["players"]):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._each_row import RowLimits
 from .._evaluation import Outputs, on_all_rows, watched
 from .._layout import Layout
 from .._loaders import persistent_loaders, with_new_workers
@@ -66,6 +67,7 @@ class Validator:
             name: watched(info, name, players.opposed) for name, info in infos.items()
         }
         self._training_loaders = persistent_loaders(data)
+        self._rows = RowLimits(spec.constraints)
 
     @property
     def needs_grad(self) -> bool:
@@ -97,6 +99,17 @@ class Validator:
             estimates={name: tuple(each) for name, each in found.items()},
             before_audit=present.values,
         )
+
+    def of_each_row(self) -> Iterator[dict[str, Tensor]]:
+        """The values of the `for_each_row` constraints on all training rows, in each precision."""
+        for precision in self._precisions() if self._rows.terms else ():
+            with self._frozen(), precision:
+                found = self._of_rows()
+            yield found
+
+    def _of_rows(self) -> dict[str, Tensor]:
+        with RandomStream(self.seed, self._spec.device), torch.set_grad_enabled(self.needs_grad):
+            return self._rows.values_on(self._training)
 
     def not_finite(self, present: Evaluation) -> str:
         """What is not finite at the present iterate, for a message."""
@@ -153,6 +166,8 @@ class Validator:
 
     def _on_all_rows(self) -> tuple[float, Tensor]:
         spec, layout = self._spec, self._layout
+        terms = {name: each for name, each in self._terms.items() if name not in self._rows.terms}
         with RandomStream(self.seed, spec.device):
-            objective, found = on_all_rows(self._terms, self._validation, self._objective, layout.means)
-        return objective, layout.flatten(list(found.values()))
+            objective, found = on_all_rows(terms, self._validation, self._objective, layout.means)
+        found |= self._rows.worst(layout, self._of_rows())
+        return objective, layout.flatten([found[name] for name in layout.slices])

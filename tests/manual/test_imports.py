@@ -16,7 +16,7 @@ LAYERS = {
         "_plots _solution _layout _ranges",
         "_evaluation _processes",
         "_terms _registry",
-        "_solver _lagrangian",
+        "_solver _lagrangian _each_row",
         "_descent_ascent _quasi_newton",
         "_identity _run",
         "_problem",
