@@ -4,17 +4,22 @@ python -m benchmarks.each_row          each method at its recorded setting, and 
 python -m benchmarks.each_row --grid   Cooper's whole grid, from which those settings come
 """
 
+import argparse
 import itertools
 import time
 from collections.abc import Callable
+from statistics import median
 from typing import NamedTuple
 
 import cooper
+import pandas as pd
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from lagopt import Problem, at_most, for_each_row
+from lagopt import DescentAscent, Problem, at_most, for_each_row
+
+from .common import finish, record, use_one_thread
 
 BATCH = 128
 
@@ -129,3 +134,91 @@ def with_cooper(task, seed, setting):
 
 def badness(found):
     return found["broken"], found["objective"]
+
+
+TASKS = {"digits": digits, "regression": regression}
+DUAL_LRS = {"digits": (3e-5, 1e-4, 3e-4, 1e-3), "regression": (1e-7, 3e-7, 1e-6, 3e-6)}
+BEST = {"digits": Setting(1e-2, 1e-4, 0.9, 4_000), "regression": Setting(1e-2, 1e-6, 0.9, 4_000)}
+
+
+def timed(method, *arguments):
+    start = time.process_time()
+    return method(*arguments) | {"seconds": time.process_time() - start}
+
+
+def grid():
+    """On seed 0. Returns each task's best setting."""
+    rows, best = [], {}
+    for name, make in TASKS.items():
+        task, found = make(), {}
+        for point in itertools.product((3e-3, 1e-2, 3e-2), DUAL_LRS[name], (0.9, 0.96), [4_000]):
+            setting = Setting(*point)
+            found[setting] = timed(with_cooper, task, 0, setting)
+            # As text, since the table is rounded.
+            rows.append({"task": name, **setting._asdict(), "dual_lr": f"{setting.dual_lr:g}", **found[setting]})
+            record("each_row_grid", rows)
+        best[name] = min(found, key=lambda each: badness(found[each]))
+        print("best:", name, best[name])
+    return best
+
+
+def compare(settings, seeds):
+    """Cooper has no rule for stopping, so it also runs for twice the steps."""
+    rows = []
+    for (name, make), seed in itertools.product(TASKS.items(), range(seeds)):
+        task, setting = make(), settings[name]
+        methods = {
+            "lagopt": (ours, task, seed),
+            "Cooper": (with_cooper, task, seed, setting),
+            "Cooper, longer": (with_cooper, task, seed, setting._replace(steps=2 * setting.steps)),
+        }
+        for method, call in methods.items():
+            rows.append({"task": name, "seed": seed, "method": method, **timed(*call)})
+            record("each_row", rows)
+    return pd.DataFrame(rows)
+
+
+def step_cost(sizes=(1_280, 1_000_000), turns=10, steps=50):
+    """The median time of a step between checks. The tables take turns."""
+    runs = {}
+    for size in sizes:
+        x = torch.rand(size, 4, generator=torch.Generator().manual_seed(0))
+        task = regression()._replace(x=x, y=200 * x.sum(1))
+        runs[size] = task, problem_of(task, Network(task, 0)).start(DescentAscent(check_every=10**6)), []
+    for _ in range(turns):
+        for size, (task, run, seconds) in runs.items():
+            batches = [(task.x[index], task.y[index], index) for index in torch.randint(size, (steps, BATCH))]
+            start = time.process_time()
+            for batch in batches:
+                run.step(batch)
+            seconds.append((time.process_time() - start) / steps)
+    rows = []
+    for size, (*_, seconds) in runs.items():
+        rows.append({"rows": size, "milliseconds": 1e3 * median(seconds)})
+        record("each_row_step", rows)
+    return [row["milliseconds"] for row in rows]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--grid", action="store_true")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    use_one_thread()
+    table = compare(grid() if options.grid else BEST, options.seeds)
+    medians = table.groupby(["task", "method"])[["objective", "steps", "seconds"]].median()
+    print(medians.to_string())
+    small, large = step_cost()
+    mine, theirs = (medians.loc["digits", method] for method in ("lagopt", "Cooper"))
+    finish(
+        {
+            "every row is met in every run of ours": not table.query("method == 'lagopt'")["broken"].any(),
+            "on digits, an objective no worse than Cooper's": mine["objective"] <= theirs["objective"],
+            "on digits, a time no worse than Cooper's": mine["seconds"] <= theirs["seconds"],
+            "a step costs at most a fifth more at a million rows": large <= 1.2 * small,
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -77,6 +77,13 @@ class RowLimits:
             results |= rows.results(reduce(rows.worse, values), own, rows.usual_tolerance(), {}, "training")
         return results
 
+    def move_to(self, like: Tensor) -> None:
+        for term in self.terms.values():
+            term.move_to(like)
+
+    def tensors(self) -> list[Tensor]:
+        return [each for term in self.terms.values() for each in term.weights.state().values()]
+
     def state_dict(self) -> dict[str, Tensor]:
         return {
             f"{name}.{key}": each.clone()
@@ -90,5 +97,6 @@ class RowLimits:
             raise CheckpointMismatch("the constraints for each row, or their rows")
         for name, term in self.terms.items():
             saved = {key: state[f"{name}.{key}"] for key in term.weights.state()}
-            term.weights.load(saved, saved["values"])
+            term.move_to(saved["values"].new_zeros(0, device=term.weights.values.device))
+            term.weights.load(saved, term.weights.values)
         self.forget()

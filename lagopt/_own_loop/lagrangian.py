@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import count_rows, map_tensors, tensors_in
+from .._checkpoint import CheckpointMismatch
+from .._each_row import RowLimits, with_stand_ins
 from .._inspection import is_constraint
 from .._layout import Layout, checked_objective, measure
 from .._modes import start_training
@@ -17,6 +19,7 @@ from .._problem import by_name
 from .._processes import Communicator
 from .._protocols import Constraint, Measurement
 from .._solution import ConstraintResult
+from .each_row import of_all_ranks, values_of_rows
 from .gathered import GatheredOutput
 from .judging import Judge
 from .left_behind import Snapshot
@@ -76,12 +79,14 @@ class Lagrangian(nn.Module, Generic[Output]):
             )
         self._settings = {name: Multiplier.of(each) for name, each in (multipliers or {}).items()}
         self._ranks = Communicator(alone=False)
-        self._make_terms = partial(Terms, named, adversary_lr, self._ranks)
+        self._make_terms = partial(Terms, adversary_lr=adversary_lr, ranks=self._ranks)
+        self._stated = named
         self._restart()
 
     def _restart(self) -> None:
         """As before the first call."""
-        self._terms = self._make_terms()
+        self._terms = self._make_terms(with_stand_ins(self._stated))
+        self._rows = RowLimits(self._terms.constraints)
         self._multipliers: Multipliers | None = None
         self._has_trained = False
         self._on_global_batch: dict[str, Constraint[Any]] = {}
@@ -130,6 +135,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         if self._multipliers is None or self._multipliers.pooled is None:
             return
         usable = self._multipliers.step()
+        self._rows.step(partial(of_all_ranks, self._ranks, usable))
         outputs, self._outputs, self._calls = self._outputs, [], 0
         if not outputs:
             return
@@ -159,25 +165,34 @@ class Lagrangian(nn.Module, Generic[Output]):
 
         Args:
             outputs: The model's, for each held-out batch. They are read once, under `torch.no_grad()`.
-            training: The same for training batches, if an audit fits a probe on them.
+            training: The same for training batches, if an audit fits a probe on them. `for_each_row` is
+                judged on these alone, and needs every training row.
             tighten: Whether later steps allow for how much worse these rows and the audits are than the
                 training batches. These rows then steer training.
         """
         if isinstance(outputs, Tensor | Mapping) or self._is_one_output(outputs):
             raise ValueError("judge takes the outputs of several batches. For one, write judge([output]).")
-        judge = Judge(self._terms, self._ranks, self._snapshot, self._lengths)
+        judge = partial(Judge, ranks=self._ranks, snapshot=self._snapshot, lengths=self._lengths)
         torch.clear_autocast_cache()  # It may hold casts of earlier weights.
         try:
             with torch.inference_mode(False):
-                layout, values, estimates = judge.judge(outputs, training, self._start)
+                of_rows, training = values_of_rows(self._terms, training, self._ranks, judge, self._start)
+                if len(of_rows) == len(self._terms.constraints):
+                    return self._results_of(of_rows)
+                layout, values, estimates = judge(self._terms).judge(outputs, training, self._start)
         finally:
             torch.clear_autocast_cache()  # Casts made without a graph would stop training.
         assert self._multipliers is not None
         self._terms.warn_if_untrained()
         if tighten:
-            self._multipliers.margin.set_gap(values)
+            self._multipliers.margin.set_gap(self._rows.without_gaps(layout, values))
         multipliers = self._multipliers.update.multipliers
-        return layout.results(values, multipliers, layout.usual_tolerance(), estimates, "validation")
+        results = layout.results(values, multipliers, layout.usual_tolerance(), estimates, "validation")
+        return results | self._results_of(of_rows)
+
+    def _results_of(self, of_rows: Mapping[str, Tensor]) -> dict[str, ConstraintResult]:
+        assert self._multipliers is not None
+        return self._rows.results(self._multipliers.layout, self._multipliers.update.multipliers, of_rows)
 
     def _is_one_output(self, outputs: object) -> bool:
         """Whether it is a tuple or list such as training saw, whose parts would pass for batches."""
@@ -229,11 +244,13 @@ class Lagrangian(nn.Module, Generic[Output]):
             self._multipliers.load_state_dict(
                 ranks.every("the first call", self._multipliers.state_dict())[0]
             )
+            ranks.adopt_first(self._rows.tensors())
             plain -= self._on_weights.keys()
             self._on_global_batch = {name: each for name, each in terms.constraints.items() if name in plain}
             alike: dict[str, Any] = {**self._on_global_batch, **self._on_weights}
             if alike:
                 GatheredOutput(output, ranks).require_only_rows(alike, loss.device)
+        self._rows.forget()
         self._has_trained = True
 
     def _keep(self, output: object, device: torch.device) -> None:
@@ -285,6 +302,7 @@ class Lagrangian(nn.Module, Generic[Output]):
             layout = self._multipliers.layout
             like = fn(layout.limit.new_zeros(0))
             self._rebuild(layout.shapes.values(), like.to(torch.promote_types(like.dtype, torch.float32)))
+            self._rows.move_to(like)
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -294,6 +312,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         multipliers = self._multipliers.state_dict()
         destination.update({f"{prefix}constraints.{key}": each for key, each in multipliers.items()})
         destination.update({f"{prefix}terms.{key}": each for key, each in self._terms.state_dict().items()})
+        destination.update({f"{prefix}rows.{key}": each for key, each in self._rows.state_dict().items()})
 
     def _load_from_state_dict(
         self,
@@ -313,7 +332,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         unexpected += [
             prefix + key
             for key in state
-            if not key.startswith("terms.")
+            if not key.startswith(("terms.", "rows."))
             and key.removeprefix("constraints.").rpartition(".")[0] not in names
         ]
         if lacking := [name for name in names if f"{name}.multipliers" not in saved]:
@@ -327,6 +346,11 @@ class Lagrangian(nn.Module, Generic[Output]):
         assert self._multipliers is not None
         if [each.shape for each in starts] != list(self._multipliers.layout.shapes.values()):
             errors.append("The saved state is of constraints with other shapes than these have.")
+            return
+        try:
+            self._rows.load_state_dict(under("rows.", state))
+        except CheckpointMismatch as difference:
+            errors.append(f"The saved state differs in {difference}.")
             return
         self._terms.load_state_dict(under("terms.", state))
         self._multipliers.load_state_dict(saved)
