@@ -81,7 +81,7 @@ def problem_of(task, model):
 
 
 class Setting(NamedTuple):
-    """Cooper trains to `share` of the limit. The model's rate falls to 0 over the second half of the steps."""
+    """Cooper trains to `share` of the limit. `lr` falls to 0 over the second half of the steps."""
 
     lr: float
     dual_lr: float
@@ -108,9 +108,9 @@ def standing(task, model):
     return {"broken": int((~(values <= task.limit)).sum()), "objective": float(model.size())}
 
 
-def ours(task, seed):
+def ours(task, seed, solver=None):
     model = Network(task, seed)
-    steps = problem_of(task, model).solve(seed=seed).steps
+    steps = problem_of(task, model).solve(solver, seed=seed).steps
     return standing(task, model) | {"steps": steps}
 
 
@@ -137,8 +137,11 @@ def badness(found):
 
 
 TASKS = {"digits": digits, "regression": regression}
-DUAL_LRS = {"digits": (3e-5, 1e-4, 3e-4, 1e-3), "regression": (1e-7, 3e-7, 1e-6, 3e-6)}
-BEST = {"digits": Setting(1e-2, 1e-4, 0.9, 4_000), "regression": Setting(1e-2, 1e-6, 0.9, 4_000)}
+GRIDS = {
+    "digits": [(3e-3, 1e-2, 3e-2), (3e-4, 1e-3, 3e-3), (0.96, 0.98), [4_000]],
+    "regression": [(1e-3, 3e-3, 1e-2), (3e-7, 1e-6, 3e-6), (0.96, 0.98), [4_000]],
+}
+BEST = {"digits": Setting(1e-2, 1e-3, 0.96, 4_000), "regression": Setting(3e-3, 1e-6, 0.96, 4_000)}
 
 
 def timed(method, *arguments):
@@ -151,11 +154,13 @@ def grid():
     rows, best = [], {}
     for name, make in TASKS.items():
         task, found = make(), {}
-        for point in itertools.product((3e-3, 1e-2, 3e-2), DUAL_LRS[name], (0.9, 0.96), [4_000]):
+        for point in itertools.product(*GRIDS[name]):
             setting = Setting(*point)
             found[setting] = timed(with_cooper, task, 0, setting)
             # As text, since the table is rounded.
-            rows.append({"task": name, **setting._asdict(), "dual_lr": f"{setting.dual_lr:g}", **found[setting]})
+            rows.append(
+                {"task": name, **setting._asdict(), "dual_lr": f"{setting.dual_lr:g}", **found[setting]}
+            )
             record("each_row_grid", rows)
         best[name] = min(found, key=lambda each: badness(found[each]))
         print("best:", name, best[name])
@@ -163,14 +168,15 @@ def grid():
 
 
 def compare(settings, seeds):
-    """Cooper has no rule for stopping, so it also runs for twice the steps."""
+    """Cooper has no rule for stopping, so it also runs for four times the steps, and we for as few as it."""
     rows = []
     for (name, make), seed in itertools.product(TASKS.items(), range(seeds)):
         task, setting = make(), settings[name]
         methods = {
             "lagopt": (ours, task, seed),
+            "lagopt, shorter": (ours, task, seed, DescentAscent(steps=setting.steps)),
             "Cooper": (with_cooper, task, seed, setting),
-            "Cooper, longer": (with_cooper, task, seed, setting._replace(steps=2 * setting.steps)),
+            "Cooper, longer": (with_cooper, task, seed, setting._replace(steps=4 * setting.steps)),
         }
         for method, call in methods.items():
             rows.append({"task": name, "seed": seed, "method": method, **timed(*call)})

@@ -159,7 +159,7 @@ class DescentAscentState:
         self._divergence.note_finite()
         self._primal.after_evaluation(present.objective)
         self._tightening.after_evaluation(
-            self._rows.without_gaps(self._layout, trained.values),
+            trained.values.masked_fill(self._rows.marked(self._layout), math.nan),
             (present.values + last.values) / 2,
             schedule.lr_factor,
         )

@@ -109,7 +109,7 @@ class Validator:
 
     def _of_rows(self) -> dict[str, Tensor]:
         with RandomStream(self.seed, self._spec.device), torch.set_grad_enabled(self.needs_grad):
-            return self._rows.values_on(self._training)
+            return self._rows.values_on(self._training, self._spec.objective)
 
     def not_finite(self, present: Evaluation) -> str:
         """What is not finite at the present iterate, for a message."""

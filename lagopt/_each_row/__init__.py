@@ -2,6 +2,5 @@
 
 from .constraint import for_each_row
 from .row_limits import RowLimits, with_stand_ins
-from .values import RowValues
 
-__all__ = ["RowLimits", "RowValues", "for_each_row", "with_stand_ins"]
+__all__ = ["RowLimits", "for_each_row", "with_stand_ins"]

@@ -63,6 +63,7 @@ class EachRow(Hinted, Generic[Output_contra]):
                     f"{tuple(index.shape)}. Both need one number for each row of the batch, as a loss has "
                     "with reduction='none'."
                 )
+        value = value if value.is_floating_point() else value.float()
         return Batch(index.long(), value.detach(), value if surrogate is None else surrogate)
 
     def require_in_range(self, name: str, index: Tensor) -> None:

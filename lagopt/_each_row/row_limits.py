@@ -10,7 +10,7 @@ from torch import Tensor
 from .._checkpoint import CheckpointMismatch
 from .._inspection import inspect_term
 from .._layout import Layout
-from .._protocols import Constraint, Measurement
+from .._protocols import Constraint, Measurement, Objective
 from .._solution import ConstraintResult
 from .constraint import EachRow
 from .values import RowValues
@@ -26,6 +26,7 @@ class RowLimits:
     """Finds the stand-ins among some constraints. With none, it does nothing."""
 
     def __init__(self, constraints: Mapping[str, Constraint[Any]]) -> None:
+        self._constraints = constraints
         self.terms = {name: each for name, each in constraints.items() if isinstance(each, WorstRow)}
 
     def forget(self) -> None:
@@ -42,19 +43,26 @@ class RowLimits:
                 term.weights.update(index, violation)
         self.forget()
 
-    def without_gaps(self, layout: Layout, values: Tensor) -> Tensor:
-        """NaN for the stand-ins, so that tightening learns no gap for them: they bring their own margin."""
-        return layout.with_entries(values, dict.fromkeys(self.terms, torch.nan))
+    def marked(self, layout: Layout) -> Tensor:
+        """The stand-ins' entries. They bring their own margin, and need none for chance or for new rows."""
+        return layout.spread([float(name in self.terms) for name in layout.slices]).bool()
 
     def new_pass(self) -> dict[str, RowValues]:
         return {name: RowValues(name, term.each) for name, term in self.terms.items()}
 
-    def values_on(self, outputs: Iterable[Any]) -> dict[str, Tensor]:
-        """Each row's value. It is an error if a row never comes."""
-        found = self.new_pass()
-        for output in outputs if found else ():
-            for each in found.values():
-                each.add(output)
+    def values_on(self, outputs: Iterable[Any], objective: Objective[Any]) -> dict[str, Tensor]:
+        """Each row's value. It is an error if a row never comes.
+
+        The terms that come first in a step are called here too, since one may leave something for the next.
+        """
+        if not (found := self.new_pass()):
+            return {}
+        terms: list[Callable[[Any], object]] = [objective, *{**self._constraints, **found}.values()]
+        while not isinstance(terms[-1], RowValues):
+            terms.pop()
+        for output in outputs:
+            for term in terms:
+                term(output)
         values = {name: each.of_all_rows() for name, each in found.items()}
         for each in found.values():
             if message := each.missing():
@@ -69,7 +77,8 @@ class RowLimits:
         self, layout: Layout, multipliers: Tensor, *passes: Mapping[str, Tensor]
     ) -> dict[str, ConstraintResult]:
         """With an entry for each row, which has its worst value of all `passes`."""
-        results, like = {}, layout.limit
+        results: dict[str, ConstraintResult] = {}
+        like = layout.limit
         for name, term in self.terms.items():
             values = [each[name].to(like) for each in passes]
             rows = Layout({name: inspect_term(term.each)}, [Measurement(values[0])], like)

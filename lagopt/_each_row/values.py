@@ -1,33 +1,41 @@
 """Each row's value, from a pass over the training data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._protocols import Sense
+from .._protocols import Measurement, Sense
 from .constraint import EachRow, limit_of
 
 _SAME_ROW = 0.02  # two values of one row differ by no more than this share, even in half precision
 
 
-@dataclass
+@dataclass(eq=False)
 class RowValues:
-    """What the batches of one pass have shown of one constraint."""
+    """Notes the rows of each output that it is called on. To see an output twice does no harm.
+
+    It poses as a constraint that is a mean, and is 0, so that any pass which judges those can drive it.
+    """
 
     name: str
     each: EachRow[Any]
     found: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    sense: Sense = Sense.AT_MOST
+    limit: float = 0.0
 
-    def add(self, output: object) -> Tensor:
-        """Returns the batch's values. To add an output twice does no harm."""
+    def parts(self) -> Sequence[object]:
+        return [self.each.constraint]
+
+    def __call__(self, output: object, /) -> Measurement:
         index, values, surrogates = self.each.read(self.name, output)
         self.each.require_in_range(self.name, index)
         # A comparison with NaN is false, so a score that is NaN may show in the surrogate alone.
         wide = values.cpu().double().masked_fill(surrogates.detach().isnan().cpu(), torch.nan)
         self.found.append((index.to("cpu", copy=True), wide))
-        return values
+        return Measurement(values.new_zeros(()), rows=1)
 
     def of_all_rows(self) -> Tensor:
         """In float64. A row that came twice has its worse value, and one that never came has NaN."""
@@ -50,9 +58,10 @@ class RowValues:
             unseen[index] = False
         if not unseen.any():
             return ""
+        first = int(unseen.nonzero()[0])
         return (
             f"Constraint '{self.name}' cannot be met: a pass over the training data never shows "
-            f"{int(unseen.sum()):,} of its {self.each.rows:,} rows, such as row {int(unseen.nonzero()[0]):,}. "
+            f"{int(unseen.sum()):,} of its {self.each.rows:,} rows, such as row {first:,}. "
             "Check rows=, and that index gives each row's own number and not its position in the batch. "
             "Use neither drop_last nor a sampler that leaves rows out."
         )

@@ -7,23 +7,23 @@ from torch import Tensor
 
 _INTEGRAL, _PROPORTIONAL = 0.3, 3.0
 _LARGEST_ERROR = 4.0
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT = 1e-3
 _LEAST_FORGETTING = 0.02
 _MARGIN, _MOST_MARGIN = 2.0, 0.15
 _TINY = 1e-18
 
 
 class RowWeights:
-    """A weight w for each row, with a mean of about 1. A step moves those of its rows, from their violations v:
+    """A weight w for each row, with a mean of about 1. A step moves its rows' weights by their violations v:
 
         error  = clamp((v - level) / size, -4, 4)
         w     <- max(0, w / mean(w) ** 0.3 + 0.3 * error)
         pull   = max(0, w + 3 * error)                      the row's weight in the model's gradient
         margin = min(2 * size, 0.15 * mean |v|)             how far the worst row may lie above the level
 
-    level and size are the means of v and of |v - level| over the latest rows, weighted by w + 0.01. So weight
-    goes to the worst rows, whatever the units. It moves by steps and not by factors, since a row is seen once a
-    pass, and factors would heap all weight on a few rows. The error in `pull` answers before the next pass.
+    level and size are the means of v and of |v - level| over the latest rows, weighted by w + 0.001. So
+    weight goes to the worst rows, whatever the units. It moves by steps, as factors would heap all of it on a
+    few rows. A row is seen only once a pass, so `pull` answers its error at once.
 
     No method waits for the device, and `pull` and `update` touch only the given rows.
     """

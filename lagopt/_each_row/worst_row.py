@@ -20,8 +20,8 @@ class WorstRow(Composed):
         value     = limit + sign * mean(w * (v + margin))      estimates the worst row's
         surrogate = mean(pull * s)
 
-    c and s are the rows' values and surrogates. This constraint's multiplier m is learned as any other's, and a
-    row's is m * w / rows. So all rows answer a violation at once, though each is seen only once a pass.
+    c and s are the rows' values and surrogates. This constraint's multiplier m is learned as any other's,
+    and a row's is m * w / rows. So their common scale is found in steps and not in passes over the data.
 
     Attributes:
         limit: That of all rows. It is 0 if each has its own, and the value is then relative to that.

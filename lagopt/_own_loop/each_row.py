@@ -2,19 +2,18 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .._batches import map_tensors
-from .._each_row import RowLimits, RowValues
+from .._each_row import RowLimits
 from .._inspection import inspect_term
 from .._layout import Layout
 from .._processes import Communicator, GlobalBatch
-from .._protocols import Measurement, Sense
+from .._protocols import Measurement
 from .judging import Judge
 from .terms import Terms
 
@@ -26,22 +25,6 @@ def of_all_ranks(
     own = (index, torch.where(usable, violation, torch.nan))
     joined = own if ranks.count == 1 else GlobalBatch(ranks, own, len(index), [True, True]).joined()
     return cast("tuple[Tensor, Tensor]", joined)
-
-
-@dataclass(frozen=True, eq=False)
-class _Recorder:
-    """Notes the rows' values. To `Judge` it is a mean, so it gets the same checks and no output is kept."""
-
-    name: str
-    values: RowValues
-    sense: Sense = Sense.AT_MOST
-    limit: float = 0.0
-
-    def __call__(self, output: object, /) -> Measurement:
-        return Measurement(self.values.add(output).new_zeros(()), rows=1)
-
-    def parts(self) -> Sequence[object]:
-        return [self.values.each.constraint]
 
 
 def values_of_rows(
@@ -68,16 +51,17 @@ def values_of_rows(
                 kept.append(map_tensors(output, torch.clone))
             yield output
 
+    # The same checks as on held-out outputs, such as for dropout or an activation that was left behind.
     recording = copy.copy(terms)
-    recording.constraints = {name: _Recorder(name, each) for name, each in found.items()}
-    recording.infos = {name: inspect_term(each) for name, each in recording.constraints.items()}
+    recording.constraints = found
+    recording.infos = {name: inspect_term(each) for name, each in found.items()}
 
     def begin(output: object) -> Layout:
         like = start(output).limit
         recording.opposed = terms.opposed  # They may have been made only now.
         return Layout(recording.infos, [Measurement(like.new_zeros(()))] * len(found), like)
 
-    # The recorders are 0, unless the judge finds that the model has diverged.
+    # Its values are 0, unless the judge finds that the model has diverged.
     has_diverged = bool(make_judge(recording).judge(keeping(training), None, begin).values.isnan().any())
     values = {}
     for name, each in found.items():

@@ -185,7 +185,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         assert self._multipliers is not None
         self._terms.warn_if_untrained()
         if tighten:
-            self._multipliers.margin.set_gap(self._rows.without_gaps(layout, values))
+            self._multipliers.margin.set_gap(values)
         multipliers = self._multipliers.update.multipliers
         results = layout.results(values, multipliers, layout.usual_tolerance(), estimates, "validation")
         return results | self._results_of(of_rows)

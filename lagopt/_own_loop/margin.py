@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._each_row import RowLimits
 from .._layout import Layout, or_else
 
 _HELD_OUT_ROWS, _HELD_OUT_STEPS = 2_000, 100
@@ -28,7 +29,8 @@ class Margin:
     how much worse the judged value is than the training one: from the term's `headroom`, until `set_gap`
     measures it.
 
-    The amount stops short of a term's `ideal`. An equality's amount is the measured gap alone.
+    The amount stops short of a term's `ideal`. An equality's amount is the measured gap alone. One from
+    `for_each_row` has a margin of its own, and gets only the least amount.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -40,6 +42,7 @@ class Margin:
         self._expected_gap = ((1 + _AUDIT_MARGIN) * or_else(layout.headroom, 0.0)) * ~layout.equality
         size = layout.limit.abs()
         self._least, self._most = _LEAST * size, torch.where(size > 0, _MOST * size, torch.inf)
+        self._on_rows = RowLimits(layout.constraints).marked(layout)
         self._room = -(1 - _RESERVE) * layout.violation(or_else(layout.ideal, -layout.sign * torch.inf))
 
     def amount(self) -> Tensor:
@@ -47,7 +50,8 @@ class Margin:
         drift = ((self._spread - self._noise).relu() * (self._spread + self._noise)).sqrt()
         sampling = (_CHEAP * self._layout.limit.abs()).clamp(2 * self._error, 3 * self._error)
         margin = torch.hypot(sampling, 2 * drift).clamp(self._least, self._most)
-        return torch.where(self._layout.equality, gap, torch.minimum(gap + margin, self._room))
+        amount = torch.where(self._on_rows, self._least, gap + margin)
+        return torch.where(self._layout.equality, gap, torch.minimum(amount, self._room))
 
     def without_spikes(self, values: Tensor) -> Tensor:
         """One wild batch would otherwise set the scale of the multiplier's steps for thousands more."""

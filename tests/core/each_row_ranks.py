@@ -1,4 +1,4 @@
-"""A problem with a limit for each row, and one rank of two: `python -m tests.core.each_row_ranks RANK FOLDER`."""
+"""A problem, and one rank of a job of two: `python -m tests.core.each_row_ranks RANK FOLDER`."""
 
 import sys
 from datetime import timedelta

@@ -117,6 +117,18 @@ def test_a_row_that_comes_twice_is_judged_by_its_worse_value():
     assert result.value[5] == pytest.approx(-margin(solution.model(table()))[5].item())
 
 
+def test_a_value_that_the_objective_leaves_behind_is_that_of_the_same_rows():
+    model, left = Line(), {"margin": torch.zeros(10)}
+
+    def objective(output):
+        left["margin"] = margin(output)
+        return model.norm()
+
+    rows = for_each_row(at_least(lambda _: left["margin"], 1.0, name="margin"), index=index, rows=ROWS)
+    solution = Problem(objective, [rows], model=model, data=cut(table())).solve(SHORT)
+    assert_close(solution.constraints["margin"].value, margin(model(table())).detach())
+
+
 def test_it_is_never_called_on_validation_rows_and_other_limits_are_judged_there():
     def guarded(output):
         assert (index(output) >= 0).all()
@@ -189,7 +201,9 @@ def test_a_checkpoint_of_other_limits_for_the_rows_is_refused(tmp_path):
     limit = torch.ones(ROWS)
     problem(margins(limit)).solve(SHORT, checkpoint=tmp_path / "run.pt")
     with pytest.raises(ValueError, match="their limits"):
-        problem(margins(limit.index_fill(0, torch.tensor(9), 0.5))).solve(SHORT, checkpoint=tmp_path / "run.pt")
+        problem(margins(limit.index_fill(0, torch.tensor(9), 0.5))).solve(
+            SHORT, checkpoint=tmp_path / "run.pt"
+        )
 
 
 @pytest.mark.parametrize("order", ["alternating", "extragradient"])
@@ -296,7 +310,7 @@ def test_judge_refuses_an_activation_that_the_last_batch_left():
     model.layer.register_forward_hook(lambda *call: left.update(score=call[2][:, 0]))
     rows = for_each_row(at_least(lambda _: left["score"], -100.0), index=index, rows=ROWS)
     train(model, lagrangian := Lagrangian([rows]), cut(table()))
-    with pytest.raises(ValueError, match="left behind"):
+    with pytest.raises(ValueError, match="cannot be judged on all rows"):
         lagrangian.judge([], training=[model(batch) for batch in cut(table())])
 
 
