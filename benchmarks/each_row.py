@@ -168,7 +168,7 @@ def grid():
 
 
 def compare(settings, seeds):
-    """Cooper has no rule for stopping, so it also runs for four times the steps, and we for as few as it."""
+    """Cooper has no rule for stopping, so it also runs for three times the steps, and we for as few as it."""
     rows = []
     for (name, make), seed in itertools.product(TASKS.items(), range(seeds)):
         task, setting = make(), settings[name]
@@ -176,7 +176,7 @@ def compare(settings, seeds):
             "lagopt": (ours, task, seed),
             "lagopt, shorter": (ours, task, seed, DescentAscent(steps=setting.steps)),
             "Cooper": (with_cooper, task, seed, setting),
-            "Cooper, longer": (with_cooper, task, seed, setting._replace(steps=4 * setting.steps)),
+            "Cooper, longer": (with_cooper, task, seed, setting._replace(steps=3 * setting.steps)),
         }
         for method, call in methods.items():
             rows.append({"task": name, "seed": seed, "method": method, **timed(*call)})
