@@ -101,6 +101,22 @@ def test_a_surrogate_moves_the_model_and_the_count_is_judged():
     assert (margin(solution.model(table())) >= 1).all()
 
 
+def test_an_infinite_limit_switches_all_rows_off():
+    solution = problem(margins(-torch.inf)).solve(SHORT)
+    assert solution.feasible
+    assert not solution.constraints["margin"].multiplier.any()
+    assert solution.objective < 1e-3
+
+
+def test_under_autocast_each_row_has_the_worse_of_both_precisions():
+    solution = problem().solve(DescentAscent(steps=40, repairs=0, autocast=torch.bfloat16))
+    exact = margin(solution.model(table()))
+    with torch.autocast("cpu"):
+        rounded = margin(solution.model(table())).float()
+    assert not torch.equal(exact, rounded)
+    assert_close(solution.constraints["margin"].value, torch.minimum(exact, rounded).detach())
+
+
 def test_one_row_out_of_reach_is_not_met():
     x, rows = table()
     x[7] = 0.0
@@ -303,6 +319,15 @@ def test_judge_does_not_call_rows_met_that_it_was_not_shown():
         result = judged(model, lagrangian, cut(table())[:-1])
     assert not result.met
     assert result.value.isnan().tolist() == [False] * 30 + [True] * 10
+
+
+@pytest.mark.parametrize("place", [0, 4])
+def test_a_row_that_is_nan_once_is_not_met(place):
+    batches = cut(table())
+    batches.insert(place, spoiled(batches[0]))
+    result = judged(Line(), Lagrangian([margins(-100.0)]), batches)
+    assert not result.met
+    assert result.value.isnan().nonzero().tolist() == [[0]]
 
 
 def test_judge_refuses_an_activation_that_the_last_batch_left():
