@@ -2,6 +2,7 @@
 
 from . import rates
 from ._descent_ascent import DescentAscent
+from ._each_row import for_each_row
 from ._inspection import TermInfo, inspect_term
 from ._lagrangian import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
 from ._multiplier import Multiplier
@@ -73,6 +74,7 @@ __all__ = [
     "components",
     "equal_to",
     "find_component",
+    "for_each_row",
     "inspect_term",
     "plot_curve",
     "rates",

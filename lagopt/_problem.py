@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from ._batches import tensors_in
 from ._descent_ascent import DescentAscent
+from ._each_row import with_stand_ins
 from ._evaluation import CONFIDENCE, checked_confidence
 from ._inspection import Terms, inspect_term, is_constraint, require_audit_kept
 from ._layout import measure
@@ -172,6 +173,7 @@ class Problem(Generic[Output]):
         if max_steps is not None and max_steps < 1:
             raise ValueError(f"max_steps must be at least 1, not {max_steps}.")
         constraints = {name: in_pieces(name, each) for name, each in self.constraints.items()}
+        constraints = constraints if self.data is None else with_stand_ins(constraints)
         terms = Terms.of(self.objective, constraints)
         spec = ProblemSpec(
             self.objective, constraints, terms, settings, max_steps, device, communicator=communicator

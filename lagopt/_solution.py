@@ -200,7 +200,7 @@ class Solution:
         for confidence in {each.confidence for each in self.constraints.values()}:
             if confidence is not None:
                 lines.append(f"The worse end of an interval decides, at {confidence * 100:.6g}% confidence.")
-        if "training" in rows:
+        if rows == {"training"}:
             lines.append(
                 "The model learned from these rows, and may do far worse on new ones. Give validation=."
             )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._batches import moved
 from .._checkpoint import require_same_terms
+from .._each_row import RowLimits
 from .._lagrangian import Adversaries, BatchBias, DualUpdate, StepPlan
 from .._layout import Layout
 from .._optimizers import adam
@@ -65,7 +66,7 @@ class DescentAscentState:
         )
         self._schedule = schedule = Schedule.of(settings.steps, settings.check_every, spec.max_steps)
         self._window, self._history = Window(), History(layout)
-        self._skips = Skips()
+        self._skips, self._rows = Skips(), RowLimits(spec.constraints)
         self._on_last_batch: tuple[Tensor, Tensor] | None = None
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
@@ -121,6 +122,7 @@ class DescentAscentState:
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
         take = extragradient_step if settings.order == "extragradient" else step
         self._players.resume_training()
+        self._rows.forget()
         if self._rollback:
             self._rollback.keep()
         try:
@@ -128,6 +130,7 @@ class DescentAscentState:
         except NotFinite as culprit:
             return self._skip(str(culprit))
         self._primal.after_step()
+        self._rows.step(lambda *noted: self.spec.communicator.first("the rows", noted))
         reading = lagrangian.reading
         self._window.add(reading, lagrangian.multipliers)
         self._on_last_batch = reading.objective_value.detach().clone(), reading.values
@@ -160,7 +163,8 @@ class DescentAscentState:
             return self._divergence.ending(schedule.step, last, culprit)
         self._divergence.note_finite()
         self._primal.after_evaluation(present.objective)
-        self._tightening.after_evaluation(trained.values, self._validated(present, last), schedule.lr_factor)
+        followed = trained.values.masked_fill(self._rows.marked(self._layout), math.nan)
+        self._tightening.after_evaluation(followed, self._validated(present, last), schedule.lr_factor)
 
         ending = None
         if stopping.is_time_to_judge(present):
@@ -231,6 +235,7 @@ class DescentAscentState:
             validator.judged_on,
             validator.chance_of(judged),
         )
+        results |= self._rows.results(self._layout, last.multipliers, *self._validator.of_each_row())
         skips = self._skips
         return Outcome(
             self._players.variables(), best.objective, results, best.step, skips.count, skips.report
@@ -246,6 +251,7 @@ class DescentAscentState:
             "skips": dataclasses.asdict(self._skips),
             "last_batch": self._on_last_batch,
             "batch_bias": self._bias.state_dict(),
+            "rows": self._rows.state_dict(),
             "aim": self._tightening.state(),
             **self._window.state_dict(),
             "checks": self._history.evaluations,
@@ -257,6 +263,7 @@ class DescentAscentState:
         on_device = moved({key: state[key] for key in state.keys() - {"batches"}}, self.spec.device)
         self._history.evaluations = [Evaluation(*parts) for parts in on_device["checks"]]
         self._history.rows = state["history"]
+        self._rows.load_state_dict(on_device.get("rows", {}))
         self._divergence.snapshots = Snapshots(*on_device["earlier_weights"])
         self._validator.seed = state["referee"]["seed"]
         with self._weights.loading(on_device["players"]):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from .._each_row import RowLimits
 from .._evaluation import Intervals, Outputs, on_all_rows, watched
 from .._layout import Chance, Layout
 from .._loaders import persistent_loaders, with_new_workers
@@ -69,13 +70,13 @@ class Validator:
         infos = spec.terms.constraints
         self._audits = {name: info.audit for name, info in infos.items() if info.audit}
         self.audited = layout.spread([float(name in self._audits) for name in layout.slices]).bool()
-        self._needs_autocast = False
+        self._needs_autocast, self._rows = False, RowLimits(spec.constraints)
         # The first evaluation is watched: a term may call another only on some batches, or only when frozen.
         self._objective = watched(spec.terms.objective, None, players.opposed)
         self._terms: Mapping[str, Callable[[Any], Any]] = {
             name: watched(info, name, players.opposed)
             for name, info in infos.items()
-            if name not in layout.rates
+            if name not in layout.rates and name not in self._rows.terms
         }
         self._training_loaders = persistent_loaders(data)
 
@@ -130,12 +131,23 @@ class Validator:
             before_audit=present.values,
         )
 
+    def of_each_row(self) -> Iterator[dict[str, Tensor]]:
+        """The values of the `for_each_row` constraints on all training rows, in each precision."""
+        for precision in self._precisions() if self._rows.terms else ():
+            with self._frozen(), precision:
+                found = self._of_rows()
+            yield found
+
+    def _of_rows(self) -> dict[str, Tensor]:
+        with RandomStream(self.seed, self._spec.device), torch.set_grad_enabled(self.needs_grad):
+            return self._rows.values_on(self._training, self._spec.objective)
+
     def not_finite(self, present: Evaluation) -> str:
         """What is not finite at the present iterate, for a message."""
         if not math.isfinite(present.objective):
             return "the objective, on the validation data"
         if names := self._layout.named(~present.values.isfinite() & ~self._layout.off):
-            return f"{names} (or it has no rows), on the validation data"
+            return f"{names} (or it has no rows), on the rows that it is judged on"
         return "" if self._players.are_finite() else "the model's parameters"
 
     @contextmanager
@@ -195,6 +207,7 @@ class Validator:
                 self._terms, self._validation, self._objective, layout.means, intervals
             )
         intervals.finish_rates(exact=self.judged_on == "test")
+        found |= self._rows.worst(layout, self._of_rows())
         like = layout.limit
         found |= {name: torch.as_tensor(intervals.found[name].value).to(like) for name in layout.rates}
         values = layout.flatten([found[name] for name in layout.slices])
