@@ -1,6 +1,7 @@
 """The module that a user's loop calls."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import torch
