@@ -19,8 +19,10 @@ ROOT = Path(__file__).parents[2]
 REFERENCE, SNAPSHOT = ROOT / "docs" / "reference.md", Path(__file__).with_name("public_interface.txt")
 MODULES = [
     "lagopt",
+    "lagopt.bounds",
     "lagopt.files",
     "lagopt.lightning",
+    "lagopt.rates",
     "lagopt.text",
     "lagopt.transformers",
     "lagopt_fair",
@@ -41,7 +43,7 @@ RETURNED = {
         "Information",
         "LimitNotMetError",
     ),
-    *("Policy", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "TermInfo", "Verdict"),
+    *("Policy", "Rate", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "TermInfo", "Verdict"),
 }
 # Where a solver, a rule, a term or a model meets the machinery that runs it.
 HOOKS = {"extra_repr", "make_optimizer", "forward", "law", "choose"}
@@ -51,7 +53,7 @@ INTERNAL = {
     *(f"{name}.start" for name in ("AdaptivePI", "AugmentedLagrangian", "DualAscent", "PIControl")),
     *("DescentAscent.start", "QuasiNewton.start", "ReadOptions.codec", "ReadOptions.delimiter", "Verdict.of"),
     *("Task.schema", "Task.groups", "Task.label", "Task.counts", "Task.coded", "Task.count"),
-    *("Task.needed_label", "Representation.key"),
+    *("Task.needed_label", "Representation.key", "Rate.read", "Rate.cells"),
     *(f"Rows.{name}" for name in ("flags", "categories", "bins", "lean", "task", "joined", "tensors")),
 }
 PREFACE = """\
@@ -66,7 +68,8 @@ these keeps working in later releases. All else may change, even where its name 
 def exported():
     for name in MODULES:
         module = importlib.import_module(name)
-        yield module, {each: getattr(module, each) for each in sorted(module.__all__, key=str.lower)}
+        names = [each for each in sorted(module.__all__, key=str.lower) if f"{name}.{each}" not in MODULES]
+        yield module, {each: getattr(module, each) for each in names}
 
 
 def arguments(function):
