@@ -84,7 +84,7 @@ class ConstraintResult:
             are no others. It is None for a problem with no data.
         bound: What was compared with the limit: the worse end of the interval, or else the figure.
         kind: "certified" for an exact bound on test rows, "audited" for an audit's, and else "measured".
-        confidence: That of each end of the interval, unless an audit chose it.
+        confidence: That of the interval's worse end, unless an audit chose it.
     """
 
     name: str
@@ -166,6 +166,14 @@ class Solution:
         unmet = ", ".join(f"'{name}'" for name, result in self.constraints.items() if not result.met)
         if unmet and self.status in (Status.OUT_OF_STEPS, Status.OUT_OF_TIME):
             message += f" That may not be enough: {unmet} may be out of reach, and need a looser limit."
+        for name, result in self.constraints.items():
+            if result.confidence and not result.met and result.estimate is not None:
+                bare = replace(result, bound=result.estimate.value)
+                if bare._overshoot().max() <= 0 < result._overshoot().max():
+                    message += (
+                        f" The figure of '{name}' keeps its limit, but its interval does not: give more "
+                        "held-out rows, or confidence=None."
+                    )
         return message
 
     def starts(self, stated: Mapping[str, float | Multiplier] | None = None) -> dict[str, Multiplier]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from ._batches import map_tensors
+from ._evaluation import CONFIDENCE, checked_confidence
 from ._modes import modes_of, set_modes
 from ._own_loop import Lagrangian
 from ._own_loop.validation import Pass, Results, Verdict, modes_of_terms, on_every_row, training_metrics
@@ -35,10 +36,12 @@ class LagrangianCallback(Callback):
 
     Args:
         tighten: Whether training allows for how much worse the first validation loader's rows are.
+        confidence: As for `Lagrangian.judge`.
     """
 
-    def __init__(self, *, tighten: bool = False) -> None:
-        self._tighten = tighten
+    def __init__(self, *, tighten: bool = False, confidence: float | None = CONFIDENCE) -> None:
+        self._tighten, self._confidence = tighten, checked_confidence(confidence)
+        self._training: Any = None
         self._judged: tuple[Verdict, LightningModule] | None = None
         self._modes: dict[nn.Module, bool] = {}
         self._step, self._is_due, self._has_validated = 0, False, False
@@ -66,6 +69,9 @@ class LagrangianCallback(Callback):
             # Checkpoints hold the averaged copy, whose own multipliers and adversaries would stay untrained.
             if isinstance(each, WeightAveraging) and each._average_model is not None:
                 each._average_model.module.lagrangian = _lagrangian_of(pl_module)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._training = trainer.fit_loop._combined_loader  # Lightning lets go of it after `fit`.
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         self._step = trainer.global_step
@@ -110,17 +116,29 @@ class LagrangianCallback(Callback):
             pl_module.to(device)
 
     def _judge(self, trainer: Trainer, module: LightningModule, *, tighten: bool) -> Verdict:
+        self._training = (
+            self._training if trainer.train_dataloader is None else trainer.fit_loop._combined_loader
+        )
         self._judged, is_mixed = None, isinstance(trainer.precision_plugin, MixedPrecision)
         passes: list[Pass] = [
             (
                 _outputs(trainer, loader, index, as_saved=as_saved),
-                None if trainer.train_dataloader is None else _training_outputs(trainer, as_saved=as_saved),
+                None
+                if self._training is None
+                else _training_outputs(trainer, self._training, as_saved=as_saved),
             )
             for as_saved in ([True, False] if is_mixed else [False])
             for index, loader in enumerate(_held_out_loaders(trainer))
         ]
         with _judging(trainer, module):
-            verdict = Verdict(_lagrangian_of(module), module, passes, module.device, tighten=tighten)
+            verdict = Verdict(
+                _lagrangian_of(module),
+                module,
+                passes,
+                module.device,
+                tighten=tighten,
+                confidence=self._confidence,
+            )
         self._judged = verdict, module
         return verdict
 
@@ -183,6 +201,8 @@ def _held_out_loaders(trainer: Trainer) -> list[Any]:
     """`trainer.val_dataloaders` would give those of `fit`, even in a later `validate` on others."""
     loop = trainer.test_loop if trainer.testing else trainer.validate_loop
     if trainer.state.fn is TrainerFn.FITTING:
+        if not trainer.enable_validation:
+            return []
         loop = trainer.fit_loop.epoch_loop.val_loop
     if loop._combined_loader is None:  # No validation was due yet.
         loop.setup_data()
@@ -193,10 +213,8 @@ def _held_out_loaders(trainer: Trainer) -> list[Any]:
     return loaders.flattened
 
 
-def _training_outputs(trainer: Trainer, *, as_saved: bool) -> Iterator[Any]:
-    """They are computed only for an audit."""
-    loaders = trainer.fit_loop._combined_loader
-    assert loaders is not None
+def _training_outputs(trainer: Trainer, loaders: Any, *, as_saved: bool) -> Iterator[Any]:
+    """They are computed only for an audit, or for `for_each_row`."""
     if loaders.iterables is not loaders.flattened[0]:
         raise ValueError("An audit needs the training rows from one loader, and not from a list or dict.")
     yield from _outputs(trainer, loaders.iterables, 0, as_saved=as_saved)

@@ -20,7 +20,7 @@ from ._rates import Rate
 from ._rates.decisions import Bounded, Decisions, Kind
 from ._rates.rate import Across
 
-__all__ = ["Classifier", "Rate", "each_group", "gap", "mean", "ratio"]
+__all__ = ["Classifier", "each_group", "gap", "mean", "ratio"]
 
 
 @dataclass(frozen=True)

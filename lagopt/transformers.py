@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ._evaluation import CONFIDENCE, checked_confidence
 from ._own_loop import Lagrangian
 from ._own_loop.validation import Pass, Results, Verdict, on_every_row, training_metrics
 from ._processes import Communicator
@@ -39,6 +40,7 @@ class ConstrainedTrainer(Trainer):
         constraints: Each is called with what `constraint_output` returns.
         lagrangian: In place of `constraints`, for other settings than the defaults.
         tighten: Whether training allows for how much worse the first evaluation set's rows are.
+        confidence: As for `Lagrangian.judge`.
 
     Attributes:
         lagrangian: It holds the multipliers.
@@ -50,6 +52,7 @@ class ConstrainedTrainer(Trainer):
         constraints: Sequence[Constraint[Any]] | None = None,
         lagrangian: Lagrangian[Any] | None = None,
         tighten: bool = False,
+        confidence: float | None = CONFIDENCE,
         **kwargs: Any,
     ) -> None:
         if (constraints is None) == (lagrangian is None):
@@ -58,6 +61,7 @@ class ConstrainedTrainer(Trainer):
         if self.is_fsdp_enabled or self.is_deepspeed_enabled or self.is_distributed_loading_by_transformers:
             raise ValueError("ConstrainedTrainer needs the whole model in each process: one device, or DDP.")
         self.lagrangian = (lagrangian or Lagrangian(constraints or [])).to(self.args.device)
+        self._confidence = checked_confidence(confidence)
         self._tighten, self._calls, self._is_evaluating = tighten, 0, False
         self._first_state = copy.deepcopy(self.lagrangian.state_dict())
         self._verdict: Verdict | None = None
@@ -174,7 +178,9 @@ class ConstrainedTrainer(Trainer):
             for as_saved in ([True, False] if "_original_forward" in vars(model) else [False])
             for each in sets
         ]
-        self._verdict = Verdict(self.lagrangian, model, passes, self.args.device, tighten=tighten)
+        self._verdict = Verdict(
+            self.lagrangian, model, passes, self.args.device, tighten=tighten, confidence=self._confidence
+        )
         return self._verdict
 
     def _outputs(self, dataset: Any, *, as_saved: bool) -> Iterator[Any]:

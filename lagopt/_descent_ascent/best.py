@@ -63,6 +63,14 @@ class BestIterate:
             return self._validator.audit(again)
         return best._replace(reach=again.reach, room=again.room)
 
+    def renew_room(self) -> None:
+        """One that was saved with no room for chance would outrank every later iterate."""
+        if (best := self.evaluation) is not None and best.room is None:
+            with self._players.kept():
+                self._players.restore(self._weights)
+                again = self._validator.evaluate(best.step, best.multipliers)
+            self.evaluation = best._replace(reach=again.reach, room=again.room)
+
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.evaluation, "best_weights": self._weights}
 

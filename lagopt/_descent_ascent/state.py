@@ -91,7 +91,7 @@ class DescentAscentState:
             validator.audited,
             self._conflict,
         )
-        self._record(validator.evaluate(0, lagrangian.multipliers), audit=False)
+        tightening.leave_room(self._record(validator.evaluate(0, lagrangian.multipliers), audit=False))
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -163,6 +163,7 @@ class DescentAscentState:
             return self._divergence.ending(schedule.step, last, culprit)
         self._divergence.note_finite()
         self._primal.after_evaluation(present.objective)
+        self._tightening.leave_room(present)
         followed = trained.values.masked_fill(self._rows.marked(self._layout), math.nan)
         self._tightening.after_evaluation(followed, self._validated(present, last), schedule.lr_factor)
 
@@ -181,13 +182,10 @@ class DescentAscentState:
         return ending
 
     def _validated(self, present: Evaluation, last: Evaluation) -> Tensor:
-        """What training follows, on the judged rows and with room for chance."""
-        layout = self._layout
+        """What training follows, on the judged rows."""
         with self._validator.outputs() as outputs:
-            followed = self.spec.communicator.first("the cuts", self._bias.review(outputs))
-        values = layout.with_entries((present.values + last.values) / 2, followed)
-        rooms = (present.bounds - present.values + last.bounds - last.values) / 2
-        return values + rooms.masked_fill(layout.equality, 0.0)
+            of_cuts = self.spec.communicator.first("the cuts", self._bias.review(outputs))
+        return self._layout.with_entries((present.values + last.values) / 2, of_cuts)
 
     def _record(self, present: Evaluation, *, audit: bool) -> Evaluation:
         judged = self._validator.audit(present) if audit else present
@@ -273,6 +271,8 @@ class DescentAscentState:
             self._batches.load_state_dict(state["batches"])
             optimizer_state.load(self._primal, self._lagrangian, state["stepper"])
         self._best.load_state_dict(on_device["referee"])
+        if self.spec.confidence is not None:
+            self._best.renew_room()
         self._tightening.load(state["aim"])
         vars(self._schedule).update(state["schedule"])
         # Format 1 has neither.

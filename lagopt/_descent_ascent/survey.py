@@ -1,22 +1,27 @@
 """One pass over the held-out rows before training: their groups, and whether they are enough."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sized
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
-from .._batches import count_rows, tensors_in
+from .._batches import count_rows, has_rows, tensors_in
 from .._evaluation import Intervals, Outputs
+from .._loaders import persistent_loaders, with_new_workers
 from .._modes import modes_of, set_modes
 from .._processes.serialisation import as_bytes, is_dense
+from .._processes.shards import AllShards
 from .._randomness import RandomStream
 from .._rates import Pieces, Totals
 from .._solver import ProblemSpec
+from .rollback import sparing_buffers
 
-_SAMPLED_ROWS, _FEWEST_DISTINCT = 20_000, 50
+_SAMPLED_ROWS, _SEARCHED_ROWS, _FEWEST_DISTINCT = 20_000, 500_000, 50
 
 
 @dataclass(frozen=True)
@@ -56,17 +61,20 @@ class Survey:
             rate.require_rows(steering.totals[name], steering.count, what, confidence, exact=False)
 
     def _rows_of(self, data: Iterable[Any], argument: str) -> Rows:
-        outputs, modes = Outputs(self._model, data, self._spec.device), modes_of(self._model)
-        found, count = Intervals({}, self._rates, None, self._spec.device), 0
         try:
-            self._model.eval()
-            with RandomStream(0, self._spec.device):
-                for batch in outputs.batches():
-                    count += count_rows(batch)
-                    if self._rates:
-                        found.add_rates(outputs.of(batch))
-        finally:
-            set_modes(modes)
+            return self._counted(Outputs(self._model, data, self._spec.device), argument)
+        except RuntimeError as error:
+            if "does not require grad" not in str(error):
+                raise
+        return self._counted(Outputs(self._model, data, self._spec.device, needs_grad=True), argument)
+
+    def _counted(self, outputs: Outputs, argument: str) -> Rows:
+        found, count = Intervals({}, self._rates, self._spec.confidence, self._spec.device), 0
+        with self._leaving_no_trace(outputs.data):
+            for batch in outputs.batches():
+                count += count_rows(batch)
+                if self._rates:
+                    found.add_rates(outputs.of(batch), batch)
         if not count:
             raise ValueError(
                 f"{argument}= gave no batch. It must not be empty, and must start again on each pass."
@@ -75,36 +83,61 @@ class Survey:
 
     def _require_new_rows(self, test: Iterable[Any]) -> None:
         """Rows may be equal by chance, but not nearly all of those that the test rows have only once."""
-        seen: dict[bytes, bool] = {}
-        for row in islice(self._hashed_rows(test), _SAMPLED_ROWS):
-            seen[row] = row in seen
-        single = {row for row, is_repeated in seen.items() if not is_repeated}
-        are_varied = len(single) >= max(_FEWEST_DISTINCT, 0.9 * len(seen))
-        for argument, other in (("validation", self._spec.validation), ("data", self._spec.data)):
-            own = getattr(other, "own", other)
-            if own is getattr(test, "own", test) or (
-                are_varied
-                and other is not None
-                and isinstance(own, Sized)
-                and len(single.intersection(self._hashed_rows(other))) > 0.95 * len(single)
-            ):
+        spec, own = self._spec, _own(test)
+        if getattr(getattr(own, "sampler", None), "replacement", False):
+            raise ValueError(
+                "test= draws its rows with replacement, so they would count many times. Give each once."
+            )
+        counts = Counter(self._hashed_rows(test, _SAMPLED_ROWS))
+        single = {row for row, count in counts.items() if count == 1}
+        unseen, culprits = set(single), []
+        for argument, other in (("validation=", spec.validation), ("data=", spec.data)):
+            # Where most rows repeat, the table has few different ones.
+            if len(single) >= max(_FEWEST_DISTINCT, 0.9 * len(counts)) and _has_length(_own(other)):
+                before = len(unseen)
+                unseen.difference_update(self._hashed_rows(other, _SEARCHED_ROWS))
+                culprits += [argument] * (len(unseen) < before)
+            if _own(other) is own or len(unseen) < 0.05 * len(single):
                 raise ValueError(
-                    f"test= has the same rows as {argument}=, which steer training, so it could certify "
-                    "nothing. Set other rows aside for it."
+                    f"test= has the same rows as {' and '.join(culprits or [argument])}, which steer "
+                    "training, so it could certify nothing. Set other rows aside for it."
                 )
 
-    def _hashed_rows(self, data: Iterable[Any]) -> Iterator[bytes]:
-        with RandomStream(0, self._spec.device):
-            rows = [
-                hashlib.blake2b(row, digest_size=8).digest()
-                for batch in Outputs(self._model, data, self._spec.device).batches()
-                for tensor in _inputs(batch)
-                for row in as_bytes(tensor).cpu().view(len(tensor), -1).numpy()
-            ]
-        return iter(rows)
+    def _hashed_rows(self, data: Any, most: int) -> list[bytes]:
+        found: list[bytes] = []
+        with self._leaving_no_trace(data):
+            for batch in Outputs(self._model, data, self._spec.device).batches():
+                rows = count_rows(batch)
+                tensors = [
+                    it for it in tensors_in(batch) if is_dense(it) and has_rows(it, rows) and it.numel()
+                ]
+                if not tensors or len(found) >= most:
+                    break
+                table = torch.cat([as_bytes(each).cpu().view(rows, -1) for each in tensors], 1)
+                found += [hashlib.blake2b(row, digest_size=8).digest() for row in table.numpy()]
+        return found
+
+    @contextmanager
+    def _leaving_no_trace(self, data: object) -> Iterator[None]:
+        modes = modes_of(self._model)
+        try:
+            self._model.eval()
+            with (
+                RandomStream(0, self._spec.device),
+                sparing_buffers(self._model, always=True),
+                with_new_workers(persistent_loaders(data)),
+            ):
+                yield
+        finally:
+            set_modes(modes)
 
 
-def _inputs(batch: object) -> list[Tensor]:
-    """The largest tensor of rows, if there is one."""
-    found = [each for each in tensors_in(batch) if is_dense(each) and each.dim() and each.numel()]
-    return sorted(found, key=Tensor.numel)[-1:]
+def _own(data: object) -> object:
+    return data.own if isinstance(data, AllShards) else data
+
+
+def _has_length(data: Any) -> bool:
+    """A stream may never end."""
+    with suppress(TypeError):
+        return len(data) > 0
+    return False

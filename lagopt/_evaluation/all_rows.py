@@ -59,11 +59,11 @@ def on_all_rows(
             if objective is not None:
                 with noting_writes(kept.holders if readers else (), by_objective):
                     total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
-            intervals.add_rates(output)
+            intervals.add_rates(output, batch)
             for accumulator in accumulators:
                 found = accumulator.add(output, kept)
                 if accumulator.is_mean and not outputs.is_one_batch:
-                    intervals.add_mean(accumulator.name, found, output)
+                    intervals.add_mean(accumulator.name, found, output, count_rows(batch))
             plain = [each for each in accumulators if not each.is_mean]
             kept.add(batch, output if any(each.may_concatenate for each in plain) else None)
         if not sum(kept.rows):
@@ -168,8 +168,7 @@ def _on_concatenated_outputs(
         if (value := each.on_concatenated(whole, kept.written)) is None:
             continue
         values[each.name] = value
-        if not each.is_constant:
-            intervals.of_concatenated(each.name, value, whole, kept.outputs)
+        intervals.of_concatenated(each.name, value, whole, kept.outputs)
     return values
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._batches import SHAPE_ERRORS, count_rows, has_rows, rows_at
+from .._batches import SHAPE_ERRORS, count_rows, has_rows, rows_at, tensors_in
 from .._layout import measure
 from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
@@ -17,10 +17,11 @@ from .._rates import Pieces, Totals, merged
 from .._solution import on_cpu
 from .accumulator import Term
 from .kept import Concatenated
-from .sampling_error import MeanError, are_alike, bootstrap, resamples
+from .sampling_error import MeanError, are_alike, bootstrap, of_unseen_events, resamples, rows_that_count
 
 CONFIDENCE = 0.95
-_OF_OUTPUTS, _OF_INPUTS = 100, 20  # resamples; those of the inputs run the model
+_MANY, _FEW = 100, 20  # resamples; few where they run the model, or copy a large output
+_LARGE = 2**20
 
 
 def checked_confidence(confidence: object) -> float | None:
@@ -51,14 +52,18 @@ class Intervals:
         self.totals: dict[str, Totals] = {name: {} for name in rates}
         self.errors: dict[str, MeanError] = {}
 
-    def add_rates(self, output: object) -> None:
+    def add_rates(self, output: object, batch: object) -> None:
+        lengths = [len(each) for each in tensors_in(batch) if each.dim()]
         for name, rate in self._rates.items():
-            self.totals[name] = merged([self.totals[name], rate.totals(output)])
+            totals = rate.totals(output, max(lengths) if lengths and self._confidence else None)
+            self.totals[name] = merged([self.totals[name], totals])
 
-    def add_mean(self, name: str, found: Measurement, output: object) -> None:
+    def add_mean(self, name: str, found: Measurement, output: object, rows: int) -> None:
+        """`rows` are the batch's. An output with more, such as its tokens, is not cut into parts."""
         if name in self._terms:
+            term = self._terms[name] if count_rows(output) == rows else None
             with self._apart():
-                self.errors.setdefault(name, MeanError()).add(found, self._terms[name], output)
+                self.errors.setdefault(name, MeanError()).add(found, term, output)
 
     def finish_rates(self, *, exact: bool) -> None:
         for name, rate in self._rates.items():
@@ -70,8 +75,16 @@ class Intervals:
 
     def of_rows(self, name: str, value: Tensor, output: object, rows: int) -> None:
         """`output` has all rows, and the term reads nothing else of the forward pass."""
-        if self._is_open(name, value, rows):
-            self._resample(name, value, lambda index: rows_at(output, index, rows), rows, _OF_OUTPUTS)
+        if not self._is_open(name, value, rows):
+            return
+        is_large = sum(each.numel() for each in tensors_in(output) if has_rows(each, rows)) > _LARGE
+        self._resample(
+            name, value, lambda index: rows_at(output, index, rows), rows, _FEW if is_large else _MANY
+        )
+        if self._confidence and name not in self.found and ((value == 0) | (value == 1)).any():
+            with self._apart():
+                counted = rows_that_count(self._terms[name], output, rows)
+            self._note(name, of_unseen_events(value, counted, self._confidence))
 
     def of_concatenated(self, name: str, value: Tensor, whole: Concatenated, outputs: Sequence[Any]) -> None:
         """Jagged rows cannot be drawn one by one, so there the spread of the batches' values stands in."""
@@ -85,13 +98,20 @@ class Intervals:
             self.errors.setdefault(name, MeanError()).add(Measurement(found, rows=rows), None, output)
         self.of_mean(name, value)
 
-    def of_one_output(self, name: str, value: Tensor, output: object, rows: int) -> None:
-        """For a model that cannot be run again. A function of the rows is the same on them in reverse."""
-        if self._is_open(name, value, rows):
-            with suppress(*SHAPE_ERRORS), self._apart():
-                backwards = self._terms[name](rows_at(output, torch.arange(rows).flip(0), rows)).value
-                if torch.allclose(on_cpu(backwards), on_cpu(value), rtol=1e-2, atol=1e-5, equal_nan=True):
-                    self.of_rows(name, value, output, rows)
+    def of_one_output(self, name: str, value: Tensor, output: object, rows: int) -> bool:
+        """For a model that cannot be run again. False if the term changes with the order of the rows."""
+        if not self._is_open(name, value, rows):
+            return True
+        with suppress(*SHAPE_ERRORS), self._apart():
+            term = self._terms[name]
+            backwards = term(rows_at(output, torch.arange(rows).flip(0), rows)).value
+            is_random = not are_alike(term(output).value, value)
+            if is_random or torch.allclose(
+                on_cpu(backwards), on_cpu(value), rtol=1e-3, atol=1e-5, equal_nan=True
+            ):
+                self.of_rows(name, value, output, rows)
+                return True
+        return False
 
     def of_one_batch(
         self, values: Mapping[str, Tensor], batch: object, output: object, model: Callable[[Any], Any]
@@ -100,20 +120,21 @@ class Intervals:
         rows = count_rows(batch)
         if not (names := [name for name, value in values.items() if self._is_open(name, value, rows)]):
             return
-        first, cheap = next(resamples(rows)), {}
+        first, cheap, direct, again = next(resamples(rows)), {}, {}, None
         with self._apart():
             for name in names:
                 with suppress(*SHAPE_ERRORS):
                     cheap[name] = self._terms[name](rows_at(output, first, rows)).value
-            again = model(rows_at(batch, first))
-            direct = {name: self._terms[name](again).value for name in names}
+            with suppress(*SHAPE_ERRORS):
+                again = model(rows_at(batch, first))
+            for name in names:
+                with suppress(*SHAPE_ERRORS):
+                    direct[name] = self._terms[name](again).value
         for name in names:
-            if name in cheap and _follows(cheap[name], direct[name], values[name]):
+            if name in cheap and name in direct and _follows(cheap[name], direct[name], values[name]):
                 self.of_rows(name, values[name], output, rows)
             else:
-                self._resample(
-                    name, values[name], lambda index: model(rows_at(batch, index)), rows, _OF_INPUTS
-                )
+                self._resample(name, values[name], lambda index: model(rows_at(batch, index)), rows, _FEW)
 
     def _is_open(self, name: str, value: Tensor, rows: int) -> bool:
         """A value with an entry for each row is about those very rows."""
@@ -139,4 +160,6 @@ class Intervals:
 
 def _follows(cheap: Tensor, direct: Tensor, value: Tensor) -> bool:
     cheap, direct, value = map(on_cpu, (cheap, direct, value))
+    if not cheap.shape == direct.shape == value.shape:
+        return False
     return are_alike(cheap, direct) or bool(((cheap - direct).abs() <= 0.02 * (direct - value).abs()).all())

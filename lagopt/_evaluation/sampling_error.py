@@ -3,25 +3,35 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from .._batches import SHAPE_ERRORS, count_rows, rows_at
+from .._batches import SHAPE_ERRORS, count_rows, has_rows, map_tensors, rows_at, tensors_in
 from .._protocols import Estimate, Measurement
 from .._solution import on_cpu
+from ..bounds import share_limits
 
 _ALIKE_ENOUGH = 8  # resamples that all give the value itself show that it does not depend on the rows
-_MOST_PARTS = 32
+_MOST_PARTS, _FAR = 32, 3.0
 
 
 def resamples(rows: int) -> Iterator[Tensor]:
-    """The same each time, so that two checks differ by the model alone."""
+    """In the rows' order, and the same each time, so that two checks differ by the model alone."""
     generator = torch.Generator().manual_seed(0)
     while True:
-        yield torch.randint(rows, (rows,), generator=generator)
+        counts = torch.randint(rows, (rows,), generator=generator).bincount(minlength=rows)
+        yield torch.arange(rows).repeat_interleave(counts)
+
+
+def _halves(rows: int) -> Iterator[Tensor]:
+    """Each is followed by the other half. They vary as much as resamples do, and repeat no row."""
+    generator = torch.Generator().manual_seed(0)
+    while True:
+        yield from (half.sort().values for half in torch.randperm(rows, generator=generator).tensor_split(2))
 
 
 def bootstrap(
@@ -30,20 +40,56 @@ def bootstrap(
     """Each end is the further of the percentile and of value -+ t * (the resamples' standard deviation).
 
     The first alone gives a maximum no room, and the second too little to an absolute value near 0. A resample
-    that is NaN, as when it has lost a rare group, may be anything.
+    that fails, as when it has lost a rare group, may be anything. None means that the rows do not matter.
     """
-    centre, found = on_cpu(value), []
-    for _, index in zip(range(count), resamples(rows), strict=False):
-        found.append(on_cpu(on_rows(index)))
-        if len(found) == _ALIKE_ENOUGH and all(are_alike(centre, each) for each in found):
+    centre = on_cpu(value)
+
+    def drawn(index: Tensor) -> Tensor:
+        with suppress(*SHAPE_ERRORS):
+            if (found := on_rows(index)).shape == centre.shape:
+                return on_cpu(found)
+        return torch.full_like(centre, torch.nan)
+
+    of_resamples, of_halves = map(drawn, resamples(rows)), map(drawn, _halves(rows))
+    found = list(islice(of_resamples, _ALIKE_ENOUGH))
+    if all(are_alike(centre, each) for each in found):
+        # A maximum is in most resamples, but in only one of two halves.
+        if all(are_alike(centre, each) or each.isnan().all() for each in islice(of_halves, 2)):
             return None
-    draws = torch.stack(found)
-    spread = ((draws - draws.nanmean(0)).square().nanmean(0) * count / (count - 1)).sqrt()
+    elif all(each.isnan().all() for each in found):  # It takes no row twice, as a ratio of distances.
+        found, of_resamples = [], of_halves
+    draws = torch.stack([*found, *islice(of_resamples, count - len(found))])
+    middle = draws.nanmean(0)
+    spread = ((draws - middle).square().nanmean(0) * count / (count - 1)).sqrt()
+    # Draws that are nowhere near the value have lost links between the rows, and show only the spread.
+    draws = draws + torch.where((middle - centre).abs() > _FAR * spread, centre - middle, 0.0)
     width, rank = float(stdtrit(count - 1, confidence)) * spread, max(1, round((1 - confidence) * count))
     lowest, highest = (
         sign * (sign * draws).nan_to_num(torch.inf, torch.inf).topk(rank, 0).values[-1] for sign in (-1, 1)
     )
     return Estimate(centre, torch.fmin(centre - width, lowest), torch.fmax(centre + width, highest))
+
+
+def of_unseen_events(value: Tensor, rows: Tensor, confidence: float) -> Estimate:
+    """A share of exactly 0 or 1 has no spread to resample, and gets the exact limits of a share."""
+    centre = on_cpu(value)
+    ends = share_limits((centre * rows).clamp(min=0).numpy(), rows.numpy(), 1 - confidence)
+    is_extreme = ((centre == 0) | (centre == 1)) & (rows > 0)
+    low, high = (torch.where(is_extreme, torch.as_tensor(each), centre) for each in ends)
+    return Estimate(centre, low, high)
+
+
+def rows_that_count(term: Callable[[Any], Measurement], output: object, rows: int) -> Tensor:
+    """Those that the surrogate has a gradient in: for a recall, the positives."""
+    with suppress(*SHAPE_ERRORS), torch.enable_grad():
+        output = map_tensors(output, lambda it: it.detach().clone().requires_grad_(it.is_floating_point()))
+        found = term(output)
+        leaves = [each for each in tensors_in(output) if each.requires_grad and has_rows(each, rows)]
+        if found.surrogate is not None:
+            slopes = torch.autograd.grad(found.surrogate.sum(), leaves, materialize_grads=True)
+            counts = [int(each.reshape(rows, -1).any(1).sum()) for each in slopes]
+            return torch.tensor(float(min(filter(None, counts), default=0)))
+    return torch.tensor(0.0)
 
 
 def are_alike(one: Tensor, other: Tensor) -> bool:
@@ -64,9 +110,10 @@ class MeanError:
 
     batches: int = 0
     sums: Tensor | float = 0.0
+    is_count: bool = False  # It has a surrogate.
 
     def add(self, found: Measurement, term: Callable[[Any], Measurement] | None, output: object) -> None:
-        self.batches += 1
+        self.batches, self.is_count = self.batches + 1, found.surrogate is not None
         rows, mean = _rows_and_mean(found)
         variance = freedom = torch.zeros_like(mean)
         with suppress(*SHAPE_ERRORS):
@@ -75,24 +122,25 @@ class MeanError:
             if term is not None and count > 1:
                 variance, freedom = _within(term, output, count, rows, mean)
         weight = torch.where(freedom > 0, rows, rows**2)
-        parts = [rows, rows * mean, rows * variance, weight, weight * mean, weight * mean**2]
-        self.sums = self.sums + torch.stack([*parts, rows**2 / (freedom + 1)])
+        moments, unevenness = [weight * mean**power for power in range(3)], rows**2 / (freedom + 1)
+        self.sums = self.sums + torch.stack([rows, rows * mean, rows * variance, *moments, unevenness])
 
     def __add__(self, other: "MeanError") -> "MeanError":
-        return MeanError(self.batches + other.batches, self.sums + other.sums)
+        return MeanError(
+            self.batches + other.batches, self.sums + other.sums, self.is_count or other.is_count
+        )
 
-    def estimate(self, value: Tensor, confidence: float) -> Estimate | None:
+    def estimate(self, value: Tensor, confidence: float) -> Estimate:
         assert isinstance(self.sums, Tensor)
         rows, total, within, weight, first, second, unevenness = self.sums
         mean, centre = total / rows, on_cpu(value)
         between = second - 2 * mean * first + mean**2 * weight
         # Where all batches are equal, rounding leaves a trace.
         error = (within + between.masked_fill(between < 1e-12 * second, 0.0)).sqrt() / rows
-        if not (error > 0).any():
-            return None
         freedom = (rows**2 / unevenness - 1).nan_to_num(1.0).clamp(min=1.0)
         width = torch.as_tensor(stdtrit(freedom.numpy(), confidence)) * error
-        return Estimate(centre, centre - width, centre + width)
+        _, low, high, _ = of_unseen_events(centre, rows * (error == 0) * self.is_count, confidence)
+        return Estimate(centre, low - width, high + width)
 
 
 def _rows_and_mean(found: Measurement) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ Training would then chase the batches' noise. So such a constraint is noticed, a
 only steer training: no verdict rests on them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from .._protocols import Measurement
 from .cuts import WEIGHT, Cuts, OnRows, Rows, joined, length
 
 _MOST_ENTRIES, _ROWS_OF_A_CUT = 2**18, 4_096
-_FEWEST_BATCHES, _MOST_BATCHES, _FIRST_CUTS = 2, 64, 8
+_FEWEST_BATCHES, _MOST_BATCHES, _FIRST_CUTS = 4, 64, 8
 _LEAST_SHARE = 0.05  # of the limit, for a bias that matters
 
 
@@ -51,12 +51,11 @@ class BatchBias:
     def review(self, outputs: Iterable[Any]) -> dict[str, Tensor]:
         """At a check, with the judged outputs. Returns what training follows on them, where that is cuts."""
         self._checks += 1
-        is_due = self._open and self._checks.bit_count() == 1  # ever more seldom
+        is_due = self._open and self._checks.bit_count() == 1  # at checks 1, 2, 4, 8 and so on
         if not (is_due or self._cuts):
             return {}
-        template, rows = _shuffled_rows(outputs)
-        size = max(self._batch_rows, 1)
-        if length(rows) < _FEWEST_BATCHES * size:
+        template, rows = _shuffled_rows(outputs, self._read_by_any)
+        if (size := min(self._batch_rows, length(rows) // _FEWEST_BATCHES)) < 1:
             return {}
         starts = range(0, min(length(rows) - size + 1, _MOST_BATCHES * size), size)
         batches = [_part(rows, start, size) for start in starts]
@@ -79,7 +78,7 @@ class BatchBias:
         return found
 
     def _examine(self, name: str, constraint: OnRows, batches: Sequence[Rows]) -> bool:
-        """Whether it is settled: it is biased, or is a total or a function of all pairs, and gets no cut."""
+        """Give it cuts if it is biased. Returns whether to stop looking, as for a total or all pairs."""
         (once, small), (twice, large) = (_with_size(constraint, joined(n * batches[:1])) for n in (1, 2))
         if large > 3 * small or not torch.allclose(once, twice, rtol=0.1, atol=1e-6, equal_nan=True):
             return True
@@ -107,6 +106,19 @@ class BatchBias:
             self._cuts[name] = cuts
         return True
 
+    def _read_by_any(self, output: object) -> list[bool]:
+        """Which parts some constraint cannot do without."""
+        rows = _rows_in(output)
+
+        def works(name: str, without: int) -> bool:
+            with suppress(*SHAPE_ERRORS):
+                self._on_rows(name, output)([None if at == without else it for at, it in enumerate(rows)])
+                return True
+            return False
+
+        names = [name for name in (*self._open, *self._cuts) if works(name, -1)]
+        return [it is not None and not all(works(name, at) for name in names) for at, it in enumerate(rows)]
+
     def _on_rows(self, name: str, template: object) -> OnRows:
         return partial(_measured, partial(measure, name, self._layout.constraints[name]), template)
 
@@ -126,11 +138,13 @@ def _tolerance(cuts: Cuts, limit: Tensor) -> Tensor:
     return 0.25 * torch.minimum(cuts.noise, torch.where(limit == 0, cuts.noise, limit.abs()))
 
 
-def _shuffled_rows(outputs: Iterable[Any]) -> tuple[object, Rows]:
+def _shuffled_rows(outputs: Iterable[Any], wanted: Callable[[Any], list[bool]]) -> tuple[object, Rows]:
     """One output, and the rows of all, or of the first if they would take much memory."""
     output, parts, entries = None, [], 0
+    is_wanted: list[bool] = []
     for output in outputs:
-        own = _rows_in(output)
+        is_wanted = is_wanted or wanted(output)
+        own = [each if keeps else None for each, keeps in zip(_rows_in(output), is_wanted, strict=False)]
         width = max(1, sum(each[:1].numel() for each in own if each is not None))
         kept = _part(own, 0, (_MOST_ENTRIES - entries) // width)
         parts.append([None if each is None else each.detach().clone() for each in kept])

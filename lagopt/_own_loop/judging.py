@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._batches import SHAPE_ERRORS, combine, map_tensors, moved
+from .._batches import SHAPE_ERRORS, combine, count_rows, map_tensors, moved
 from .._evaluation import Intervals
 from .._evaluation.kept import Concatenated
 from .._evaluation.reads import Reads
 from .._evaluation.sampling_error import MeanError
-from .._evaluation.variables import Variable, holders_in_reach, made_unreadable, noting_writes
+from .._evaluation.variables import Unreadable, Variable, holders_in_reach, made_unreadable, noting_writes
 from .._layout import Chance, Layout, measure, require_shape
 from .._processes import Communicator
 from .._protocols import Estimate, Measurement
@@ -151,7 +151,8 @@ class Judge:
         share.totals, share.errors = self._intervals.totals, self._intervals.errors
         watched = self._terms.watched()
         self._add(share, output, {name: watched[name] for name in constraints})
-        self._require_no_training_rows(constraints, output)
+        measured = [*constraints, *self._layout.rates]
+        self._require_no_training_rows(measured, output)
         by_first = _by_place(self._written)
         memory = set() if forward.ran_a_model else rewritten_memory(output)
         with torch.no_grad():
@@ -168,7 +169,7 @@ class Judge:
                 stale += [by_first.pop(place) for place in by_first.keys() - _by_place(written).keys()]
                 self._add(share, output := following, constraints)
         self._written = list(_by_place(self._written).values())
-        for name in constraints:
+        for name in measured:
             if (
                 stale
                 and (share.batches > 1 or self._snapshot)
@@ -189,7 +190,7 @@ class Judge:
     @torch.no_grad()
     def _add(self, share: _Share, output: object, constraints: Mapping[str, Any]) -> None:
         assert self._layout is not None
-        self._intervals.add_rates(output)
+        self._intervals.add_rates(output, output)
         for name, constraint in constraints.items():
             if not share.batches:
                 reads = self._first_reads[name] = Reads(output)
@@ -202,7 +203,7 @@ class Judge:
                 weight = torch.as_tensor(rows).cpu().double().expand_as(value)
                 sums = torch.stack([torch.where(weight > 0, weight * value, 0.0), weight])
                 share.sums[name] = share.sums.get(name, 0.0) + sums
-                self._intervals.add_mean(name, Measurement(value, rows=weight), output)
+                self._intervals.add_mean(name, found._replace(value=value), output, count_rows(output))
             else:
                 share.sums.pop(name, None)
         share.only_nan = all_nan(output) & share.only_nan if share.batches else all_nan(output)
@@ -255,10 +256,7 @@ class Judge:
                 intervals.of_mean(name, values[name])
             elif batches == 1:
                 values[name] = shares[0].last[name]
-                with torch.no_grad():
-                    intervals.of_one_output(
-                        name, values[name], outputs[0], rows_of(outputs[0], shares[0].origins)
-                    )
+                self._leave_room(name, values[name], outputs[0], shares[0].origins)
             elif len(outputs) < batches:
                 raise _refusal(name, "it states its rows on some batches only", "State them on all.")
             else:
@@ -276,6 +274,25 @@ class Judge:
         has_diverged = set.intersection(*(each.only_nan for each in shares))
         worse = torch.full_like(flat, torch.nan) if has_diverged else layout.worse(low, high)
         return worse, layout.reach_of(worse, intervals.found), estimates
+
+    @torch.no_grad()
+    def _leave_room(self, name: str, value: Tensor, output: object, origins: list[Origin] | None) -> None:
+        """On the one batch that there is. Without a forward pass to see, it may hold no rows at all."""
+        is_of_rows = self._intervals.of_one_output(name, value, output, rows_of(output, origins))
+        if self._confidence is None or origins is None:
+            return
+        reduced = {
+            id(each)
+            for each, origin in zip(arrays_in(output), origins, strict=True)
+            if origin is Origin.REDUCTION
+        }
+        rest = combine([output], lambda leaves: Unreadable() if id(leaves[0]) in reduced else leaves[0])
+        if not (is_of_rows and self._works_without(self._written, name, rest)):
+            raise ValueError(
+                f"Constraint '{name}' reads more than the output's rows, so they cannot be resampled to "
+                "leave room for chance. Have the model return all that it needs with one entry for each "
+                "row, or pass confidence=None to judge the bare figure."
+            )
 
     def _in_any_order(self, name: str, wholes: list[Concatenated | None], share: _Share) -> Tensor:
         """A function of the rows has one value, whichever batch comes first, unless it is random."""

@@ -6,7 +6,7 @@ from torch import Tensor
 from .._each_row import RowLimits
 from .._layout import Layout, or_else
 
-_HELD_OUT_ROWS, _HELD_OUT_STEPS = 2_000, 100
+_HELD_OUT_ROWS, _HELD_OUT_STEPS = 2_000, 30
 _FAST, _SLOW = 0.03, 0.015
 _LEAST, _MOST = 1e-3, 0.5
 _RESERVE = 0.15
@@ -17,13 +17,13 @@ _AUDIT_MARGIN = 0.4
 class Margin:
     """How far inside each limit to train, in units of violation:
 
-        error    = noise * sqrt(max(rows / 2000, 1 / 100))
+        error    = noise * sqrt(max(rows / 2000, 1 / 30))
         sampling = 3 * error, of which half is for the verdict's interval, until gap includes that
         amount   = gap + clamp(hypot(sampling, 2 * drift), 0.001 * |limit|, 0.5 * |limit|)
 
     noise is the standard deviation of a step's value, found from its changes between steps, and rows is how
     many a step has. So error is the standard error on 2,000 held-out rows or, with small batches, on
-    the 100 or so that a multiplier follows.
+    the 30 or so that a multiplier follows.
     drift is the part of the value's spread that noise does not explain: the model's own wandering. gap is
     how much worse the judged value is than the training one: from the term's `headroom`, until `set_gap`
     measures it.

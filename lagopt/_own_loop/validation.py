@@ -40,12 +40,15 @@ class Verdict:
         device: torch.device,
         *,
         tighten: bool,
+        confidence: float | None,
     ) -> None:
         # Rank 0's model is the one that is saved, and each rank has its own running statistics.
         Communicator(alone=False).adopt_first(_saved_buffers(model))
         with _evaluating(lagrangian, model), _own_randomness(device):
             found = [
-                lagrangian.judge(outputs, training=training, tighten=tighten and not index)
+                lagrangian.judge(
+                    outputs, training=training, tighten=tighten and not index, confidence=confidence
+                )
                 for index, (outputs, training) in enumerate(passes)
             ]
         self._results = {name: max((each[name] for each in found), key=_badness) for name in found[0]}
@@ -65,7 +68,7 @@ class Verdict:
     def warn_if_unmet(self) -> None:
         unmet = [each.worst() for each in self._results.values() if not each.met]
         if unmet and Communicator(alone=False).rank == 0:
-            listed = ", ".join(f"'{it.name}' is {it.value:.4g} against {it.limit:.4g}" for it in unmet)
+            listed = ", ".join(f"'{it.name}' is {it.bound:.4g} against {it.limit:.4g}" for it in unmet)
             warnings.warn(f"The trained model does not meet its limits: {listed}.", stacklevel=3)
 
 

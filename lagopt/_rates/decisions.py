@@ -24,7 +24,13 @@ class Decisions:
     of: int | None
 
     def __call__(self, output: object, checked: bool) -> Cells:
-        decided, chance = _decided(self.score(output))
+        cells = self._cells(score := self.score(output), output, checked)
+        if not checked or score.numel() > len(score):
+            return cells
+        return cells._replace(like_probability=((score >= 0) & (score <= 1)).reshape(-1, 1))
+
+    def _cells(self, score: Tensor, output: object, checked: bool) -> Cells:
+        decided, chance = _decided(score)
         classes = max(2, decided.shape[1])
         if self.of is not None and not 0 <= self.of < classes:
             raise ValueError(f"There is no class {self.of}: the score has classes 0 to {classes - 1}.")

@@ -1,6 +1,7 @@
 """A limit on a rate as a solver sees it: linear pieces, each with a multiplier."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -62,6 +63,7 @@ class Pieces(nn.Module):
         self.ideal = {Sense.AT_MOST: low, Sense.AT_LEAST: high}.get(self.sense)
         known = range(rate.groups or 0) if rate.across else [0]
         self._known, self._is_surveyed = list(known), False
+        self._has_probabilities = False
         self._after_call: tuple[Tensor, Tensor] | None = None
 
     def survey(self, totals: Totals) -> None:
@@ -133,12 +135,12 @@ class Pieces(nn.Module):
         return 0.25 / max(1, len(self._known) - 1) if self._are_pairs else 1.0
 
     def widening(self, confidence: float) -> float:
-        """How much wider a certificate's interval is than that on as many validation rows."""
+        """A pair's exact interval over the approximate one that validation rows get."""
         exact, usual = (ndtri(corner_risks(1 - confidence, exact=each)[-1]) for each in (True, False))
         return float(exact / usual) if self._are_pairs else 1.0
 
-    def totals(self, output: object) -> Totals:
-        return totals_of(self._rate, output)
+    def totals(self, output: object, most_rows: int | None) -> Totals:
+        return totals_of(self._rate, output, most_rows)
 
     def admit(self, totals: Totals) -> None:
         """Give these rows' groups their places, and refuse them if one has none."""
@@ -146,6 +148,7 @@ class Pieces(nn.Module):
         if (stray := int(places[-1])) != FREE:
             raise ValueError(f"'{self.name}' has rows of group {stray}, {self._why_no_place()}")
         self.places.copy_(places)
+        self._has_probabilities = not self._sums(totals).like_logits.any()
 
     def _why_no_place(self) -> str:
         if self._rate.groups is not None:
@@ -155,14 +158,14 @@ class Pieces(nn.Module):
         return f"and of {_PLACES} others. Number the groups from 0, and state how many with groups=."
 
     def estimate(self, totals: Totals, confidence: float | None, *, exact: bool) -> Estimate:
-        """For each piece. A rate of no rows has its worse end, and a free place repeats the first."""
+        """For each piece. A rate of no rows has its worse end. Pieces of no group copy one that has."""
         self.admit(totals)
         value, low, high = self._ends(self._sums(totals), confidence, exact)
         value = np.where(np.isnan(value), high if self.sense is Sense.AT_MOST else low, value)
         if self.sense is Sense.EQUAL and not self._sums(totals).rows[self._used()].all():
             value = np.full_like(value, np.nan)
         ends = np.stack([value, low, high])
-        if self._rate.across == "ratio":  # Above 1, as the training value is.
+        if self._rate.across == "ratio":  # On the slack side it is bounded, as in training.
             ends = np.where(
                 ends > 1, 1 + on_cpu(self.limit).clamp(min=0).numpy() * (1 - 1 / ends.clip(1)), ends
             )
@@ -182,7 +185,10 @@ class Pieces(nn.Module):
         sums, limit, is_floor = self._sums(totals), on_cpu(self.limit), self.sense is Sense.AT_LEAST
         if limit.isinf().all():
             return
-        for place in np.nonzero(~sums.possible_rows.all(1))[0]:
+        lacking = sums.possible_rows == 0
+        if not self._are_pairs:
+            lacking &= limit.isfinite().expand(self._shape).reshape(lacking.shape).numpy()
+        for place in np.nonzero(lacking.any(1))[0]:
             of_group = f" of group {int(self.places[place])}" if self._rate.across else ""
             raise ValueError(
                 f"'{self.name}' cannot be judged: {what} has no row{of_group} that counts for it."
@@ -209,6 +215,13 @@ class Pieces(nn.Module):
 
     def summary(self, result: ConstraintResult) -> ConstraintResult:
         """The pieces' result as that of the stated limit: a gap or a ratio is its worst pair's."""
+        if self._has_probabilities and result.met:
+            warnings.warn(
+                f"'{self.name}' does not count as met: every score is between 0 and 1, as probabilities are, "
+                "and the classifier says yes where score > 0. Give logits, or subtract your threshold.",
+                stacklevel=2,
+            )
+            result = replace(result, met=False)
         if self._rate.across is None:
             return result
         used = torch.from_numpy(self._used_entries())

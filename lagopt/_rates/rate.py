@@ -17,7 +17,8 @@ class Cells(NamedTuple):
 
     Attributes:
         may_count: Where a row would count for some model.
-        usual: What a useful model's values are about, on average, if the labels tell.
+        usual: For a positive rate, the labels: a useful model says yes about as often as they do.
+        like_probability: Where a lone score is between 0 and 1.
     """
 
     values: Tensor
@@ -26,6 +27,7 @@ class Cells(NamedTuple):
     soft_counts: Tensor
     may_count: Tensor
     usual: Tensor | None = None
+    like_probability: Tensor | None = None
 
     def sums(self, member: Tensor) -> Tensor:
         """Numerators and denominators, hard and then soft, by groups by classes."""

@@ -22,15 +22,24 @@ class Sums(NamedTuple):
     squares: Array
     possible_rows: Array
     usual_total: Array
+    like_logits: Array
 
 
 @torch.no_grad()
-def totals_of(rate: Rate, output: object) -> Totals:
+def totals_of(rate: Rate, output: object, most_rows: int | None) -> Totals:
     cells, group = rate.read(output, checked=True)
+    if most_rows is not None and len(group) > most_rows:
+        raise ValueError(
+            f"A rate has {len(group):,} entries for a batch of {most_rows:,} rows. The tokens or pixels of "
+            "one row are not independent, so no bound would hold. Limit rates.mean of a value for each row."
+        )
     low, high = rate.range or (0.0, 1.0)
     values, counts = (cells.values.cpu().double() - low) / (high - low), cells.counts.cpu().double()
     usual = torch.full_like(values, torch.nan) if cells.usual is None else cells.usual.cpu()
-    parts = torch.stack([counts, values * counts, values**2 * counts, cells.may_count.cpu(), usual], 1)
+    logits = torch.ones_like(values) if cells.like_probability is None else ~cells.like_probability.cpu()
+    parts = torch.stack(
+        [counts, values * counts, values**2 * counts, cells.may_count.cpu(), usual, logits], 1
+    )
     ids, place = group.cpu().unique(return_inverse=True)
     sums = parts.new_zeros(len(ids), *parts.shape[1:]).index_add_(0, place, parts)
     return dict(zip(ids.tolist(), sums.numpy(), strict=True))
@@ -48,6 +57,7 @@ def ends_of(rate: Rate, sums: Sums, pairs: tuple[Array, Array], risk: float | No
 
     The true worst group or pair is fixed, though unknown. So the worst of these bounds holds at the full
     confidence, with no union bound. A rate of no rows has the value NaN, and may be anything.
+    The ends that do not decide are not corrected for the number of pairs.
     """
     least, most = rate.range or (0.0, 1.0)
     rows, total, squares = (each[..., None] for each in sums[:3])
@@ -80,4 +90,4 @@ def at_best(rate: Rate, sums: Sums, is_floor: bool, factor: float) -> Sums:
     rows, share = factor * sums.possible_rows, np.full(sums.rows.shape[1], float(is_floor))
     if rate.across in ("gap", "ratio") and not np.isnan(sums.usual_total).any():
         share = (sums.usual_total.sum(0) / sums.rows.sum(0) * (2 if is_floor else 0.5)).clip(max=1)
-    return Sums(rows, share * rows, share * rows, rows, sums.usual_total)
+    return sums._replace(rows=rows, total=share * rows, squares=share * rows, possible_rows=rows)

@@ -43,7 +43,7 @@ RETURNED = {
         "Information",
         "LimitNotMetError",
     ),
-    *("Policy", "Rate", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "TermInfo", "Verdict"),
+    *("Policy", "Representation", "Rows", "Run", "Solution", "Sweep", "Task", "TermInfo", "Verdict"),
 }
 # Where a solver, a rule, a term or a model meets the machinery that runs it.
 HOOKS = {"extra_repr", "make_optimizer", "forward", "law", "choose"}
@@ -53,7 +53,7 @@ INTERNAL = {
     *(f"{name}.start" for name in ("AdaptivePI", "AugmentedLagrangian", "DualAscent", "PIControl")),
     *("DescentAscent.start", "QuasiNewton.start", "ReadOptions.codec", "ReadOptions.delimiter", "Verdict.of"),
     *("Task.schema", "Task.groups", "Task.label", "Task.counts", "Task.coded", "Task.count"),
-    *("Task.needed_label", "Representation.key", "Rate.read", "Rate.cells"),
+    *("Task.needed_label", "Representation.key"),
     *(f"Rows.{name}" for name in ("flags", "categories", "bins", "lean", "task", "joined", "tensors")),
 }
 PREFACE = """\

@@ -66,6 +66,8 @@ def test_test_rows_that_cannot_certify_are_refused():
         (cut(people(25_600, 0), 1_000)[:3], "same rows as data="),
         ([(*rows[:2], 0 * rows[2])], "no row of group 1"),
         ([(*rows[:2], 2 * rows[2])], "group 2"),
+        ([people(25_600, 0), held_out], "same rows as data="),
+        ([held_out, people(25_600, 0)], "same rows as validation= and data="),
         ([], "no batch"),
     ]:
         with pytest.raises(ValueError, match=message):

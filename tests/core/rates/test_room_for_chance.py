@@ -164,3 +164,45 @@ def test_a_run_with_a_biased_constraint_resumes_exactly(tmp_path):
     )
     resumed, unbroken = (problem(limit).solve(solver, checkpoint=each) for each in (path, None))
     assert resumed.history.equals(unbroken.history)
+
+
+@pytest.mark.parametrize("size", [2_000, 500])
+@pytest.mark.parametrize("states_rows", [False, True])
+def test_a_perfect_count_of_few_rows_is_not_taken_for_certain(states_rows, size):
+    def recall(out):
+        scores = out[0][out[1] > 0]
+        return Measurement(
+            (scores > -9).float().mean(), scores.sigmoid().mean(), len(scores) if states_rows else None
+        )
+
+    rows = HELD_OUT[0], (torch.arange(2_000) % 100 == 0).float(), HELD_OUT[2]
+    solution = problem(at_least(recall, 0.95, name="c"), validation=cut(rows, size)).start().finish()
+    assert solution.constraints["c"].bound == pytest.approx(0.05 ** (1 / 20))
+    assert "its interval does not" in solution.message
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda scores: scores.diff().abs().mean(),
+        lambda scores: (scores.diff() / scores.diff()).mean() * scores.mean(),
+        lambda scores: scores.max(),
+    ],
+    ids=["ordered", "no row twice", "maximum"],
+)
+def test_awkward_functions_of_the_rows_get_a_modest_room(measure):
+    result, _ = untrained(lambda model, out: measure(out[0]), [[each[::10] for each in by_score()]])
+    assert 0 < result.bound - result.value < 0.5
+
+
+def test_a_group_that_resamples_lose_is_not_met_and_raises_nothing():
+    rows = (*HELD_OUT[:2], (torch.arange(2_000) < 2).long())
+    assert not untrained(lambda model, out: out[0][out[2] == 1].max(), [rows])[0].met
+
+
+@pytest.mark.parametrize("measure", [lambda out: out[3], lambda out: (out[0] * HELD_OUT[1]).mean()])
+def test_judge_refuses_one_batch_that_it_cannot_resample(measure):
+    model, lagrangian = Reducing(), Lagrangian([at_most(measure, 9.0, name="c")])
+    with pytest.raises(ValueError, match="confidence=None"):
+        lagrangian.judge(map(model, [HELD_OUT]))
+    assert lagrangian.judge(map(model, [HELD_OUT]), confidence=None)["c"].met

@@ -129,3 +129,25 @@ def test_the_rates_are_registered():
     constraint = pickle.loads(pickle.dumps(found.make(0.1)))
     assert (found.kind, constraint.name, constraint.limit) == ("constraint", "rates.parity_gap", 0.1)
     assert judged(constraint, [OUTPUT]).value == pytest.approx(rates.gap(VIEW.positive_rate())(OUTPUT).value)
+
+
+def test_scores_that_look_like_probabilities_meet_no_limit():
+    with pytest.warns(UserWarning, match="between 0 and 1"):
+        assert not judged(at_least(VIEW.recall(), 0.8), [(OUTPUT[0].sigmoid(), *OUTPUT[1:])]).met
+
+
+def test_flattened_tokens_are_not_taken_for_rows():
+    flat = rates.Classifier(lambda out: out[0].flatten(), lambda out: out[1].flatten())
+    with pytest.raises(ValueError, match="600 entries for a batch of 6 rows"):
+        judged(at_least(flat.accuracy(), 0.5), [[each.reshape(6, 100) for each in OUTPUT]])
+
+
+def test_a_rate_that_reads_the_training_loops_groups_is_refused():
+    model, stale = Scorer(), rates.Classifier(lambda scores: scores, group=lambda _: group)
+    lagrangian = Lagrangian([at_most(rates.gap(stale.positive_rate()), 0.1)])
+    for batch in cut(people(200), 100):
+        scores, group = model(batch)[0], batch[2]
+        lagrangian(scores.mean(), scores)
+        lagrangian.step()
+    with pytest.raises(ValueError, match="part of the output"):
+        lagrangian.judge(model(batch)[0] for batch in cut(people(200, 1), 100))
