@@ -6,8 +6,8 @@ It needs `pip install transformers peft`, and takes about ten minutes on one CPU
 from pydoc_data.topics import topics
 
 import torch
-from peft import LoraConfig, get_peft_model
-from torch import Tensor, nn
+from peft import LoraConfig, PeftModel, get_peft_model
+from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from lagopt import ConstraintResult, Lagrangian, Measurement, at_most
@@ -26,14 +26,16 @@ def texts() -> tuple[Tensor, Tensor]:
     return sequences[order[600:]], sequences[order[:600]]
 
 
-def with_lora() -> nn.Module:
+def with_lora() -> PeftModel:
     torch.manual_seed(0)
     lora = LoraConfig(r=4, fan_in_fan_out=True, task_type="CAUSAL_LM")
     # In evaluation mode, as dropout's noise would count towards the divergence.
-    return get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL), lora).eval()
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL), lora).eval()
+    assert isinstance(model, PeftModel)
+    return model
 
 
-def loss_and_divergence(model: nn.Module, tokens: Tensor) -> tuple[Tensor, Tensor]:
+def loss_and_divergence(model: PeftModel, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """The language-model loss, and each token's KL divergence from the model without its LoRA weights."""
     with torch.no_grad(), model.disable_adapter():
         reference = model(tokens).logits.log_softmax(-1)
@@ -47,7 +49,7 @@ def mean_divergence(divergence: Tensor) -> Measurement:
 
 
 def fine_tune(
-    model: nn.Module, training: Tensor, held_out: Tensor, budget: float, steps: int = 600
+    model: PeftModel, training: Tensor, held_out: Tensor, budget: float, steps: int = 600
 ) -> ConstraintResult:
     lagrangian = Lagrangian([at_most(mean_divergence, budget, name="kl")])
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-3)

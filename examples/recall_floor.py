@@ -40,7 +40,7 @@ def batches(rows: int) -> list[Pair]:
 
 
 torch.manual_seed(0)
-model, training, held_out = Classifier(), batches(8192), batches(4096)
+model, training, held_out = Classifier(), batches(8192), batches(16_384)
 floor = at_least(recall, 0.9, name="recall", surrogate=soft_recall)
 solution = Problem(loss, [floor], model=model, data=training, validation=held_out).solve(
     DescentAscent(steps=3000)

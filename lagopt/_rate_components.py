@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import rates
 from ._protocols import Constraint
+from ._rates import Rate
 from ._terms import at_least, at_most
 
 
@@ -21,9 +22,7 @@ def _part(index: int, output: object) -> Tensor:
     return found
 
 
-def _limited(
-    name: str, side: Callable[..., Constraint[Any]], rate: rates.Rate, limit: float
-) -> Constraint[Any]:
+def _limited(name: str, side: Callable[..., Constraint[Any]], rate: Rate, limit: float) -> Constraint[Any]:
     return side(rate, limit, name=f"rates.{name}")
 
 

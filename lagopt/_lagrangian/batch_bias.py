@@ -79,7 +79,7 @@ class BatchBias:
 
     def _examine(self, name: str, constraint: OnRows, batches: Sequence[Rows]) -> bool:
         """Give it cuts if it is biased. Returns whether to stop looking, as for a total or all pairs."""
-        (once, small), (twice, large) = (_with_size(constraint, joined(n * batches[:1])) for n in (1, 2))
+        (once, small), (twice, large) = (_with_size(constraint, joined(n * [batches[0]])) for n in (1, 2))
         if large > 3 * small or not torch.allclose(once, twice, rtol=0.1, atol=1e-6, equal_nan=True):
             return True
         layout = self._layout

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 from torch import Tensor, nn
 
-from .._inspection import inspect_term
+from .._inspection import Wrapper, inspect_term
 from .._protocols import Constraint, Estimate, Measurement, Sense
 from .._solution import ConstraintResult, on_cpu
 from ..bounds import corner_risks
@@ -26,14 +26,13 @@ _MOST_FACTOR = 1e9
 
 def in_pieces(name: str, constraint: Constraint[Any]) -> Constraint[Any]:
     """The pieces of a limit on a rate, for one run. Any other constraint is returned as it is."""
-    info = inspect_term(constraint)
-    rate = None if info.wrapped is None else info.wrapped.term
-    if not isinstance(rate, Rate):
+    rate, *surrogate = constraint.parts() if isinstance(constraint, Wrapper) else [None]
+    if surrogate or not isinstance(rate, Rate):
         return constraint
     wanted = {"gap": Sense.AT_MOST, "ratio": Sense.AT_LEAST}.get(rate.across or "", constraint.sense)
     if constraint.sense is not wanted:
         raise ValueError(f"'{name}' is a {rate.across}. Limit it with {wanted.name.lower()}.")
-    return Pieces(name, constraint, rate, info.hints.tolerance)
+    return Pieces(name, constraint, rate, inspect_term(constraint).hints.tolerance)
 
 
 class Pieces(nn.Module):

@@ -158,7 +158,7 @@ def test_a_constraint_that_is_no_mean_reads_the_models_output(tmp_path):
 
 def test_the_worst_of_several_sets_decides(tmp_path):
     sets = {"a": texts(5, seed=2), "b": texts(5, seed=3), "c": texts(5, seed=4)}
-    trainer = trainer_for(tmp_path, held_out=sets, eval_strategy="epoch")
+    trainer = trainer_for(tmp_path, held_out=sets, confidence=None, eval_strategy="epoch")
     trainer.train()
     values = [zeros_of(trainer.model, each) for each in sets.values()]
     assert logged(trainer, "eval_limits/zeros") == [near(max(values))]
@@ -212,7 +212,7 @@ def test_under_mixed_precision_a_limit_must_hold_in_both_precisions(tmp_path):
         return outputs.logits.mean()
 
     constraints = [at_most(mean, 9.0, name="mean"), at_most(lambda it: -mean(it), 9.0, name="negative")]
-    trainer = trainer_for(tmp_path, constraints, bf16=True)
+    trainer = trainer_for(tmp_path, constraints, confidence=None, bf16=True)
     trainer.train()
     trainer.save_model()
     models = trainer.model, GPT2LMHeadModel.from_pretrained(tmp_path)

@@ -45,13 +45,22 @@ def arguments(folder, **settings):
     return TrainingArguments(folder, use_cpu=True, disable_tqdm=True, report_to=[], **usual | settings)
 
 
-def trainer_for(folder, constraints=None, model=None, held_out=HELD_OUT, kind=ConstrainedTrainer, **settings):
+def trainer_for(
+    folder,
+    constraints=None,
+    model=None,
+    held_out=HELD_OUT,
+    kind=ConstrainedTrainer,
+    confidence=0.95,
+    **settings,
+):
     return kind(
         language_model() if model is None else model,
         arguments(folder, **settings),
         train_dataset=TRAINING,
         eval_dataset=held_out,
         constraints=constraints or [at_most(zeros, 0.05, name="zeros")],
+        confidence=confidence,
     )
 
 

@@ -53,7 +53,7 @@ def test_a_plain_loop_stays_inside_its_limit_on_held_out_rows_and_near_it(constr
     train(model, lagrangian, 6 * batches, optimizer)
     for start in range(0, 100, 20):
         train(model, lagrangian, batches[start : start + 20], optimizer)
-        (result,) = lagrangian.judge(model(batch) for batch in held_out).values()
+        (result,) = lagrangian.judge(map(model, held_out), confidence=None).values()
         assert result.met
         assert result.value > result.limit - 4 * error
 

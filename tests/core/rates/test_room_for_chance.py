@@ -206,3 +206,18 @@ def test_judge_refuses_one_batch_that_it_cannot_resample(measure):
     with pytest.raises(ValueError, match="confidence=None"):
         lagrangian.judge(map(model, [HELD_OUT]))
     assert lagrangian.judge(map(model, [HELD_OUT]), confidence=None)["c"].met
+
+
+def test_a_run_that_was_saved_before_there_was_any_room_goes_on_to_meet_its_limit(tmp_path):
+    """Format 1 names no confidence, and its best iterate keeps only the bare figure."""
+    flagged = at_most(
+        lambda out: (out[0] > 0).float().mean(), 0.2, surrogate=lambda out: out[0].sigmoid().mean(), name="c"
+    )
+    path, stop = tmp_path / "run.pt", [lambda row: row["step"] >= 500]
+    assert (
+        problem(flagged, held_out=500).solve(BRIEF, confidence=None, checkpoint=path, callbacks=stop).feasible
+    )
+    saved = torch.load(path)
+    del saved["identity"]["confidence"]
+    torch.save(saved, path)
+    assert problem(flagged, held_out=500).solve(BRIEF, checkpoint=path).feasible
