@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# 0 / 0 arises where rows have been summed. Clearing a language model's logits too costs a tenth of a step.
+_MOST_ENTRIES = 2**20
+
 
 def forgive_where(needed: Tensor, surrogates: Tensor, objective: Tensor) -> None:
     """`forgive_missing_rows`, if `needed` is true. Otherwise NaN stays, since a GradScaler looks for it."""
@@ -17,7 +20,7 @@ def forgive_where(needed: Tensor, surrogates: Tensor, objective: Tensor) -> None
 def _without_nan(needed: Tensor, inputs: tuple[Tensor | None, ...], _: object) -> tuple[Tensor | None, ...]:
     return tuple(
         each.masked_fill(each.isnan() & needed.to(each.device), 0.0)
-        if each is not None and each.layout is torch.strided
+        if each is not None and each.layout is torch.strided and each.numel() <= _MOST_ENTRIES
         else each
         for each in inputs
     )
