@@ -37,10 +37,10 @@ def _halves(rows: int) -> Iterator[Tensor]:
 def bootstrap(
     value: Tensor, on_rows: Callable[[Tensor], Tensor], rows: int, count: int, confidence: float
 ) -> Estimate | None:
-    """Each end is the further of the percentile and of value -+ t * (the resamples' standard deviation).
+    """Each end is t deviations from the value: the resamples' own, or that of those on its side if larger.
 
-    The first alone gives a maximum no room, and the second too little to an absolute value near 0. A resample
-    that fails, as when it has lost a rare group, may be anything. None means that the rows do not matter.
+    The first alone gives too little room to an absolute value near 0, and the second none to a maximum. A
+    resample that fails, as when it has lost a rare group, may be anything. None means that no row matters.
     """
     centre = on_cpu(value)
 
@@ -63,11 +63,14 @@ def bootstrap(
     spread = ((draws - middle).square().nanmean(0) * count / (count - 1)).sqrt()
     # Draws that are nowhere near the value have lost links between the rows, and show only the spread.
     draws = draws + torch.where((middle - centre).abs() > _FAR * spread, centre - middle, 0.0)
-    width, rank = float(stdtrit(count - 1, confidence)) * spread, max(1, round((1 - confidence) * count))
-    lowest, highest = (
-        sign * (sign * draws).nan_to_num(torch.inf, torch.inf).topk(rank, 0).values[-1] for sign in (-1, 1)
-    )
-    return Estimate(centre, torch.fmin(centre - width, lowest), torch.fmax(centre + width, highest))
+    has_failed = (~draws.isfinite()).double().mean(0) > 1 - confidence
+
+    def end(side: int) -> Tensor:
+        beyond = (draws - centre).masked_fill(side * (draws - centre) <= 0, torch.nan)
+        deviation = torch.fmax(spread, beyond.square().nanmean(0).sqrt()).masked_fill(has_failed, torch.inf)
+        return centre + side * float(stdtrit(count - 1, confidence)) * deviation
+
+    return Estimate(centre, end(-1), end(1))
 
 
 def of_unseen_events(value: Tensor, rows: Tensor, confidence: float) -> Estimate:
