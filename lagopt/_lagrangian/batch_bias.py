@@ -20,7 +20,7 @@ from .._protocols import Measurement
 from .cuts import WEIGHT, Cuts, OnRows, Rows, joined, length
 
 _MOST_ENTRIES, _ROWS_OF_A_CUT = 2**18, 4_096
-_FEWEST_BATCHES, _MOST_BATCHES, _FIRST_CUTS = 4, 64, 8
+_FEWEST_BATCHES, _MOST_BATCHES, _FIRST_CUTS, _COMPARED = 4, 64, 8, 16
 _LEAST_SHARE = 0.05  # of the limit, for a bias that matters
 
 
@@ -74,7 +74,9 @@ class BatchBias:
                 found[name] = cuts.judged(constraint, rows, value)
                 if (cuts.sign * (value - limit) > 0).any():
                     sample = _part(rows, 0, max(_ROWS_OF_A_CUT, WEIGHT * size))
-                    cuts.offer(constraint, sample, batches[:_FIRST_CUTS], _tolerance(cuts, limit))
+                    if cuts.offer(constraint, sample, batches[:_COMPARED], _tolerance(cuts, limit)):
+                        # What the old cuts missed is mended, and must not tighten the limit too.
+                        found[name] = torch.full_like(value, torch.nan)
         return found
 
     def _examine(self, name: str, constraint: OnRows, batches: Sequence[Rows]) -> bool:
@@ -101,10 +103,10 @@ class BatchBias:
             .amax(1)
             .argsort(descending=True)[:_FIRST_CUTS]
         ):
-            cuts.offer(constraint, batches[index], batches[:_FIRST_CUTS], _tolerance(cuts, limit))
+            cuts.offer(constraint, batches[index], batches[:_COMPARED], _tolerance(cuts, limit))
         if cuts.rows:
             self._cuts[name] = cuts
-        return True
+        return bool(cuts.rows)
 
     def _read_by_any(self, output: object) -> list[bool]:
         """Which parts some constraint cannot do without."""

@@ -72,7 +72,7 @@ class Cuts:
                 self._drop(index)
         return mixture
 
-    def offer(self, constraint: OnRows, rows: Rows, batches: Sequence[Rows], tolerance: Tensor) -> None:
+    def offer(self, constraint: OnRows, rows: Rows, batches: Sequence[Rows], tolerance: Tensor) -> bool:
         """Add a cut at these rows, if the constraint is worse there than all cuts say.
 
         It takes the place and the weight of those that rise and fall with it over some `batches`.
@@ -80,11 +80,18 @@ class Cuts:
         cut = repeated(rows, WEIGHT * length(batches[0]))
         value, logit = constraint(cut).value.detach().to(self.sign), torch.zeros_like(self.sign)
         if not value.isfinite().all():
-            return
+            return False
+        if (
+            self.rows
+            and not ((self.sign * (value - self._on_many(constraint, rows))).amin(0) > tolerance).any()
+        ):
+            return False
+        pieces = [_linearised(constraint, cut, value, each) for each in batches]
+        new, surrogates = (torch.stack(each).to(value) for each in zip(*pieces, strict=True))
+        # The surrogate has a kink of its own. On the other side of that, it would push the wrong way.
+        if _correlation(new, surrogates) < 0:
+            return False
         if self.rows:
-            if not ((self.sign * (value - self._on_many(constraint, rows))).amin(0) > tolerance).any():
-                return
-            new = torch.stack([_linearised(constraint, cut, value, each)[0] for each in batches])
             old = torch.stack([self.on(constraint, each)[1] for each in batches], 1)
             alike = [index for index, each in enumerate(old) if _correlation(new, each) > _PARALLEL]
             logit = torch.stack([logit + _FIRST_LOGIT, *(self.logits[index] for index in alike)]).amax(0)
@@ -96,6 +103,7 @@ class Cuts:
         self.rows.append(cut)
         self.at_rows.append(value)
         self.offsets.append(torch.zeros_like(value))
+        return True
 
     def _drop(self, index: int) -> None:
         del self.rows[index], self.at_rows[index], self.logits[index], self.offsets[index]
@@ -116,7 +124,8 @@ def _linearised(constraint: OnRows, cut: Rows, at_cut: Tensor, batch: Rows) -> t
 
 def _correlation(one: Tensor, other: Tensor) -> float:
     """Over the batches, in the entry where it is least."""
-    return float(torch.cosine_similarity(one - one.mean(0), other - other.mean(0), dim=0, eps=1e-30).min())
+    one, other = ((each - each.nanmean(0)).nan_to_num(0.0) for each in (one, other))
+    return float(torch.cosine_similarity(one, other, dim=0, eps=1e-30).min())
 
 
 def repeated(rows: Rows, size: int) -> Rows:

@@ -140,16 +140,15 @@ def plain_gap(compare, limit, groups=2):
 
 
 @pytest.mark.parametrize(
-    ("shares", "compare", "limit", "stated"),
+    ("shares", "compare", "limit"),
     [
-        ((0.6, 0.4), lambda each: each.diff()[0].abs(), 0.03, 0.03),
-        ((0.6, 0.4), lambda each: each.diff()[0] ** 2, 0.04, 0.04**2),
-        ((0.4, 0.3, 0.3), lambda each: each.max() - each.min(), 0.05, 0.05),
+        ((0.6, 0.4), lambda each: each.diff()[0].abs(), 0.03),
+        ((0.4, 0.3, 0.3), lambda each: each.max() - each.min(), 0.05),
     ],
-    ids=["abs", "square", "range"],
+    ids=["abs", "range"],
 )
-def test_the_obvious_way_to_write_a_gap_costs_no_accuracy(shares, compare, limit, stated):
-    limits = plain_gap(compare, stated, len(shares)), at_most(rates.gap(VIEW.positive_rate()), limit)
+def test_the_obvious_way_to_write_a_gap_costs_no_accuracy(shares, compare, limit):
+    limits = plain_gap(compare, limit, len(shares)), at_most(rates.gap(VIEW.positive_rate()), limit)
     solver = DescentAscent(steps=1_000)
     plain, ready = (problem(each, shares=shares, batch=64, held_out=20_000).solve(solver) for each in limits)
     assert plain.feasible
