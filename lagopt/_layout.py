@@ -1,6 +1,6 @@
 """All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -95,7 +95,7 @@ class Layout:
 
         terms = constraints.values()
         self.sign = self.spread([-1.0 if term.sense is Sense.AT_LEAST else 1.0 for term in terms])
-        self.equality = self.spread([float(term.sense is Sense.EQUAL) for term in terms]).bool()
+        self.equality = self.entries_of(term.sense is Sense.EQUAL for term in terms)
         limit = self.spread([term.limit for term in terms])
         self.off = limit.isinf()
         self.limit = limit.masked_fill(self.off, 0.0)
@@ -120,6 +120,10 @@ class Layout:
                 for setting, shape in zip(numbers, self.shapes.values(), strict=True)
             ]
         )
+
+    def entries_of(self, chosen: Iterable[bool]) -> Tensor:
+        """A flat mask, from one truth value for each constraint."""
+        return self.spread([float(each) for each in chosen]).bool()
 
     def flatten(self, values: Sequence[Tensor]) -> Tensor:
         """Join one value for each constraint, keeping their gradients."""
@@ -169,14 +173,14 @@ class Layout:
         return torch.where(theirs > ours, other, one)
 
     def reach_of(self, values: Tensor, intervals: Mapping[str, Estimate]) -> Tensor:
-        """For `Chance`."""
+        """Each interval's lower and upper end less its value, as two flat rows. With no interval, 0."""
         ends = (
             self.with_entries(values, {name: each[end] for name, each in intervals.items()}) for end in (1, 2)
         )
         return torch.stack([(end - values).masked_fill(~values.isfinite(), 0.0) for end in ends])
 
     def bounds(self, values: Tensor, reach: Tensor) -> Tensor:
-        """The worse ends. No interval fits in an equality's tolerance, unless that was stated for it."""
+        """Each interval's worse end. An equality with no stated tolerance keeps its bare value."""
         low, high = values + reach
         return torch.where(self.equality & self.tolerance.isnan(), values, self.worse(low, high))
 

@@ -33,7 +33,7 @@ class BestIterate:
     def restore(self, current_step: int | None) -> Evaluation:
         """Put its weights back. State outside them may have moved since, so they are evaluated again.
 
-        That is spared at `current_step`, since whose evaluation nothing can have changed.
+        An iterate of `current_step` is not evaluated again, as nothing can have changed since.
         """
         players, best = self._players, self.evaluation
         assert best is not None
@@ -46,7 +46,7 @@ class BestIterate:
         )
         later = self._validator.evaluate(best.step, best.multipliers).values
         best = self._restored(best, current_step)
-        counts = self._layout.spread([float(each) for each in players.rests_on_adversaries]).bool()
+        counts = self._layout.entries_of(players.rests_on_adversaries)
         worse = self._layout.worse(best.values, torch.where(counts & later.isfinite(), later, best.values))
         return best._replace(values=worse)
 

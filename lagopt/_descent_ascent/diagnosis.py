@@ -47,5 +47,5 @@ def in_conflict(
         pulls.append(flat_gradient(reading.parts[index].reshape(-1) * weights[where], players.trained))
     total, least = torch.stack(pulls).sum(0), _LEAST_PULL * max(pull.norm() for pull in pulls)
     opposed = [pull.norm() > least and pull @ (pull - total) > _LEAST_OPPOSED * pull @ pull for pull in pulls]
-    marked = stuck | layout.spread([float(each) for each in opposed]).bool()
+    marked = stuck | layout.entries_of(map(bool, opposed))
     return spec.communicator.first("a conflict", marked)

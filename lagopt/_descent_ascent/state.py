@@ -74,7 +74,7 @@ class DescentAscentState:
         room = Room(layout, spec.confidence, survey.steering_rows_a_test_row)
         self._validator = validator = Validator(spec, layout, players, room)
         fixed = lagrangian.ranges.fixed
-        opposed = layout.spread([float(each) for each in players.rests_on_adversaries]).bool() & ~fixed
+        opposed = layout.entries_of(players.rests_on_adversaries) & ~fixed
         flatters_early = players.objective_is_opposed or bool(opposed.any())
         ranking = Ranking(layout, fixed, compares_objectives=not flatters_early)
         self._tolerance = ranking.tolerance

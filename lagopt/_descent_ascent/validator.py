@@ -69,7 +69,7 @@ class Validator:
         self.seed = int(torch.randint(2**62, ()))
         infos = spec.terms.constraints
         self._audits = {name: info.audit for name, info in infos.items() if info.audit}
-        self.audited = layout.spread([float(name in self._audits) for name in layout.slices]).bool()
+        self.audited = layout.entries_of(name in self._audits for name in layout.slices)
         self._needs_autocast, self._rows = False, RowLimits(spec.constraints)
         # The first evaluation is watched: a term may call another only on some batches, or only when frozen.
         self._objective = watched(spec.terms.objective, None, players.opposed)

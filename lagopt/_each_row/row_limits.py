@@ -45,7 +45,7 @@ class RowLimits:
 
     def marked(self, layout: Layout) -> Tensor:
         """The stand-ins' entries. They bring their own margin, and need none for chance or for new rows."""
-        return layout.spread([float(name in self.terms) for name in layout.slices]).bool()
+        return layout.entries_of(name in self.terms for name in layout.slices)
 
     def new_pass(self) -> dict[str, RowValues]:
         return {name: RowValues(name, term.each) for name, term in self.terms.items()}

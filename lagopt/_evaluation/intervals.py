@@ -53,6 +53,8 @@ class Intervals:
         self.errors: dict[str, MeanError] = {}
 
     def add_rates(self, output: object, batch: object) -> None:
+        if not self._rates:
+            return
         lengths = [len(each) for each in tensors_in(batch) if each.dim()]
         for name, rate in self._rates.items():
             totals = rate.totals(output, max(lengths) if lengths and self._confidence else None)

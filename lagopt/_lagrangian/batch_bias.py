@@ -75,7 +75,7 @@ class BatchBias:
                 if (cuts.sign * (value - limit) > 0).any():
                     sample = _part(rows, 0, max(_ROWS_OF_A_CUT, WEIGHT * size))
                     if cuts.offer(constraint, sample, batches[:_COMPARED], _tolerance(cuts, limit)):
-                        # What the old cuts missed is mended, and must not tighten the limit too.
+                        # The new cut covers this violation. NaN keeps it from also tightening the limit.
                         found[name] = torch.full_like(value, torch.nan)
         return found
 

@@ -35,6 +35,11 @@ def in_pieces(name: str, constraint: Constraint[Any]) -> Constraint[Any]:
     return Pieces(name, constraint, rate, inspect_term(constraint).hints.tolerance)
 
 
+def _ordered_pairs(count: int) -> tuple[Array, Array]:
+    first, second = np.nonzero(1 - np.eye(count))
+    return first, second
+
+
 class Pieces(nn.Module):
     """One piece for each class and each group, or ordered pair of groups.
 
@@ -76,8 +81,7 @@ class Pieces(nn.Module):
             raise ValueError(f"'{self.name}' compares groups, but all rows are of one.")
         self.register_buffer("places", places_for(self._known, count).to(values.device))
         self.register_buffer("running", values.new_zeros(4, count, classes))
-        first, second = np.nonzero(1 - np.eye(count))
-        self._pairs = first, second
+        self._pairs = _ordered_pairs(count)
         self.register_buffer("_sides", torch.from_numpy(np.stack(self._pairs)).to(values.device), False)
         sides = (len(self._pairs[0]),) if self._are_pairs else (count,) if self._rate.across else ()
         self._shape = (*sides, *[classes] * (classes > 1))
@@ -124,7 +128,7 @@ class Pieces(nn.Module):
         """For each flat entry, that of the same two groups in the other order, or else itself."""
         entries, count = np.arange(size), len(self._known) or _PLACES
         if self._are_pairs:
-            a, b = np.nonzero(1 - np.eye(count))
+            a, b = _ordered_pairs(count)
             entries = entries.reshape(len(a), -1)[b * (count - 1) + a - (a > b)]
         return torch.from_numpy(entries.flatten())
 
@@ -157,11 +161,15 @@ class Pieces(nn.Module):
         return f"and of {_PLACES} others. Number the groups from 0, and state how many with groups=."
 
     def estimate(self, totals: Totals, confidence: float | None, *, exact: bool) -> Estimate:
-        """For each piece. A rate of no rows has its worse end. Pieces of no group copy one that has."""
+        """Each piece's value and interval. A rate of no rows takes the worse end as its value.
+
+        An unused piece repeats the first used one, so that it cannot change the verdict.
+        """
         self.admit(totals)
-        value, low, high = self._ends(self._sums(totals), confidence, exact)
+        sums = self._sums(totals)
+        value, low, high = self._ends(sums, confidence, exact)
         value = np.where(np.isnan(value), high if self.sense is Sense.AT_MOST else low, value)
-        if self.sense is Sense.EQUAL and not self._sums(totals).rows[self._used()].all():
+        if self.sense is Sense.EQUAL and not sums.rows[self._used()].all():
             value = np.full_like(value, np.nan)
         ends = np.stack([value, low, high])
         if self._rate.across == "ratio":  # On the slack side it is bounded, as in training.
