@@ -24,7 +24,7 @@ RUNS = RESULTS / "rates_runs.csv"
 KEYS = ["table", "kind", "limit", "method", "seed"]
 LIMITS = {"recall": 0.8, "gap": 0.05, "ratio": 0.8}
 # Peers run at these too, so that their accuracy is known at our models' true values.
-TIGHTER, TIGHTER_SPLITS = {"recall": 0.83, "gap": 0.015, "ratio": 0.94}, 6
+TIGHTER, TIGHTER_SPLITS = {"recall": 0.83, "gap": 0.015, "ratio": 0.94}, 10
 SMALL_GAP, SMALL_GAP_SPLITS, TUNING_SEED = 0.02, 20, 1_000
 PEERS = {"Cooper": Cooper, "fairret": Fairret, "fairlearn": Fairlearn}
 VIEW = rates.Classifier(score=lambda out: out[0], label=lambda out: out[1], group=lambda out: out[2])
@@ -108,12 +108,13 @@ def planned(table, splits):
 
 
 def best_peer(runs, value):
-    """The highest accuracy at this true value, each peer's from a line through its runs."""
-    lines = (
-        np.polyfit(each.true_value, each.accuracy, 1)
-        for _, each in runs[runs.method.isin(PEERS)].groupby("method")
-    )
-    return max(np.polyval(line, value) for line in lines)
+    """The highest accuracy at this true value, between each peer's medians at its two limits.
+
+    Medians, since a peer's run can collapse. Past its limits, a peer keeps the nearer one's accuracy.
+    """
+    medians = runs[runs.method.isin(PEERS)].groupby(["method", "limit"])[["true_value", "accuracy"]].median()
+    peers = medians.sort_values("true_value").groupby("method")
+    return max(np.interp(value, each.true_value, each.accuracy) for _, each in peers)
 
 
 def summary(runs):
