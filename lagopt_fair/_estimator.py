@@ -106,17 +106,19 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         sensitive: The sensitive columns of X. Several mean their intersections. Or pass
             `sensitive_features` to each method, as in fairlearn.
         limits: Registered names with their limits, or a list of constraints. "leakage:sex" narrows a limit
-            to one column. By default `{"rate": 10, "leakage": 0.1}`.
+            to one column. By default `{"rate": 10, "leakage": 0.1}`, and for a table the leakage alone.
         objective: A registered name, names with weights, or an objective.
-        form: "levels" makes z one of a few ordered levels, with no noise, and "gaussian" a noisy vector.
-            "auto" takes levels for the objective "label", if the limits are gaps, ratios and leakages and no
-            argument of the Gaussian form is set.
+        form: "levels" makes z one of a few ordered levels, with no noise, "gaussian" a noisy vector, and
+            "table" the table's own columns, with some cells changed. "auto" takes levels for the objective
+            "label", if the limits are gaps, ratios and leakages and no argument of the Gaussian form is set.
         estimator: For levels, the model of the label in place of boosted trees: a scikit-learn estimator, a
             torch module, or a function `(n_inputs, n_outputs)` that makes one. It is cloned and cross-fitted.
             Only a model in `FittedOnOtherRows` is used as it is.
         levels: The most levels, from 2 to 12. By default as many as the groups' sizes support, up to 8.
         small_groups: For levels, what becomes of groups too small to certify: "refuse", "pool" them as one,
             or "measure" them and certify the others.
+        weights: For a table, how much a change in a column counts, such as `{"age": 3}`. The others have 1.
+        fixed: For a table, the columns to leave as they are.
         n_components: The dimension of a Gaussian z. By default 10, or fewer under a gap limit.
         confidence: With which a limit is judged. All gap limits hold together with it.
         id_column: Tells persons apart. A person's rows stay on one side of every split, and a row's noise
@@ -141,7 +143,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         verdict_: A `Verdict` for each limit.
         history_: The objective, values and multipliers over the steps.
         columns_: How each column was typed and treated.
-        form_: "levels" or "gaussian".
+        form_: "levels", "gaussian" or "table".
         n_components_: The dimension of z.
     """
 
@@ -155,10 +157,12 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         limits: Limits | None = None,
         *,
         objective: Objectives = "reconstruction",
-        form: Literal["auto", "levels", "gaussian"] = "auto",
+        form: Literal["auto", "levels", "gaussian", "table"] = "auto",
         estimator: Any = None,
         levels: int | None = None,
         small_groups: Literal["refuse", "pool", "measure"] = "refuse",
+        weights: Mapping[str, float] | None = None,
+        fixed: str | Sequence[str] | None = None,
         n_components: int | None = None,
         confidence: float = 0.95,
         id_column: str | None = None,
@@ -185,6 +189,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         self.estimator = estimator
         self.levels = levels
         self.small_groups = small_groups
+        self.weights = weights
+        self.fixed = fixed
         self.n_components = n_components
         self.confidence = confidence
         self.id_column = id_column
@@ -219,15 +225,18 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             self._raise_or_warn(miss)
         return self._holding(fitted)
 
-    def transform(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float32]:
-        """z for each row. A level follows from the row's content alone.
+    def transform(self, X: Any, *, sensitive_features: Any = None) -> Any:
+        """z for each row: a float32 array, or for the form "table" a DataFrame with the index of X.
+
+        A level follows from the row's content alone. A table's cells are moved at random, as z is drawn.
 
         A Gaussian z is one sample, on a grid of 2^-14, which stays the same while the row's id and content
         do. With no id, the same table gets the same z again. A few rows, or rows so alike that they could be
         other people's, get new noise at every call.
         """
         table = self._to_release(X, sensitive_features)
-        return z_of(self.fitted_, table)
+        z = z_of(self.fitted_, table)
+        return z.set_axis(X.index) if isinstance(z, pd.DataFrame) and isinstance(X, pd.DataFrame) else z
 
     def write_release(
         self,
@@ -289,13 +298,13 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         chunks = [chunk for path in maps for chunk in Table(path, text_columns=names)]
         return pd.concat(chunks).drop_duplicates(ignore_index=True)
 
-    def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> NDArray[np.float32]:
+    def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Any:
         return self.fit(X, y, sensitive_features=sensitive_features).transform(
             X, sensitive_features=sensitive_features
         )
 
     def score(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> float:
-        """Minus the objective, in nats a row: by default -L_r."""
+        """Minus the objective, in nats a row: by default -L_r. For a table, minus the share of cells changed."""
         check_is_fitted(self)
         if self.objective == "reconstruction" or isinstance(self.objective, Reconstruction):
             y = None  # A search passes its target, which may hold values that the fit did not see.

@@ -10,7 +10,7 @@ import numpy as np
 
 from lagopt import RandomStream
 
-from ._forms import chosen_form, form_for
+from ._forms import chosen_form, form_for, limits_of
 from ._forms.form import Judged
 from ._forms.keys import new_key
 from ._precision import for_training
@@ -40,7 +40,7 @@ def state_problem(
     """Check the settings and every row. Nothing is trained."""
     random = RandomStream(seed, config.usable_device())
     with random:  # Before the table, so that a bad limit need not wait for a long read.
-        terms = Terms.of(config.objective, config.limits, config.confidence)
+        terms = Terms.of(config.objective, limits_of(config), config.confidence)
     form = chosen_form(config, terms)
     sample = read_sample(config, X, y, sensitive_features)
     table = code_table(split_sample(sample, config, terms, seed, form.split_plan(terms)), config)

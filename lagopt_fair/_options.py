@@ -11,7 +11,7 @@ from typing import Literal
 
 Name = Literal[
     "sensitive", "label", "id_column", "limits", "objective", "random_state", "types", "drop", "cuts",
-    "continuous", "keep_missing", "drop_from_z", "levels", "small_groups",
+    "continuous", "keep_missing", "drop_from_z", "levels", "small_groups", "weights", "fixed",
     "row_id", "pseudonyms", "recipient", "keep_earlier",
     "separator", "decimal", "encoding", "skip_rows", "names", "missing", "sheet", "drop_rows",
 ]  # fmt: skip

@@ -15,6 +15,8 @@ _FLAGS = {
     "random_state": "--seed N",
     "types": "--type COL=TYPE",
     "cuts": "--cut COL=EDGE",
+    "weights": "--weight COL=WEIGHT",
+    "fixed": "--fix COL",
     "drop_from_z": "--id COL or --drop COL",
 }
 

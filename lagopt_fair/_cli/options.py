@@ -161,11 +161,14 @@ encoder_options = _together(
     ),
     click.option(
         "--form",
-        type=click.Choice(["auto", "levels", "gaussian"]),
+        type=click.Choice(["auto", "levels", "gaussian", "table"]),
         default="auto",
         show_default=True,
-        help="z as a few ordered levels, or as a noisy vector. auto takes levels for --objective label.",
+        help="z as a few ordered levels, a noisy vector, or the table's own columns. auto takes levels for "
+        "--objective label, and else the vector.",
     ),
+    assignments("--weight", "weights", "COL=WEIGHT", float, help="For a table: how much a change there counts. [default: 1]"),
+    click.option("--fix", "fixed", metavar="COL", multiple=True, help="For a table: a column to leave as it is."),
     click.option("--levels", metavar="K", type=int, help="The most levels. [default: by the groups' sizes]"),
     _small_groups_option,
     click.option("--components", "n_components", metavar="N", type=int, help="The number of columns of z."),

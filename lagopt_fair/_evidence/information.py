@@ -47,13 +47,15 @@ def audit_information(
     confidence: float,
     adversary: Probe | None = None,
     kept: KeptProbe | None = None,
+    others: Mapping[str, Probe] | None = None,
 ) -> Estimate:
     """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
 
     Probes learn from the encoder's training rows, which are many. An encoder can hide the groups on those
     rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
-    The training `adversary` is scored beside them: it can only raise the finding. Where z has noise, so is
-    the ratio of the groups' mixture densities over all known rows, stacked with the other probes.
+    The training `adversary` and any `others` are scored beside them, and can only raise the finding. Where z
+    has noise, so is the ratio of the groups' mixture densities over all known rows, stacked with the other
+    probes.
     """
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
@@ -74,9 +76,12 @@ def audit_information(
         z = torch.cat([held_out.draw() for _ in range(_DRAWS)])
         scores[_DENSITIES] = _density_gains(z, held_out, [known], {}, log_prior)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
+    for name, probe in (others or {}).items():
+        guess = probe.logits(held_out.mean, held_out.stratum)[:, : log_prior.shape[1]].log_softmax(1)
+        scores[name] = _mean_gain(stacked([guess], held_out, log_prior), held_out, log_prior)
 
     value, low, high, notes = _best(scores, held_out, confidence)
-    high = max(high, _detection_limit(held_out, trained_on, log_prior))
+    high = max(high, detection_limit(held_out, trained_on, log_prior))
     if held_out.std.all():
         # The rate is a true upper bound, and the only way to vouch for a z that is all noise.
         rates = kl_from_prior(in_float64(held_out.mean), in_float64(held_out.std).log())
@@ -91,7 +96,7 @@ def audit_information(
     return Estimate(value, low, high, notes)
 
 
-def _detection_limit(held_out: Sample, trained_on: Sample | None, log_prior: Tensor) -> float:
+def detection_limit(held_out: Sample, trained_on: Sample | None, log_prior: Tensor) -> float:
     """The leakage that so few rows could not show, so that finding nothing does not pass for having none.
 
     A perfect probe needs about 3 nats in all to stand out from chance, and a linear one pays half a nat for

@@ -11,6 +11,7 @@ from torch import Tensor
 from lagopt import RandomStream
 
 from .._features import membership
+from .exact_values import ExactValues
 from .probes import Probe, draws_of
 from .sample import Sample
 
@@ -26,14 +27,18 @@ class Lookup:
 
     With little or no noise, z repeats when its row does, in spots far too many to learn. `stopping` decides
     how many votes a known row has against the probes' one, in each band of distances. Where neighbours tell
-    no more than chance would, they have none.
+    no more than chance would, they have none. A z with no noise is also looked up a column at a time.
     """
 
     def __init__(self, probes: Sequence[Probe], fitting: Sample, stopping: Sample, log_prior: Tensor) -> None:
         self._probes, self._log_prior = probes, log_prior
         self._edges, self._votes = fitting.mean.new_zeros(0), fitting.mean.new_zeros(1)
+        self._values: ExactValues | None = None
         if not len(fitting) or not len(stopping):
             return
+        if not fitting.std.any():
+            known, scored = (self._mean_guess(each.mean, each.stratum) for each in (fitting, stopping))
+            self._values = ExactValues(fitting, stopping, (known, scored))
         # A stream of its own leaves the other probes' draws as they are.
         with RandomStream(len(fitting), fitting.mean.device):
             self._remember(Sample.joined([fitting] * draws_of(fitting)))
@@ -44,6 +49,7 @@ class Lookup:
 
     def refined(self, guess: Tensor, z: Tensor, stratum: Tensor) -> Tensor:
         """`guess` is the probes' mean, as log shares."""
+        guess = guess if self._values is None else self._values.refined(guess, z)
         if not self._votes.any():
             return guess
         distance, counts = self._nearest(z, stratum)
@@ -58,7 +64,8 @@ class Lookup:
 
     def _calibrate(self, rows: Sample) -> None:
         z = rows.draw()
-        guess, (distance, counts) = self._mean_guess(z, rows.stratum), self._nearest(z, rows.stratum)
+        guess = self.refined(self._mean_guess(z, rows.stratum), z, rows.stratum)
+        distance, counts = self._nearest(z, rows.stratum)
         self._edges = distance.quantile(distance.new_tensor(_BAND_QUANTILES)).unique()
         band, log_prior = torch.bucketize(distance, self._edges), self._log_prior[rows.stratum]
         by_row = [

@@ -38,12 +38,14 @@ def guess_groups(rows: Sample, *, trees_only: bool = False) -> Guesses | None:
     learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
     log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
     log_prior = log_prior.to(rows.mean.device)
-    parts = fitting_and_stopping(learning)
-    probe: Probe = Trees(*parts, log_prior)
-    if not trees_only:
-        probe = Lookup([probe, Net(*parts, log_prior)], *parts, log_prior)
-    logits = probe.logits(scoring.mean, scoring.stratum)
+    logits = learned_probe(learning, log_prior, trees_only=trees_only).logits(scoring.mean, scoring.stratum)
     return Guesses(scoring, logits - log_prior[scoring.stratum], rows.shape, logits)
+
+
+def learned_probe(rows: Sample, log_prior: Tensor, *, trees_only: bool = False) -> Probe:
+    parts = fitting_and_stopping(rows)
+    trees = Trees(*parts, log_prior)
+    return trees if trees_only else Lookup([trees, Net(*parts, log_prior)], *parts, log_prior)
 
 
 def leakage_reached(guesses: Guesses | None, confidence: float) -> Estimate:
@@ -61,8 +63,24 @@ def gap_reached(guesses: Guesses | None, confidence: float) -> Estimate:
 
     The pair with the highest lower end is reported. The pairs share the risk.
     """
-    if guesses is None:
+    if guesses is None or not len(gaps := _gaps(guesses, 1 - confidence, shares_risk=True)):
         return _UNKNOWN
+    gap, low, high = gaps[gaps[:, 1].argmax()]
+    return Estimate(max(0.0, gap), max(0.0, low), min(1.0, high))
+
+
+def gap_at_most(guesses: Guesses, exists: NDArray[np.bool_], confidence: float) -> Estimate:
+    """The same, with an upper end that covers every pair. `exists` marks the strata's groups that count."""
+    rows, found = guesses.rows, gap_reached(guesses, confidence)
+    is_scored = membership.counts(rows.group, None, rows.stratum, guesses.shape).cpu().numpy() > 0
+    if not len(gaps := _gaps(guesses, 1 - confidence, shares_risk=False)):
+        return _UNKNOWN
+    high = 1.0 if (exists & ~is_scored).any() else min(1.0, gaps[:, 2].max())
+    return Estimate(max(0.0, gaps[:, 0].max()), found.low, high)
+
+
+def _gaps(guesses: Guesses, risk: float, *, shares_risk: bool) -> NDArray[Any]:
+    """Pairs by the gap, its lower end and its upper end."""
     scoring, log_ratios, (n_strata, n_groups), _ = guesses
     # For rows of group a, how many look more like a than like b; and the same with a tie counted for a.
     cell = (scoring.stratum * n_groups + scoring.group).cpu()
@@ -73,17 +91,14 @@ def gap_reached(guesses: Guesses | None, confidence: float) -> Estimate:
     stratum, a, b = np.nonzero(np.triu(np.ones((n_strata, n_groups, n_groups)), 1))
     first, second = stratum * n_groups + a, stratum * n_groups + b
     seen = (sizes[first] > 0) & (sizes[second] > 0)
-    if not seen.any():
-        return _UNKNOWN
     a, b, first, second = a[seen], b[seen], first[seen], second[seen]
-    risk = (1 - confidence) / len(a)
+    risk /= max(len(a), 1) if shares_risk else 1
     rate_a, under_a, over_a = rate_with_margins(wins[first, b], sizes[first], risk)
     rate_b, under_b, over_b = rate_with_margins(sizes[second] - not_lost[second, a], sizes[second], risk)
     gap = rate_a - rate_b
     # A classifier that does worse than chance is no evidence that the gap is small.
     low, high = gap - np.hypot(under_a, over_b), gap.clip(min=0.0) + np.hypot(over_a, under_b)
-    best = low.argmax()
-    return Estimate(max(0.0, gap[best]), max(0.0, low[best]), min(1.0, high[best]))
+    return np.column_stack([gap, low, high])
 
 
 def ratio_reached(guesses: Guesses | None, confidence: float) -> Estimate:

@@ -5,13 +5,14 @@ from typing import Any
 from .._options import OptionError
 from .._problem.config import Config
 from .._problem.spec import ProblemSpec
-from .._problem.terms import Terms
+from .._problem.terms import Limits, Terms
 from .form import Form
 from .gaussian.form import GaussianForm
 from .levels.form import LevelsForm
+from .table.form import TableForm
 
-# In order of preference. The last serves any problem.
-FORMS: dict[str, type[Form[Any]]] = {form.name: form for form in (LevelsForm, GaussianForm)}
+# In order of preference. The Gaussian form serves any problem, so a table is made only on request.
+FORMS: dict[str, type[Form[Any]]] = {form.name: form for form in (LevelsForm, GaussianForm, TableForm)}
 
 
 def chosen_form(config: Config, terms: Terms) -> type[Form[Any]]:
@@ -31,6 +32,12 @@ def chosen_form(config: Config, terms: Terms) -> type[Form[Any]]:
     for obstacle in form.obstacles(config, terms):
         raise OptionError(*refusal, f"cannot be: {obstacle}.")
     return form
+
+
+def limits_of(config: Config) -> Limits | None:
+    """Those that are stated, or else the usual ones of the form that is asked for."""
+    form = TableForm if any(TableForm.needed_by(config, Terms((), ()))) else FORMS.get(config.form)
+    return form.usual_limits if config.limits is None and form is not None else config.limits
 
 
 def form_for(spec: ProblemSpec) -> type[Form[Any]]:

@@ -44,6 +44,25 @@ class Stored(NamedTuple):
     tensors: Mapping[str, Tensor]
 
 
+@dataclass(frozen=True)
+class ColumnChange:
+    """What the table form did to one column of the fit's rows.
+
+    Attributes:
+        treatment: "moved", "redrawn", "derived", "fixed" or "copied".
+        share: Of its cells, those that changed.
+        shares: The same for each group.
+        shifts: For a number, how far each group's mean moved. For a date it is in days.
+    """
+
+    column: str
+    treatment: str
+    share: float
+    shares: Sequence[float]
+    shifts: Sequence[float] | None
+    is_date: bool
+
+
 class Summary(NamedTuple):
     """What the report and verdict.json say of a form. Nothing in it may be secret.
 
@@ -56,6 +75,7 @@ class Summary(NamedTuple):
     z: str
     facts: Mapping[str, str]
     record: Mapping[str, Any]
+    changes: Sequence[ColumnChange] = ()
 
 
 class Form(ABC, Generic[Candidate]):
@@ -67,11 +87,15 @@ class Form(ABC, Generic[Candidate]):
         name: Its key in `FORMS`, and in a stored file.
         described: Completes "z must be ..." in a message.
         is_random: Whether z has noise, which must follow the id that `apply` is given for each row.
+        has_own_columns: Whether z is in the table's own columns and types, and not float32.
+        usual_limits: Those of a fit that states none, in place of the paper's.
     """
 
     name: ClassVar[str]
     described: ClassVar[str]
     is_random: ClassVar[bool]
+    has_own_columns: ClassVar[bool] = False
+    usual_limits: ClassVar[Mapping[str, float] | None] = None
 
     @classmethod
     def needed_by(cls, config: Config, terms: Terms) -> Iterator[str | Option]:
@@ -114,7 +138,23 @@ class Form(ABC, Generic[Candidate]):
 
     @abstractmethod
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
-        """z under `columns`, for a chunk and its coded `rows`. No row's z may depend on the others."""
+        """z as a ledger keeps it, for a chunk and its coded `rows`. No row's z may depend on the others."""
+
+    @property
+    def no_z(self) -> pd.DataFrame:
+        """What `apply` gives, with no rows. Its float32 columns tell whether a row's z has changed."""
+        return pd.DataFrame(columns=self.columns, dtype="float32")
+
+    def as_released(self, z: pd.DataFrame, *, as_text: bool) -> pd.DataFrame:
+        """What the user gets of z, under `columns`."""
+        return z[self.columns]
+
+    def from_released(self, released: pd.DataFrame) -> pd.DataFrame:
+        return released[self.columns].astype("float32")
+
+    def as_numbers(self, z: pd.DataFrame) -> pd.DataFrame:
+        """What a probe gets of the z of one file."""
+        return z[self.columns]
 
     @abstractmethod
     def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:

@@ -28,6 +28,7 @@ class CodedTable:
         has_names: Whether `columns` came with the table, and were not made up for an array.
         n_rows: In the whole table.
         is_whole: Whether all of them were split, and not only a sample.
+        raw: The sample as it was read.
         frame: The `own_columns` of the rows.
         label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
         merges_groups: Whether a limit may compare unions of groups.
@@ -39,6 +40,7 @@ class CodedTable:
     has_names: bool
     n_rows: int
     is_whole: bool
+    raw: pd.DataFrame
     own_columns: OwnColumns
     frame: pd.DataFrame
     label_values: NDArray[Any]
@@ -88,6 +90,7 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         has_names=has_names(sample.table.X),
         n_rows=sample.n_rows,
         is_whole=sample.is_whole,
+        raw=kept.frame,
         own_columns=own_columns,
         frame=frame,
         label_values=_label_values(table),

@@ -38,6 +38,8 @@ class Config:
     estimator: Any = None
     levels: int | None = None
     small_groups: str = "refuse"
+    weights: Mapping[str, float] | None = None
+    fixed: str | Sequence[str] | None = None
     n_components: int | None = None
     confidence: float = 0.95
     id_column: str | None = None

@@ -34,7 +34,7 @@ _ISO = "%Y-%m-%d %H:%M:%S"
 class OwnColumns:
     """The columns that the estimator gets, and how the fit wrote each. With no estimator there are none."""
 
-    styles: Mapping[str, "_Constant | _Numbers | _Dates | _Spellings"]
+    styles: Mapping[str, "_Constant | _Numbers | Dates | Spellings"]
     sensitive: tuple[str, ...] = ()
 
     @classmethod
@@ -79,19 +79,19 @@ def seconds_by_row(column: Series, name: str, day_first: bool | None) -> Any:
     return cells.per_row(dates_of(cells, day_first)[0], np.nan)
 
 
-def _style(column: Series, name: str, coded: Column | None) -> "_Constant | _Numbers | _Dates | _Spellings":
+def _style(column: Series, name: str, coded: Column | None) -> "_Constant | _Numbers | Dates | Spellings":
     """`coded` is None for a sensitive column."""
     if isinstance(coded, LeftOut):
         places = pd.factorize(column, use_na_sentinel=False)[0]
         return _Constant(column.iloc[[int(np.argmax(places == np.bincount(places).argmax()))]])
     if isinstance(coded, Binned) and coded.is_date:
-        return _Dates.learn(column, name, coded.day_first)
+        return Dates.learn(column, name, coded.day_first)
     is_binned = isinstance(coded, Binned)
     if column.dtype.kind in "iufm" and (
         is_binned or (coded is None and not is_boolean(Cells.read(column, name).keys))
     ):
         return _Numbers(column.dtype)
-    return _Spellings.learn(column, name, is_binned)
+    return Spellings.learn(column, name, is_binned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +108,11 @@ class _Numbers:
     def write(self, column: Series, name: str) -> Series:
         if column.dtype == self.dtype:
             return column
-        return _with_dtype(pd.Series(numbers_by_row(column, name)), self.dtype)
+        return with_dtype(pd.Series(numbers_by_row(column, name)), self.dtype)
 
 
 @dataclass(frozen=True)
-class _Dates:
+class Dates:
     """`form` is a format for `strftime`, or the type of the cells if they are not text."""
 
     dtype: Any
@@ -120,7 +120,7 @@ class _Dates:
     form: str | type
 
     @classmethod
-    def learn(cls, column: Series, name: str, day_first: bool | None) -> "_Dates":
+    def learn(cls, column: Series, name: str, day_first: bool | None) -> "Dates":
         seconds = seconds_by_row(column, name, day_first)
         present = column[~np.isnan(seconds)]
         if len(present) and not isinstance(present.iloc[0], str):
@@ -135,7 +135,10 @@ class _Dates:
         return cls(column.dtype, day_first, _ISO)
 
     def write(self, column: Series, name: str) -> Series:
-        micros = (seconds_by_row(column, name, self.day_first) * 1e6).round()
+        return self.of_seconds(seconds_by_row(column, name, self.day_first))
+
+    def of_seconds(self, seconds: NDArray[Any]) -> Series:
+        micros = (seconds * 1e6).round()
         gaps = np.isnan(micros)
         moments = pd.Series(np.where(gaps, 0, micros).astype(np.int64).view("datetime64[us]")).mask(gaps)
         in_utc = moments.dt.tz_localize("UTC")
@@ -144,7 +147,7 @@ class _Dates:
             return text if isinstance(self.dtype, pd.CategoricalDtype) else text.astype(self.dtype)
         if self.dtype.kind == "M":
             has_zone = isinstance(self.dtype, pd.DatetimeTZDtype)
-            return _with_dtype(in_utc if has_zone else moments, self.dtype)
+            return with_dtype(in_utc if has_zone else moments, self.dtype)
         return pd.Series(moments.dt.date if self.form is datetime.date else moments)
 
     def _keeps(self, column: Series, name: str, seconds: NDArray[Any]) -> bool:
@@ -156,7 +159,7 @@ class _Dates:
 
 
 @dataclass(frozen=True, eq=False)
-class _Spellings:
+class Spellings:
     """`values` has the fit's commonest spelling of each of the `keys`, and last that of a gap."""
 
     dtype: Any
@@ -165,7 +168,7 @@ class _Spellings:
     are_numbers: bool
 
     @classmethod
-    def learn(cls, column: Series, name: str, are_numbers: bool) -> "_Spellings":
+    def learn(cls, column: Series, name: str, are_numbers: bool) -> "Spellings":
         cells, keys = _keyed(column, name, are_numbers)
         spelling = pd.factorize(column)[0] + 1
         commonest_first = np.argsort(-np.bincount(spelling)[spelling], kind="stable")
@@ -186,7 +189,7 @@ class _Spellings:
             values[is_new] = column.to_numpy(dtype=object)[is_new]
         else:
             values[is_new] = cells.per_row(np.array(keys, dtype=object), np.nan)[is_new]
-        return _with_dtype(pd.Series(values, dtype=object), self.dtype)
+        return with_dtype(pd.Series(values, dtype=object), self.dtype)
 
 
 def _keyed(column: Series, name: str, are_numbers: bool) -> tuple[Cells, list[str]]:
@@ -197,7 +200,7 @@ def _keyed(column: Series, name: str, are_numbers: bool) -> tuple[Cells, list[st
     return cells, [number_key(number) for number in numbers_of(cells).tolist()]
 
 
-def _with_dtype(column: Series, dtype: Any) -> Series:
+def with_dtype(column: Series, dtype: Any) -> Series:
     """The fit's dtype where it can hold the values: a batch's own depends on its other rows."""
     if isinstance(dtype, pd.CategoricalDtype):
         return column.where(column.isin(dtype.categories)).astype(dtype)

@@ -28,7 +28,8 @@ class ProblemSpec:
     Attributes:
         random: The stream to draw first weights from. The terms have drawn theirs from it.
         training: On the `device`, as are the `held_out` rows.
-        frame: The `own_columns` of the training rows, and then of the held-out ones.
+        raw: The training rows, and then the held-out ones, as they were read.
+        frame: Their `own_columns`.
         label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
         sealed_counts: The sealed persons to expect, groups by classes.
         table_counts: The same of all persons.
@@ -44,6 +45,7 @@ class ProblemSpec:
     device: torch.device
     training: Rows
     held_out: Rows
+    raw: pd.DataFrame
     own_columns: OwnColumns
     frame: pd.DataFrame
     label_values: NDArray[Any]
@@ -57,6 +59,7 @@ class ProblemSpec:
         cls, config: Config, form: str, terms: Terms, table: CodedTable, seed: int, random: RandomStream
     ) -> Self:
         device = config.usable_device()
+        unsealed = np.concatenate([table.split.training, table.split.held_out])
         return cls(
             config=config,
             form=form,
@@ -66,8 +69,9 @@ class ProblemSpec:
             device=device,
             training=table.training.to(device),
             held_out=table.held_out.to(device),
+            raw=table.raw.iloc[unsealed],
             own_columns=table.own_columns,
-            frame=table.frame.iloc[np.concatenate([table.split.training, table.split.held_out])],
+            frame=table.frame.iloc[unsealed],
             label_values=table.label_values,
             sealed_counts=_sealed_counts(table),
             table_counts=_expected_counts(table.rows),

@@ -53,27 +53,28 @@ class Draft:
         is_new_table: bool,
     ) -> "Draft":
         """The new versions are written into `entry`."""
-        staged, by_person, z = scratch / "staged.parquet", scratch / "by_person.parquet", fitted.form.columns
+        staged, by_person, no_z = scratch / "staged.parquet", scratch / "by_person.parquet", fitted.form.no_z
+        z = list(no_z)
         stage(fitted, table, keys, series, staged)
         n_rows, schema = pyarrow.parquet.read_metadata(staged).num_rows, pyarrow.parquet.read_schema(staged)
-        findings, people = Findings(fitted.task, z, fitted.form.is_random, bool(keys.names)), Counter[str]()
+        findings, people = Findings(fitted.task, fitted.form, bool(keys.names)), Counter[str]()
         ranges = sorted_ranges(staged_tables(staged), "person", 2**64, n_rows + series.n_rows(), scratch)
         with (
-            writing_given(entry, series, no_rows(z)) as add,
+            writing_given(entry, series, no_rows(no_z)) as add,
             pyarrow.parquet.ParquetWriter(
                 by_person, schema, use_dictionary=False, compression="none"
             ) as kept,
         ):
             for each in ranges:
-                earlier = _earlier(series, each, z)
-                found = compare(_frame(each.rows, keys), earlier, z, keep_earlier, series.masked)
+                earlier = _earlier(series, each, no_z)
+                found = compare(_frame(each.rows, keys), earlier, no_z, keep_earlier, series.masked)
                 people.update(new=found.new, unchanged=found.unchanged, changed=found.changed)
                 # With no keys, an equal z in the same place may be another person's.
                 is_added = found.is_added | (not keys.names and is_new_table)
                 added = found.rows[is_added].assign(entry=len(series.entries))
                 add(added)
                 findings.add(found.rows, added, earlier, series.masked)
-                columns = [found.rows[name] if name in z else each.rows[name] for name in schema.names]
+                columns = [pyarrow.array(found.rows[name], schema.field(name).type) if name in z else each.rows[name] for name in schema.names]
                 # Within a person too, the order must not be the table's.
                 order = np.lexsort([found.rows[name] for name in (z[0], "row", "person")])
                 kept.write_table(pyarrow.table(columns, schema=schema).take(order))
@@ -88,9 +89,9 @@ class Draft:
         )
 
 
-def _earlier(series: Series, wanted: Range, z: list[str]) -> pd.DataFrame:
+def _earlier(series: Series, wanted: Range, no_z: pd.DataFrame) -> pd.DataFrame:
     entries = [rows.assign(entry=index) for index, rows in enumerate(series.given(wanted.first, wanted.last))]
-    return pd.concat(entries, ignore_index=True) if entries else no_rows(z).assign(entry=0)
+    return pd.concat(entries, ignore_index=True) if entries else no_rows(no_z).assign(entry=0)
 
 
 def _frame(rows: pyarrow.Table, keys: Keys) -> pd.DataFrame:

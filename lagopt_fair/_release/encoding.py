@@ -75,8 +75,10 @@ def released(fitted: Fitted, table: Chunks | TableSample) -> Iterator[tuple[Chun
     drift.warn()
 
 
-def z_of(fitted: Fitted, table: Chunks | TableSample) -> NDArray[np.float32]:
-    return np.ascontiguousarray(np.concatenate([z.to_numpy() for _, _, z in released(fitted, table)]))
+def z_of(fitted: Fitted, table: Chunks | TableSample) -> NDArray[np.float32] | pd.DataFrame:
+    z = pd.concat([z for _, _, z in released(fitted, table)], ignore_index=True)
+    given = fitted.form.as_released(z, as_text=False)
+    return given if fitted.form.has_own_columns else np.array(given, order="C")
 
 
 def _inputs(fitted: Fitted, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Rows]]:

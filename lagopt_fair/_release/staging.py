@@ -48,6 +48,12 @@ class Keys:
         }
         for name in names.values():
             refuse_id_like_z(name)
+            if fold(name) in map(fold, fitted.form.columns):
+                raise OptionError(
+                    f"{name!r} is one of the released columns, whose cells may change, so it cannot be a key. Fit with ",
+                    Option("drop", column=name),
+                    ".",
+                )
         if len({fold(name) for name in names.values()}) < len(names):
             raise OptionError(f"{row_id!r} is the id already. Leave out ", Option("row_id"), ".")
         return cls(names, pseudonyms and bool(names), as_text)

@@ -104,7 +104,7 @@ def _enter(
         table=source.name,
         table_sha256=source.sha256,
         recipient=how.recipient,
-        columns=[*keys.names.values(), *fitted.form.columns],
+        columns=_in_order(fitted, keys),
         rows=draft.rows,
         groups=covered.groups,
         **draft.people,
@@ -123,8 +123,8 @@ def _enter(
             raise refusal
         warnings.warn(str(refusal), LimitWarning, stacklevel=4)
 
-    columns = {**keys.names, **{name: name for name in fitted.form.columns}}
-    write_table((_frame(each, columns, keys.as_text) for each in draft.tables(record.shuffled)), path)
+    chunks = (_handed_out(each, fitted, keys) for each in draft.tables(record.shuffled))
+    write_table(chunks, path, values=fitted.form.columns)
     if keys.pseudonyms:
         pairs = {
             column: title
@@ -145,6 +145,21 @@ def _move(private: Path, partial: Path, path: Path) -> None:
         shutil.move(private, partial)
     except OSError as error:
         raise ValueError(f"{path} cannot be written: {error.strerror or error}.") from error
+
+
+def _in_order(fitted: Fitted, keys: Keys) -> list[str]:
+    """The keys come first, unless all columns are the table's own and can keep its order."""
+    names, own = [*keys.names.values(), *fitted.form.columns], fitted.input_columns
+    return sorted(names, key=own.index) if fitted.form.has_own_columns and set(names) <= set(own) else names
+
+
+def _handed_out(table: pyarrow.Table, fitted: Fitted, keys: Keys) -> pd.DataFrame:
+    z = table.select(list(fitted.form.no_z)).to_pandas(ignore_metadata=True, use_threads=False)
+    z = fitted.form.as_released(z, as_text=keys.as_text)
+    if keys.as_text and not fitted.form.has_own_columns:
+        z = z.astype("float64")  # A float32 is printed with too few digits for a reader of float64.
+    parts = [_frame(table, keys.names, keys.as_text), z] if keys.names else [z]
+    return pd.concat(parts, axis=1)[_in_order(fitted, keys)]
 
 
 def _frame(table: pyarrow.Table, names: dict[str, str], as_text: bool) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -22,14 +22,18 @@ from .parquet import is_parquet
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
-    """Write a frame or its chunks, without the index, as CSV, TSV (either may end in .gz) or Parquet."""
+def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str], *, values: Collection[str] = ()) -> None:
+    """Write a frame or its chunks, without the index, as CSV, TSV (either may end in .gz) or Parquet.
+
+    Args:
+        values: The columns that are no ids, and so may be widened from integers to floats.
+    """
     path = Path(path)
     separator = separator_for(path)
     chunks = iter([table] if isinstance(table, pd.DataFrame) else table)
     with replacing(path) as partial:
         if separator is None:
-            _write_parquet(chunks, partial)
+            _write_parquet(chunks, partial, values)
         else:
             _write_text(map(_for_spreadsheets, chunks), partial, separator)
 
@@ -44,7 +48,7 @@ def separator_for(path: Path) -> str | None:
     return separator
 
 
-def _write_parquet(chunks: Iterator[pd.DataFrame], path: Path) -> None:
+def _write_parquet(chunks: Iterator[pd.DataFrame], path: Path, values: Collection[str]) -> None:
     """A file has one schema, but the ids of a later chunk may have a wider type, or another.
 
     So each stretch of chunks with one schema is written beside `path`, and several are joined afterwards.
@@ -57,7 +61,8 @@ def _write_parquet(chunks: Iterator[pd.DataFrame], path: Path) -> None:
     if len(pieces) == 1:
         piece.replace(path)
         return
-    common = pyarrow.schema(map(_common_field, zip(*(schema for _, schema in pieces), strict=True)))
+    fields = zip(*(schema for _, schema in pieces), strict=True)
+    common = pyarrow.schema(_common_field(each, each[0].name in values) for each in fields)
     _write_tables((table for piece, _ in pieces for table in _read_as(piece, common)), common, path)
 
 
@@ -83,11 +88,11 @@ def _as_text(ids: "pd.Series[Any]") -> pyarrow.Array:
     return pyarrow.array(normalise_ids(ids), pyarrow.string())
 
 
-def _common_field(fields: Sequence[pyarrow.Field]) -> pyarrow.Field:
+def _common_field(fields: Sequence[pyarrow.Field], may_widen: bool) -> pyarrow.Field:
     """The one type, or the widest among integers or among decimals, or else text."""
     kinds = {field.type for field in fields}
     families = (pyarrow.types.is_signed_integer, pyarrow.types.is_unsigned_integer, pyarrow.types.is_decimal)
-    if len(kinds) == 1 or any(all(map(belongs, kinds)) for belongs in families):
+    if may_widen or len(kinds) == 1 or any(all(map(belongs, kinds)) for belongs in families):
         with suppress(pyarrow.ArrowException):
             schemas = [pyarrow.schema([field]) for field in fields]
             return pyarrow.unify_schemas(schemas, promote_options="permissive").field(0)

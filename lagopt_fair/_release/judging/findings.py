@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..._features.task import Task
+from ..._forms.form import Form
 
 MOST_PEOPLE = 100_000
 
@@ -53,8 +54,8 @@ class Findings:
         adds_versions: Whether it gives a known person another z.
     """
 
-    def __init__(self, task: Task, z: list[str], is_random: bool, has_keys: bool) -> None:
-        self.z, self.is_random, self.has_keys = z, is_random, has_keys
+    def __init__(self, task: Task, form: Form[Any], has_keys: bool) -> None:
+        self._form, self.is_random, self.has_keys = form, form.is_random, has_keys
         shape = tuple(size + 1 for size in task.counts.shape)
         self.counts, self.cluster_sizes = np.zeros((*shape, 1)), np.zeros(shape)
         self.file, self.history, self.known, self.latecomers = People(), People(), People(), People()
@@ -86,8 +87,13 @@ class Findings:
         firsts = everyone["person"][(everyone["entry"] == 0) & self.has_keys]
         self.latecomers.take(later[~later.isin(firsts)], versions, present)
 
+    def as_numbers(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        """A sample's rows with z as a probe gets it, and the names of those columns."""
+        z = self._form.as_numbers(rows)
+        return pd.concat([rows.drop(columns=list(self._form.no_z)), z], axis=1), list(z)
+
     def _count(self, rows: pd.DataFrame) -> None:
-        level = np.zeros(len(rows), np.int64) if self.is_random else rows[self.z[0]].to_numpy(np.int64)
+        level = np.zeros(len(rows), np.int64) if self.is_random else rows["z0"].to_numpy(np.int64)
         more = max(0, level.max(initial=0) + 1 - self.counts.shape[-1])
         self.counts = np.pad(self.counts, [(0, 0), (0, 0), (0, more)])
         cell = rows["group"].to_numpy(), rows["label"].to_numpy()

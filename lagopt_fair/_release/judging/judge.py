@@ -43,9 +43,10 @@ class Judgement:
 @for_training()
 def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) -> Judgement:
     """`ids` are the columns that the recipient gets as they are. With any key, rows can be shuffled."""
-    rows, z, has_keys = findings.file.rows, findings.z, findings.has_keys
+    rows, has_keys = findings.file.rows, findings.has_keys
     if rows.empty or not (limits or has_keys):
         return Judgement()
+    rows, z = findings.as_numbers(rows)
     people = columns.one_row_a_person(rows)
     alone, persons = _of_z(people, z), people["person"].to_numpy()
     order = _if_telling(alone, [columns.of_order(people, rows, z)])
@@ -61,7 +62,7 @@ def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) 
     if len(rows) > len(people):
         more["a person's several rows"] = columns.of_several(rows.assign(entry=0), z, persons)
     if (history := findings.history.rows).groupby("person")["entry"].nunique().max() > 1:
-        more["the earlier files"] = columns.of_several(history, z, persons)
+        more["the earlier files"] = columns.of_several(*findings.as_numbers(history), persons)
     views = [(alone.beside(more), _RISK_OF_ALL_PARTS)] if more else []
     views += [(view, _RISK_OF_ALL_FILES) for view in (_of_known(findings), _of_latecomers(findings)) if view]
 
@@ -105,11 +106,14 @@ def _of_known(findings: Findings) -> View | None:
     A cohort is the people who first came in one file. Only cohorts with someone in this file count, since
     the owner cannot choose how the groups' shares differ between cohorts.
     """
-    rows, z = findings.known.rows, findings.z
+    rows = findings.known.rows
     if rows.empty or not findings.has_keys:
         return None
     came_in = rows.groupby("person")["entry"].transform("min")
     rows = rows[came_in.isin(came_in[rows["is_present"]])]
+    if rows["is_present"][rows["group"] >= 0].all():
+        return None
+    rows, z = findings.as_numbers(rows)
     people = columns.one_row_a_person(last_versions(rows))
     if people["is_present"].all():
         return None
@@ -123,12 +127,15 @@ def _of_known(findings: Findings) -> View | None:
 
 def _of_latecomers(findings: Findings) -> View | None:
     """None if they are all in this file, whose own views cover them."""
-    rows, z = findings.latecomers.rows, findings.z
+    rows = findings.latecomers.rows
     if rows.empty or not (findings.adds_people or (findings.adds_versions and not findings.has_keys)):
         return None
     if not findings.has_keys:  # Each row counts as another person.
         rows = rows[rows["entry"] > 0].assign(is_present=lambda each: each["entry"] == each["entry"].max())
         rows = rows.assign(person=np.arange(len(rows))).sample(min(len(rows), MOST_PEOPLE), random_state=0)
+    if rows["is_present"][rows["group"] >= 0].all():
+        return None
+    rows, z = findings.as_numbers(rows)
     people = columns.one_row_a_person(last_versions(rows))
     if people["is_present"].all():
         return None

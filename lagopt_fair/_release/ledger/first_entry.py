@@ -29,7 +29,7 @@ def start_from_release(fitted: Fitted, encoder_file: Path, series: Series, scrat
         return False
     if any(each.file == RELEASE for each in series.records()):
         return False
-    z, people, rows = fitted.form.columns, 0, 0
+    z, empty, people, rows = fitted.form.columns, no_rows(fitted.form.no_z), 0, 0
     if not release.is_file() or recorded.get("pseudonyms"):
         warnings.warn(
             f"{encoder_file.parent} has no ledger of the fit's release, and no {RELEASE} with the table's "
@@ -49,13 +49,13 @@ def start_from_release(fitted: Fitted, encoder_file: Path, series: Series, scrat
                 "group": -1,
                 "label": -1,
             }
-            frame = chunk.frame[z].assign(**own).astype(no_rows(z).dtypes.to_dict())
+            frame = fitted.form.from_released(chunk.frame).assign(**own).astype(empty.dtypes.to_dict())
             yield pyarrow.Table.from_pandas(frame, preserve_index=False, nthreads=1)
 
     (entry := scratch / "first").mkdir(mode=0o700)
     with release.open("rb") as file:
         lines = sum(1 for _ in file)
-    with error_context(str(release)), writing_given(entry, series, no_rows(z)) as add:
+    with error_context(str(release)), writing_given(entry, series, empty) as add:
         for each in sorted_ranges(tables(), "person", 2**64, max(lines, 1), scratch):
             frame: pd.DataFrame = each.rows.to_pandas(use_threads=False)
             add(frame)

@@ -5,7 +5,7 @@ entry. The ledger takes a new version only if its z differs from that of the las
 to tell their group.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 _SAME_Z = 2.0**-12
 
 
-def no_rows(z: Sequence[str]) -> pd.DataFrame:
+def no_rows(no_z: pd.DataFrame) -> pd.DataFrame:
     """`person` and `row` are keyed hashes of the ids, and `row` is 0 with none. An unknown code is -1."""
     kinds = {"person": np.uint64, "row": np.uint64, "group": np.int16, "label": np.int16}
-    return pd.DataFrame(
-        {name: np.zeros(0, kind) for name, kind in (kinds | dict.fromkeys(z, np.float32)).items()}
-    )
+    return pd.concat([pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()}), no_z], axis=1)
 
 
 class Compared(NamedTuple):
@@ -37,19 +35,19 @@ class Compared(NamedTuple):
 def compare(
     rows: pd.DataFrame,
     earlier: pd.DataFrame,
-    z: list[str],
+    no_z: pd.DataFrame,
     keep_earlier: bool,
     unmasked: Callable[[pd.DataFrame], pd.DataFrame],
 ) -> Compared:
     """`earlier` also has each row's `entry`, and is in their order."""
-    person = rows["person"].to_numpy()
+    person, z = rows["person"].to_numpy(), list(no_z.select_dtypes("float32"))
     earlier = earlier[earlier["person"].isin(person)]
     last = last_versions(earlier)
     n_people, n_known = len(pd.unique(person)), last["person"].nunique()
     same = _unchanged(rows, last, z)
     counts = n_people - n_known, len(same), n_known - len(same)
     if keep_earlier and n_known > len(same):
-        rows = _with_earlier_z(rows, earlier, last, z)
+        rows = _with_earlier_z(rows, earlier, z, list(no_z))
         same = _unchanged(rows, last, z)
     unknown = last["person"][unmasked(last)["group"] < 0]
     now_known = rows["person"][rows["person"].isin(unknown) & (rows["group"] >= 0)]
@@ -70,21 +68,18 @@ def _unchanged(rows: pd.DataFrame, last: pd.DataFrame, z: list[str]) -> NDArray[
     return as_many[~as_many.isin(ours["person"][differs])].to_numpy()
 
 
-def _with_earlier_z(
-    rows: pd.DataFrame, earlier: pd.DataFrame, last: pd.DataFrame, z: list[str]
-) -> pd.DataFrame:
+def _with_earlier_z(rows: pd.DataFrame, earlier: pd.DataFrame, z: list[str], taken: list[str]) -> pd.DataFrame:
     """A row takes the z that its key had, or else its own if the person had that, or else their last."""
-    keyed = earlier[earlier["row"] != 0].drop_duplicates(["person", "row"], keep="last")
-    by_key = rows[["person", "row"]].merge(keyed, how="left")
-    by_person = rows[["person"]].merge(last.drop_duplicates("person", keep="last"), how="left")
-    own = rows[["person"]].assign(near=rows[z[0]]).reset_index(drop=True).sort_values("near")
-    had = last.assign(near=last[z[0]]).sort_values("near")
-    found = pd.merge_asof(own, had, on="near", by="person", direction="nearest").set_axis(own.index)
-    nearest = found.sort_index()[z].to_numpy()
-    nearest = np.where(
-        (np.abs(nearest - rows[z].to_numpy()) <= _SAME_Z).all(1, keepdims=True), nearest, np.nan
-    )
-    kept = rows[z].to_numpy()
-    for choice in (by_person[z].to_numpy(), nearest, by_key[z].to_numpy()):
-        kept = np.where(np.isnan(choice), kept, choice)
-    return rows.assign(**dict(zip(z, kept.astype(np.float32).T, strict=True)))
+    known = earlier[["person", "row", "entry", z[0]]].assign(place=np.arange(len(earlier)))
+    keyed, last = known[known["row"] != 0].drop_duplicates(["person", "row"], keep="last"), last_versions(known)
+    by_key = rows[["person", "row"]].merge(keyed, how="left")["place"].to_numpy()
+    by_person = rows[["person"]].merge(last.drop_duplicates("person", keep="last"), how="left")["place"].to_numpy()
+    own = rows[["person", z[0]]].reset_index(drop=True).sort_values(z[0])
+    found = pd.merge_asof(own, last.sort_values(z[0]), on=z[0], by="person", direction="nearest")
+    nearest = found.set_axis(own.index).sort_index()["place"].to_numpy()
+    apart = np.abs(earlier[z].to_numpy()[np.nan_to_num(nearest).astype(int)] - rows[z].to_numpy())
+    place = len(earlier) + np.arange(len(rows))
+    for choice in (by_person, np.where((apart <= _SAME_Z).all(1), nearest, np.nan), by_key):
+        place = np.where(np.isnan(choice), place, choice).astype(int)
+    kept = pd.concat([earlier[taken], rows[taken]]).iloc[place].set_axis(rows.index)
+    return rows.assign(**{name: kept[name] for name in taken})

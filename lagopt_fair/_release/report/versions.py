@@ -15,5 +15,5 @@ def both_versions(fitted: Fitted, chunk: Chunk, label: Label | None) -> Versions
     rows = fitted.task.coded(chunk.frame, chunk.sensitive, person=pd.factorize(chunk.ids)[0])
     target = rows.group if label is None or chunk.labels is None else torch.tensor(label.encode(chunk.labels))
     raw = torch.cat([codes.float() for codes in (rows.flags, rows.categories, rows.bins)], dim=1)
-    z = torch.tensor(fitted.form.apply(chunk, rows).to_numpy(np.float32)).contiguous()
+    z = torch.tensor(fitted.form.as_numbers(fitted.form.apply(chunk, rows)).to_numpy(np.float32)).contiguous()
     return Versions(raw, z, target, rows.group, rows.person)

@@ -1,0 +1,1 @@
+"""The table form: the table's own columns, with as few cells changed as the limits allow."""

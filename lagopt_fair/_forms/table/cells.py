@@ -1,0 +1,216 @@
+"""A table's cells as one matrix of numbers, and back in the table's own types.
+
+A number is itself, a date its seconds, and a category its place among the fit's. A missing cell is NaN.
+Every cell is written in one spelling, moved or not: any other would show which cells stayed.
+"""
+
+import datetime
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import torch
+from pandas.api.types import infer_dtype
+from torch import Tensor
+
+from ..._evidence.histograms import Array
+from ..._features.columns import Binned, Column, LeftOut
+from ..._features.schema import Schema
+from ..._problem.own_columns import Dates, Series, Spellings, numbers_by_row, seconds_by_row, with_dtype
+from ..._table.cells import Cells
+from ..._table.frame import find_columns
+from ..._table.spelling import number_key, positions
+
+
+def is_released(column: Column) -> bool:
+    return not isinstance(column, LeftOut) or column.reason in ("constant", "empty")
+
+
+@dataclass(frozen=True, eq=False)
+class OwnType:
+    """How one column is read and written.
+
+    Attributes:
+        examples: In the column's dtype. Of a category, each key's spelling and then that of a missing cell.
+        keys: Those of a category, in order.
+        date_format: For `strftime`, or "" for dates that are not text.
+        is_whole: Whether the fit had whole numbers only.
+    """
+
+    column: Column
+    examples: Series
+    keys: Sequence[str] = ()
+    date_format: str = ""
+    is_whole: bool = False
+
+    @classmethod
+    def learn(cls, column: Column, cells: Series) -> Self:
+        name, cells = column.name, cells.reset_index(drop=True)
+        if not isinstance(column, Binned):
+            known = Spellings.learn(cells, name, are_numbers=False)
+            values = pd.Series(known.values, dtype=object)
+            if not Cells.read(cells, name).n_missing:  # The dtype may have no missing value.
+                values = values[:-1]
+            return cls(column, _storable(with_dtype(values, cells.dtype)), known.keys)
+        numbers = cls(column, cells[:0]).read(cells)[0]
+        examples = _storable(cells[~np.isnan(numbers)][:1])
+        if column.is_date:
+            form = Dates.learn(cells, name, column.day_first).form
+            return cls(column, examples, date_format=form if isinstance(form, str) else "")
+        return cls(column, examples, is_whole=_are_whole(numbers))
+
+    @property
+    def is_number(self) -> bool:
+        """A date counts as one."""
+        return isinstance(self.column, Binned)
+
+    def read(self, given: Series) -> tuple[Array, Array | None]:
+        """The numbers, and for a category the text of each that the fit lacked. Its number is below 0."""
+        column = self.column
+        if isinstance(column, Binned) and column.is_date:
+            return seconds_by_row(given, column.name, column.day_first), None
+        if isinstance(column, Binned):
+            return numbers_by_row(given, column.name), None
+        cells = Cells.read(given, column.name)
+        place = positions(cells.keys, self.keys)
+        hashes = pd.util.hash_array(np.array(cells.keys, dtype=object), categorize=False) >> np.uint64(16)
+        texts = np.array([cells.shown(at) if it < 0 else None for at, it in enumerate(place)], dtype=object)
+        numbers = np.where(place < 0, -1.0 - hashes, place)
+        return cells.per_row(numbers, np.nan), np.append(texts, np.array([None]))[cells.places]
+
+    def rounded(self, numbers: Array) -> Array:
+        """As they would be read back, after they were written in a narrow float."""
+        narrow = getattr(self.examples.dtype, "numpy_dtype", self.examples.dtype)
+        if narrow.kind != "f" or narrow.itemsize == 8:
+            return numbers
+        return numbers.astype(narrow).astype(str).astype(np.float64)
+
+    def write(self, numbers: Array, texts: Array | None, *, as_text: bool) -> Series:
+        """A text file has whole numbers as integers, also beside missing cells."""
+        column, dtype = self.column, self.examples.dtype
+        if not isinstance(column, Binned):
+            written = self._categories(numbers, texts)
+            return written.astype("Int64") if as_text and written.dtype.kind == "f" and _are_whole(written) else written
+        if column.is_date:
+            form = self.date_format or type(self.examples.iloc[0])
+            kind = datetime.date if form is datetime.date else form
+            written = Dates(_without_categories(dtype), column.day_first, kind).of_seconds(numbers)
+        else:
+            written = self._numbers(pd.Series(numbers), as_text)
+        return _as_category(written, dtype)
+
+    def _numbers(self, numbers: Series, as_text: bool) -> Series:
+        dtype, example = _without_categories(self.examples.dtype), self.examples.iloc[0]
+        if isinstance(example, str):
+            return numbers.map(number_key, na_action="ignore").astype(dtype)
+        if isinstance(example, Decimal):
+            digits = Decimal(1).scaleb(int(example.as_tuple().exponent))
+            decimals = numbers.map(lambda it: _padded(Decimal(number_key(it)), digits), na_action="ignore")
+            return with_dtype(decimals, dtype)
+        if as_text and self.is_whole and dtype.kind in "iuf" and _are_whole(numbers):
+            return numbers.astype("Int64")
+        return with_dtype(numbers, dtype)
+
+    def _categories(self, numbers: Array, texts: Array | None) -> Series:
+        is_new, is_missing = numbers < 0, np.isnan(numbers)
+        has_missing = len(self.examples) > len(self.keys)
+        place = np.where(is_new | is_missing, len(self.keys) if has_missing else -1, numbers).astype(int)
+        if not (is_new.any() or (place < 0).any()):
+            return self.examples.iloc[place].reset_index(drop=True)
+        cells = pd.Series(np.append(self.examples.to_numpy(dtype=object), np.nan)[place], dtype=object)
+        dtype = _without_categories(self.examples.dtype)
+        if texts is not None and is_new.any():
+            new = pd.Series(texts[is_new], dtype=object)
+            are_numbers = dtype.kind in "iuf" and pd.to_numeric(new, errors="coerce").notna().all()
+            cells[is_new] = (pd.to_numeric(new) if are_numbers else new).to_numpy(dtype=object)
+            if not (are_numbers or dtype.kind in "OM"):
+                return cells
+        return _as_category(cells if dtype.kind == "b" else with_dtype(cells, dtype), self.examples.dtype)
+
+    def store(self) -> tuple[dict[str, Any], Tensor]:
+        """Parquet keeps a pandas dtype, and holds no code."""
+        content = self.examples.to_frame("cell").to_parquet(index=False)
+        described = {"keys": list(self.keys), "date_format": self.date_format, "is_whole": self.is_whole}
+        dtype = {"dtype": "object"} if self.examples.dtype == object else {}
+        return described | dtype, torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+    @classmethod
+    def load(cls, column: Column, described: Mapping[str, Any], content: Tensor) -> Self:
+        examples = pd.read_parquet(io.BytesIO(content.numpy().tobytes()))["cell"]
+        examples = examples.astype(described.get("dtype", examples.dtype))
+        return cls(column, examples, described["keys"], described["date_format"], described["is_whole"])
+
+
+@dataclass(frozen=True, eq=False)
+class OwnTypes:
+    """The released columns. In a frame of cells, column j is "cj", and its new categories' text is "tj"."""
+
+    types: Sequence[OwnType]
+
+    @classmethod
+    def learn(cls, schema: Schema, frame: pd.DataFrame) -> Self:
+        return cls([OwnType.learn(each, frame[each.name]) for each in schema.columns if is_released(each)])
+
+    @property
+    def names(self) -> list[str]:
+        return [each.column.name for each in self.types]
+
+    def read(self, frame: pd.DataFrame) -> tuple[Array, dict[str, Array]]:
+        """Rows by columns, and the texts by their names in a frame of cells."""
+        found = [each.read(frame[name]) for each, name in zip(self.types, find_columns(frame, self.names), strict=True)]
+        texts = {f"t{index}": text for index, (_, text) in enumerate(found) if text is not None}
+        return np.column_stack([numbers for numbers, _ in found]), texts
+
+    def framed(self, numbers: Array, texts: Mapping[str, Array]) -> pd.DataFrame:
+        """With "z0", a hash of the row, by which a ledger tells whether it has changed."""
+        cells = pd.DataFrame(numbers + 0.0, columns=[f"c{index}" for index in range(len(self.types))])
+        hashes = pd.util.hash_pandas_object(cells.fillna(np.inf), index=False).to_numpy() >> np.uint64(40)
+        kept = {
+            name: pd.array(np.where(cells[f"c{name[1:]}"] < 0, each, None), dtype=pd.ArrowDtype(pyarrow.string()))
+            for name, each in texts.items()
+        }
+        return pd.concat([pd.DataFrame({"z0": hashes.astype(np.float32)}), cells, pd.DataFrame(kept)], axis=1)
+
+    def numbers_in(self, cells: pd.DataFrame) -> Array:
+        return cells[[f"c{index}" for index in range(len(self.types))]].to_numpy(np.float64)
+
+    def write(self, cells: pd.DataFrame, *, as_text: bool) -> pd.DataFrame:
+        columns = {}
+        for index, (each, numbers) in enumerate(zip(self.types, self.numbers_in(cells).T, strict=True)):
+            texts = cells[f"t{index}"].to_numpy(dtype=object) if (numbers < 0).any() and not each.is_number else None
+            columns[each.column.name] = each.write(numbers, texts, as_text=as_text)
+        return pd.DataFrame(columns)
+
+
+def _are_whole(numbers: Any) -> bool:
+    present = np.asarray(numbers)[~np.isnan(numbers)]
+    return bool(((np.abs(present) < 2**53) & (present == np.floor(present))).all())
+
+
+def _padded(number: Decimal, digits: Decimal) -> Decimal:
+    """5 as 5.00. No digit is lost."""
+    return padded if number.is_finite() and (padded := number.quantize(digits)) == number else number
+
+
+def _without_categories(dtype: Any) -> Any:
+    return dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+
+
+def _as_category(cells: Series, dtype: Any) -> Series:
+    """If the dtype is one. A value that it lacks is added to it."""
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return cells
+    new = cells[cells.notna() & ~cells.isin(dtype.categories)].drop_duplicates().sort_values()
+    categories = dtype.categories.append(pd.Index(new)) if len(new) else dtype.categories
+    return cells.astype(pd.CategoricalDtype(categories, dtype.ordered))
+
+
+def _storable(cells: Series) -> Series:
+    """Cells of several Python types become text."""
+    is_mixed = infer_dtype(cells, skipna=True).startswith("mixed") and cells.dtype == object
+    return (cells.map(str, na_action="ignore").astype(object) if is_mixed else cells).reset_index(drop=True)

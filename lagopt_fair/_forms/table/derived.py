@@ -1,0 +1,110 @@
+"""Columns that follow from others: a code's description, an age band, a total, a ratio.
+
+A moved row that broke such a relation would show that it was moved, and so tell of its group. These columns
+are therefore not moved, but computed again from the cells that were.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._evidence.histograms import Array
+from .values import decimals_of
+
+_EVIDENCE = 20  # rows that could have contradicted a relation
+_FIRST_ROWS = 1_000
+_UNEXPLAINED = 0.01  # of a column's deviation, as by rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """Columns are given by their places. A lookup has one source, and a formula has `weights`.
+
+    Attributes:
+        inputs, outputs: For a lookup, the source's values in order, and the column's value at each.
+        weights: For a formula, the constant and then each source's factor.
+        in_logs: Whether the formula is for the logarithms, as of a product or a ratio.
+    """
+
+    column: int
+    sources: Sequence[int]
+    inputs: Array
+    outputs: Array
+    weights: Array
+    in_logs: bool = False
+    decimals: int = 0
+
+    def of(self, numbers: Array) -> Array:
+        """The column's values for these rows."""
+        given = numbers[:, self.sources]
+        if not len(self.weights):
+            found: Array = self.outputs[np.searchsorted(self.inputs, given[:, 0]).clip(max=len(self.inputs) - 1)]
+            return found
+        with np.errstate(all="ignore"):
+            found = self.weights[0] + ((np.log(given) if self.in_logs else given) * self.weights[1:]).sum(1)
+            found = np.exp(found) if self.in_logs else found
+            return np.round(found, self.decimals) if self.decimals < 13 else found
+
+
+def relations_in(numbers: Array, are_numbers: Sequence[bool], fixed: Collection[int]) -> list[Relation]:
+    """In an order in which each can be computed. A fixed column is derived only where nothing else can be."""
+    ranks = [np.unique(each, return_inverse=True)[1] for each in numbers.T]
+    sizes = [int(each.max()) + 1 for each in ranks]
+    varying = [index for index, size in enumerate(sizes) if size > 1]
+    order = sorted(varying, key=lambda it: (-sizes[it], it not in fixed, not are_numbers[it]))
+    lookups, free = [], []
+    for column in order:
+        sources = (it for it in free if _decides(ranks[it][:_FIRST_ROWS], ranks[column][:_FIRST_ROWS]))
+        source = next((it for it in sources if _is_lookup(ranks[it], ranks[column], are_numbers[it])), None)
+        if source is None:
+            free.append(column)
+        else:
+            inputs, first = np.unique(numbers[:, source], return_index=True)
+            lookups.append(Relation(column, [source], inputs, numbers[first, column], np.zeros(0)))
+    formulas: list[Relation] = []
+    for in_logs in (False, True):
+        taken = {each.column for each in formulas}
+        usable = [it for it in free if are_numbers[it] and it not in taken]
+        formulas = [*_formulas(numbers, usable, fixed, in_logs), *formulas]
+    return [*formulas, *lookups]
+
+
+def _decides(source: Array, column: Array) -> bool:
+    seen = np.zeros(source.max() + 1, column.dtype)
+    seen[source] = column
+    return bool((seen[source] == column).all())
+
+
+def _is_lookup(source: Array, column: Array, is_ordered: bool) -> bool:
+    """Rows of the commonest value are no evidence: a column that seldom varies agrees with anything."""
+    if not _decides(source, column):
+        return False
+    unusual = source[column != np.bincount(column).argmax()]
+    if len(unusual) - len(np.unique(unusual)) >= max(_EVIDENCE, len(unusual) / 2):
+        return True
+    steps = np.count_nonzero(np.diff(column[source.argsort()]))
+    return is_ordered and steps * _EVIDENCE <= len(unusual)
+
+
+def _formulas(numbers: Array, columns: list[int], fixed: Collection[int], in_logs: bool) -> Iterator[Relation]:
+    """The widest column of a relation is the derived one, so that a total is the sum of its parts."""
+    with np.errstate(all="ignore"):
+        values = np.log(numbers) if in_logs else numbers
+        spread = values.std(0)
+    columns = sorted((it for it in columns if np.isfinite(spread[it])), key=lambda it: (it not in fixed, spread[it]))
+    if len(numbers) < _EVIDENCE + 2 * len(columns):
+        return
+    scaled = (values[:, columns] - values[:, columns].mean(0)) / spread[columns]
+    products, free = scaled.T @ scaled / len(scaled), list[int]()
+    for place, column in enumerate(columns):
+        factors = np.linalg.solve(products[np.ix_(free, free)], products[free, place])
+        if 1 - factors @ products[free, place] > _UNEXPLAINED**2:
+            free.append(place)
+            continue
+        sources = [columns[it] for it, factor in zip(free, factors, strict=True) if abs(factor) > _UNEXPLAINED / 10]
+        centres = values[:, sources].mean(0)
+        weights = np.linalg.lstsq(values[:, sources] - centres, values[:, column] - values[:, column].mean())[0]
+        weights = np.append(values[:, column].mean() - centres @ weights, weights)
+        decimals = int(decimals_of(numbers[:, column]).max())
+        yield Relation(column, sources, np.zeros(0), np.zeros(0), weights, in_logs, decimals)

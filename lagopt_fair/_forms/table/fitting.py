@@ -1,0 +1,179 @@
+"""Solve for the least change, audit the result, and go further where the audit finds too much."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+import torch
+
+from lagopt import Constraint, DescentAscent, Estimate, Multiplier, Problem, RandomStream, Solution, Status
+
+from ..._evidence.histograms import Array
+from ..._evidence.information import TRAINING_ROWS
+from ..._problem.spec import ProblemSpec
+from ..._terms.adversary import GroupLimit
+from ..._verdict import Verdict
+from .chain import Moved
+from .laws import P
+from .limits import Change, Forecast, WithinClasses
+from .mover import Mover
+from .setup import Setup, group_limits, is_built_in
+import os,time
+
+_BATCH, _ROWS_TO_STEER = 256, 2_048
+_TIGHTENINGS, _NOISES = 2, (0.0, 0.2, 0.5, 0.8)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """`moved` are the cells that the verdict is about."""
+
+    spec: ProblemSpec
+    setup: Setup
+    mover: Mover
+    moved: Array
+    verdict: dict[str, Verdict]
+    history: pd.DataFrame
+
+
+class Fit:
+    """One setting of the limits."""
+
+    def __init__(self, setup: Setup, spec: ProblemSpec) -> None:
+        self._setup, self._spec, self._stated = setup, spec, group_limits(spec)
+        self._mover = replace(setup.mover, chain=copy.deepcopy(setup.mover.chain))
+        share = len(spec.held_out) / len(spec.training)
+        self._forecasts = {
+            each.name: (Forecast if each.given == "nothing" else WithinClasses)(each, spec.task, share)
+            for each in self._stated
+        }
+        terms: list[Constraint[Any]] = [
+            self._forecasts[each.name] if is_built_in(each) else each for each in spec.terms.limits
+        ]
+        self._reads_z = any(type(each) is not Forecast for each in terms)
+        self._mover.chain.follows_moves = self._reads_z
+        self._problem: Problem[Moved] = Problem(
+            Change(setup.weights),
+            terms,
+            model=self._mover.chain,
+            data=spec.training.batches(_BATCH, shuffle=True),
+            validation=(spec.held_out if self._reads_z else _some_of(spec.held_out, spec.seed)).batches(_ROWS_TO_STEER),
+        )
+        persons = setup.audit.rows.person.cpu().numpy()
+        self._uniforms = self._mover.uniforms(str(spec.seed).encode(), persons)
+        self._found: dict[str, Estimate] = {}
+
+    def run(self) -> Candidate:
+        solution = self._solved(first=True)
+        history = solution.history
+        self._audit()
+        remedies = self._remedies()
+        while self._unmet() and (must_solve := next(remedies, None)) is not None:
+            if must_solve:
+                solution = self._solved(first=False)
+            self._audit()
+        self._mover.chain.follows_moves = False
+        results = self._last.constraints
+        verdict = {name: Verdict.of(results[name], term, solution.constraints[name].multiplier) for name, term in self._problem.constraints.items()}
+        verdict |= {each.name: _audited(each, self._found[each.name], verdict[each.name]) for each in self._stated}
+        return Candidate(self._spec, self._setup, self._mover, self._moved, verdict, history)
+
+    def _remedies(self) -> Iterator[bool]:
+        """Apply the next, from the mildest on. Gives whether to solve again."""
+        for _ in range(_TIGHTENINGS):
+            if telling := self._telling_columns():
+                self._mover = replace(self._mover, redrawn={*self._mover.redrawn, *telling})
+                yield False
+            for limit in self._unmet():
+                self._tighten(limit)
+            yield True
+        # The laws are wrong where the probes look. What follows needs no faith in them.
+        columns = set(range(self._setup.numbers.shape[1])) - set(self._mover.fixed)
+        self._mover = replace(self._mover, redrawn=columns)
+        for noise in _NOISES:
+            self._mover.chain.set_full_strength()
+            self._mover.chain.noise = noise
+            self._last = self._judged()
+            yield False
+
+    def _solved(self, *, first: bool) -> Solution:
+        steps = (3 if self._reads_z else 1) * (P("S",150) if first else 80)
+        solver = DescentAscent(lr=0.06, adversary_lr=0.01, steps=steps, check_every=steps // 4, tolerance=None, repairs=2 * self._reads_z)
+        starts = {} if first else {name: _start(each.multiplier) for name, each in self._last.constraints.items()}
+        self._last = self._problem.solve(solver, multipliers=starts, **self._options())
+        if os.environ.get("V"): print("solved", time.process_time(), self._last.steps, self._last.objective, {k:(v.value,v.limit,v.multiplier) for k,v in self._last.constraints.items()})
+        if self._last.status is Status.INTERRUPTED:
+            raise KeyboardInterrupt
+        return self._last
+
+    def _judged(self) -> Solution:
+        """With no step of training."""
+        return self._problem.start(**self._options()).finish()
+
+    def _options(self) -> Any:
+        spec = self._spec
+        has_others = len(self._stated) < len(spec.terms.limits) and spec.config.confidence > 0.5
+        confidence = spec.config.confidence if has_others else None
+        return {"seed": spec.seed, "device": spec.device, "progress": spec.config.progress, "confidence": confidence}
+
+    def _audit(self) -> None:
+        setup = self._setup
+        self._moved = self._mover.moved(setup.numbers, setup.audit.rows, self._uniforms)
+        view = setup.view.of(self._moved, self._mover)
+        with RandomStream(self._spec.seed, torch.device("cpu")):
+            self._found = {each.name: setup.audit.of(view, each) for each in self._stated}
+        if os.environ.get("V"): print("audit", time.process_time(), view.shape, self._mover.redrawn, self._mover.chain.noise, self._found)
+
+    def _unmet(self) -> list[GroupLimit]:
+        return [each for each in self._stated if not _holds(each, self._found[each.name])]
+
+    def _tighten(self, limit: GroupLimit) -> None:
+        forecast, found = self._forecasts[limit.name], self._found[limit.name]
+        width = float(found.high) - float(found.value)
+        share = (limit.limit - width) / max(float(found.value), 1e-9)
+        reached = min(forecast.limit, max(float(self._last.constraints[limit.name].value), forecast.limit / 10))
+        forecast.limit = reached * (min(max(0.9 * share, 0.1), 0.8) if math.isfinite(share) else 0.1)
+
+    def _telling_columns(self) -> set[int]:
+        """Those whose exact values tell of the groups. No move between levels can mend that."""
+        setup, mover = self._setup, self._mover
+        levels = dict(zip(mover.donors, mover.levels(self._moved).T, strict=True))
+        found = set()
+        for column, details in setup.view.details(self._moved, mover).items():
+            if details and column not in {*mover.fixed, *mover.redrawn}:
+                parts = setup.view.discrete(self._moved[:, column], details, levels.get(column))
+                with RandomStream(self._spec.seed, torch.device("cpu")):
+                    if any(setup.audit.tells(parts[0], parts[1:], each) for each in self._unmet()):
+                        found.add(column)
+        return found
+
+
+def _some_of(rows: Any, seed: int) -> Any:
+    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:_ROWS_TO_STEER]]
+
+
+def _start(multiplier: float | torch.Tensor) -> Multiplier:
+    return Multiplier(start=min(float(torch.as_tensor(multiplier).abs().max()), 1e3))
+
+
+def _holds(limit: GroupLimit, found: Estimate) -> bool:
+    return float(found.high) <= limit.limit + limit.tolerance
+
+
+def _audited(limit: GroupLimit, found: Estimate, of_training: Verdict) -> Verdict:
+    notes = dict(found.notes or {})
+    return replace(
+        of_training,
+        value=float(found.high),
+        limit=limit.limit,
+        met=_holds(limit, found),
+        kind="audited",
+        estimate=float(found.value),
+        interval=(float(found.low), float(found.high)),
+        confidence=limit.confidence,
+        on_training_rows=notes.pop(TRAINING_ROWS, None),
+        probes=notes,
+    )

@@ -1,0 +1,93 @@
+"""The frozen move of a table's cells: new levels by the chain, then exact values, then derived columns."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._evidence.histograms import Array
+from ..._features.task import Rows
+from ..keys import keyed_uniforms
+from .cells import OwnTypes
+from .chain import Chain
+from .derived import Relation
+from .values import Donors
+
+_CELLS_A_BLOCK = 4_096  # rows times groups
+
+
+@dataclass(frozen=True, eq=False)
+class Mover:
+    """Columns are given by their places among the released ones.
+
+    Attributes:
+        donors: For the chain's columns, in its order.
+        redrawn: The columns whose exact values tell of the groups. All their cells get new ones.
+    """
+
+    types: OwnTypes
+    chain: Chain
+    donors: Mapping[int, Donors]
+    relations: Sequence[Relation]
+    fixed: Collection[int]
+    redrawn: Collection[int] = ()
+
+    def uniforms(self, key: bytes, ids: Array) -> Array:
+        """They follow the id alone. With new ones for each of a person's rows, a cell that differed between
+        two of those would be known to have moved.
+        """
+        found = keyed_uniforms(key, np.zeros((len(ids), 1), np.int16), ids, 3 * len(self.donors))
+        return found.reshape(len(ids), len(self.donors), 3)
+
+    def moved(self, numbers: Array, rows: Rows, uniforms: Array) -> Array:
+        result, heads = numbers.copy(), self.chain.laws.heads
+        before = torch.stack(self.chain.laws.codes(rows), 1).cpu().numpy()
+        after = self._run(before, rows.membership().cpu().numpy(), uniforms[:, :, 0])[0]
+        for place, (column, donors) in enumerate(self.donors.items()):
+            takes, own_type = after[:, place] != before[:, place], self.types.types[column]
+            if column in self.redrawn:
+                takes = heads[place].is_known.cpu().numpy()[after[:, place]]
+            drawn = donors.draw(after[takes, place], uniforms[takes, place, 1:], is_number=own_type.is_number)
+            result[takes, column] = own_type.rounded(drawn) if own_type.is_number else drawn
+        for each in (each for each in self.relations if each.column not in self.fixed):
+            takes = differ(result[:, each.sources], numbers[:, each.sources]).any(1) | (each.column in self.redrawn)
+            result[takes, each.column] = self.types.types[each.column].rounded(each.of(result[takes]))
+        return result
+
+    def levels(self, numbers: Array) -> Array:
+        """Rows by the chain's columns. A category that no training row had counts as the rarest one."""
+        found = []
+        for column, donors in self.donors.items():
+            cells, order = numbers[:, column], donors.values.argsort()
+            place = order[np.searchsorted(donors.values[order], cells).clip(max=len(order) - 1)]
+            if not self.types.types[column].is_number:
+                place[differ(donors.values[place], cells)] = donors.counts.argmin()
+            found.append(donors.levels[place])
+        return np.column_stack(found)
+
+    def log_posterior(self, levels: Array) -> Array:
+        """What the laws say of the group of rows that have been moved. Uniforms of 0 move no cell."""
+        anyone = np.zeros((len(levels), len(self.chain.log_prior)), np.float32)
+        return self._run(levels, anyone, np.zeros(levels.shape))[1]
+
+    @torch.no_grad()
+    def _run(self, *inputs: Array) -> tuple[Array, Array]:
+        count, device = len(inputs[0]), self.chain.log_prior.device
+        size = max(_CELLS_A_BLOCK // len(self.chain.log_prior), 128)
+        found: list[Any] = []
+        for start in range(0, count, size):
+            # A matrix product rounds by its size, so every block is padded to the same one.
+            block = np.arange(start, start + size) % count
+            levels, member, uniforms = (torch.from_numpy(each[block]) for each in inputs)
+            step = self.chain.move(list(levels.to(device).T), member.to(device), uniforms.float().to(device))
+            found.append((step.levels.cpu().numpy(), step.log_posterior.cpu().numpy()))
+        levels, log_posterior = (np.concatenate(each)[:count] for each in zip(*found, strict=True))
+        return levels, log_posterior
+
+
+def differ(one: Array, other: Array) -> Array:
+    """Two missing cells do not."""
+    found: Array = (one != other) & ~(np.isnan(one) & np.isnan(other))
+    return found

@@ -1,0 +1,70 @@
+"""A mover and its view, as values for JSON and tensors. docs/formats.md names them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._features.task import Task
+from ..form import Stored
+from .cells import OwnType, OwnTypes, is_released
+from .chain import Chain
+from .derived import Relation
+from .laws import Laws
+from .levels import Variable
+from .mover import Mover
+from .values import Donors
+from .view import View
+
+Record = TypeVar("Record", Donors, Relation, View)
+
+
+def stored(mover: Mover, view: View) -> Stored:
+    types, chain = [each.store() for each in mover.types.types], mover.chain
+    tensors = {f"examples.{place}": content for place, (_, content) in enumerate(types)}
+    tensors |= {f"chain.{name}": each for name, each in chain.state_dict().items()}
+    records: dict[str, Any] = {"view": view}
+    records |= {f"donors.{place}": each for place, each in mover.donors.items()}
+    records |= {f"relation.{index}": each for index, each in enumerate(mover.relations)}
+    plain: dict[str, Any] = {}
+    for prefix, record in records.items():
+        for name, value in ((each.name, getattr(record, each.name)) for each in fields(record)):
+            if isinstance(value, np.ndarray):
+                tensors[f"{prefix}.{name}"] = torch.tensor(np.ascontiguousarray(value))
+            else:
+                plain[f"{prefix}.{name}"] = value
+    description = {
+        "types": [described for described, _ in types],
+        "chain": list(mover.donors),
+        "variables": [head.variable for head in chain.laws.heads],
+        "n_relations": len(mover.relations),
+        "fields": plain,
+        "fixed": sorted(mover.fixed),
+        "redrawn": sorted(mover.redrawn),
+        "noise_share": chain.noise,
+    }
+    return Stored(description, tensors)
+
+
+def loaded(stored: Stored, task: Task) -> tuple[Mover, View]:
+    described, tensors = stored
+    columns = zip(filter(is_released, task.schema.columns), described["types"], strict=True)
+    types = OwnTypes([OwnType.load(*each, tensors[f"examples.{place}"]) for place, each in enumerate(columns)])
+    laws = Laws([Variable(*each) for each in described["variables"]], len(task.groups))
+    chain = Chain(laws, task.counts.sum(1), len(set(described["fixed"]) & set(described["chain"])))
+    chain.load_state_dict({name: tensors[f"chain.{name}"] for name in chain.state_dict()})
+    chain.noise = described["noise_share"]
+
+    def record(kind: type[Record], prefix: str) -> Record:
+        return kind(*(_field(f"{prefix}.{each.name}", described["fields"], tensors) for each in fields(kind)))
+
+    donors = {place: record(Donors, f"donors.{place}") for place in described["chain"]}
+    relations = [record(Relation, f"relation.{index}") for index in range(described["n_relations"])]
+    return Mover(types, chain.eval(), donors, relations, described["fixed"], described["redrawn"]), record(View, "view")
+
+
+def _field(name: str, plain: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Any:
+    return plain[name] if name in plain else tensors[name].numpy()
