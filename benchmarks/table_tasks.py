@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, TargetEnco
 
 from lagopt_fair.datasets import load_adult
 
-from .data import DIABETES_TRAINING_PATIENTS, load_acs, load_diabetes
+from .data import load_acs, load_diabetes
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,6 @@ def acs(folder):
 def diabetes(path):
     """Each patient's first stay."""
     train, test = (part.drop_duplicates("patient_nbr").dropna(subset="race") for part in load_diabetes(path))
-    train = train.sample(DIABETES_TRAINING_PATIENTS, random_state=0)
     codes = [name for name in train if name.endswith("_id")]
     targets = {
         "readmitted": (["readmitted"], lambda it: it != "NO"),
@@ -105,7 +104,7 @@ def outsider(train, test, group, test_group):
     x, test_x = one_hot(train, test, QuantileTransformer(output_distribution="normal", random_state=0))
     trees = HistGradientBoostingClassifier(max_iter=300, max_depth=5, l2_regularization=5, random_state=1)
     network = MLPClassifier((100,), alpha=0.01, batch_size=256, max_iter=10, random_state=1)
-    coder = TargetEncoder(target_type="multiclass", smooth=2.0, cv=KFold(5, shuffle=True, random_state=1))
+    coder = TargetEncoder(smooth=2.0, cv=KFold(5, shuffle=True, random_state=1))
     exact = [table.astype(object).fillna("").astype(str) for table in (train, test)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -113,7 +112,7 @@ def outsider(train, test, group, test_group):
             "trees": trees.fit(x, group).predict_proba(test_x),
             "network": network.fit(x, group).predict_proba(test_x),
             "linear": LogisticRegression(C=0.05).fit(x, group).predict_proba(test_x),
-            "values": make_pipeline(coder, LogisticRegression()).fit(exact[0], group).predict_proba(exact[1]),
+            "values": make_pipeline(coder, LogisticRegression()).fit(exact[0], group.astype(str)).predict_proba(exact[1]),
         }
     guesses["all"] = sum(guesses.values()) / len(guesses)
     groups, counts = np.unique(group, return_counts=True)

@@ -47,15 +47,13 @@ def audit_information(
     confidence: float,
     adversary: Probe | None = None,
     kept: KeptProbe | None = None,
-    others: Mapping[str, Probe] | None = None,
 ) -> Estimate:
     """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
 
     Probes learn from the encoder's training rows, which are many. An encoder can hide the groups on those
     rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
-    The training `adversary` and any `others` are scored beside them, and can only raise the finding. Where z
-    has noise, so is the ratio of the groups' mixture densities over all known rows, stacked with the other
-    probes.
+    The training `adversary` is scored beside them: it can only raise the finding. Where z has noise, so is
+    the ratio of the groups' mixture densities over all known rows, stacked with the other probes.
     """
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
@@ -71,16 +69,13 @@ def audit_information(
         lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
         with_adversary = probes | ({_ADVERSARY: adversary} if adversary else {})
         scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on])
-        on_training = _best(_gains(probes, lookup, stopping, log_prior, [trained_on]), stopping, confidence)
+        on_training = best_of(_gains(probes, lookup, stopping, log_prior, [trained_on]), stopping, confidence)
     elif known.std.all():
         z = torch.cat([held_out.draw() for _ in range(_DRAWS)])
         scores[_DENSITIES] = _density_gains(z, held_out, [known], {}, log_prior)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
-    for name, probe in (others or {}).items():
-        guess = probe.logits(held_out.mean, held_out.stratum)[:, : log_prior.shape[1]].log_softmax(1)
-        scores[name] = _mean_gain(stacked([guess], held_out, log_prior), held_out, log_prior)
 
-    value, low, high, notes = _best(scores, held_out, confidence)
+    value, low, high, notes = best_of(scores, held_out, confidence)
     high = max(high, detection_limit(held_out, trained_on, log_prior))
     if held_out.std.all():
         # The rate is a true upper bound, and the only way to vouch for a z that is all noise.
@@ -135,7 +130,7 @@ def _gains(
     for count, name in zip(range(2, len(probes) + 1), ("both", "all three"), strict=False):
         guesses[name] = torch.stack(list(guesses.values())[:count]).logsumexp(0) - math.log(count)
     guesses["lookup"] = lookup.refined(guesses["both"], z, stratum)
-    gains = {name: _mean_gain(guess, rows, log_prior) for name, guess in guesses.items()}
+    gains = {name: mean_gain(guess, rows, log_prior) for name, guess in guesses.items()}
     if known and all(part.std.all() for part in known):
         others = {name: guesses[name] for name in (*probes, "lookup")}
         gains[_DENSITIES] = _density_gains(z, rows, known, others, log_prior)
@@ -151,10 +146,10 @@ def _density_gains(
     guesses = {name: guess[: len(drawn)] for name, guess in others.items()}
     priors = [log_prior[drawn.stratum], *([guesses["lookup"]] if guesses else [])]
     densities = density_guesses(z[: len(drawn)], drawn, known, priors)
-    return _mean_gain(stacked([*densities, *guesses.values()], drawn, log_prior), rows, log_prior)
+    return mean_gain(stacked([*densities, *guesses.values()], drawn, log_prior), rows, log_prior)
 
 
-def _mean_gain(guess: Tensor, rows: Sample, log_prior: Tensor) -> Tensor:
+def mean_gain(guess: Tensor, rows: Sample, log_prior: Tensor) -> Tensor:
     """Each row's log p(u | z, stratum) - log p(u | stratum), as the mean over its draws in `guess`."""
     draws = len(guess) // len(rows)
     group, lean = rows.group.repeat(draws), None if rows.lean is None else rows.lean.repeat(draws)
@@ -162,7 +157,7 @@ def _mean_gain(guess: Tensor, rows: Sample, log_prior: Tensor) -> Tensor:
     return gains.reshape(draws, -1).mean(0)
 
 
-def _best(scores: Mapping[str, Tensor], rows: Sample, confidence: float) -> Estimate:
+def best_of(scores: Mapping[str, Tensor], rows: Sample, confidence: float) -> Estimate:
     found = {name: mean_with_interval(gains, rows.person, confidence) for name, gains in scores.items()}
     if any(math.isnan(each.value) for each in found.values()):
         return Estimate(math.nan, 0.0, math.inf)

@@ -30,7 +30,7 @@ class Guesses(NamedTuple):
 
 
 @torch.no_grad()
-def guess_groups(rows: Sample, *, trees_only: bool = False) -> Guesses | None:
+def guess_groups(rows: Sample, *, trees_only: bool = False, gently: bool = False) -> Guesses | None:
     """Learn from half of the persons, and guess for the others. None if they are too few."""
     if len(rows.person.unique()) < 8:
         return None
@@ -38,14 +38,12 @@ def guess_groups(rows: Sample, *, trees_only: bool = False) -> Guesses | None:
     learning, scoring = rows[learns], rows[~learns].one_row_a_person().at_most(MOST_ROWS)
     log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
     log_prior = log_prior.to(rows.mean.device)
-    logits = learned_probe(learning, log_prior, trees_only=trees_only).logits(scoring.mean, scoring.stratum)
+    parts = fitting_and_stopping(learning)
+    probe: Probe = Trees(*parts, log_prior, gently=gently)
+    if not trees_only:
+        probe = Lookup([probe, Net(*parts, log_prior, gently=gently)], *parts, log_prior)
+    logits = probe.logits(scoring.mean, scoring.stratum)
     return Guesses(scoring, logits - log_prior[scoring.stratum], rows.shape, logits)
-
-
-def learned_probe(rows: Sample, log_prior: Tensor, *, trees_only: bool = False) -> Probe:
-    parts = fitting_and_stopping(rows)
-    trees = Trees(*parts, log_prior)
-    return trees if trees_only else Lookup([trees, Net(*parts, log_prior)], *parts, log_prior)
 
 
 def leakage_reached(guesses: Guesses | None, confidence: float) -> Estimate:

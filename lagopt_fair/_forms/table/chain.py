@@ -52,7 +52,7 @@ class Chain(nn.Module):
     Attributes:
         angles: What is learned: each column's strength, and the `kept` of its coupling.
         noise: The chance that a cell is drawn from `target` afresh, which forgets what it was.
-        follows_moves: Whether gradients pass from a cell to the later laws. That doubles a step's cost.
+        follows_moves: Whether z has a gradient, also through the later laws. That doubles a step's cost.
     """
 
     log_prior: Tensor
@@ -78,7 +78,7 @@ class Chain(nn.Module):
         step = self.move(levels, member, torch.rand(len(rows), len(levels), dtype=member.dtype, device=member.device))
         z, change = [], []
         for head, level, new, chances in zip(self.laws.heads, levels, step.levels.T, step.chances, strict=True):
-            cell = _with_gradient(new, chances)
+            cell = _with_gradient(new, chances) if self.follows_moves else one_hot(new, chances.shape[1])
             if head.variable.is_ordered:
                 change.append((chances * _costs(head.scores)[level]).sum(1))
                 z += [cell[:, :1], (cell * head.scores).sum(1, keepdim=True)]
@@ -92,30 +92,30 @@ class Chain(nn.Module):
     @without_autocast()
     def move(self, levels: Sequence[Tensor], member: Tensor, uniforms: Tensor) -> Step:
         laws, n_groups = self.laws, member.shape[1]
-        groups = torch.eye(n_groups, dtype=member.dtype, device=member.device)[None]
-        earlier, of_table = laws.before_first(len(member)), self.log_prior.expand_as(member)
+        tables, earlier = laws.tables(), member.new_zeros(len(member), laws.bias.shape[1])
+        of_table = self.log_prior[:, None].expand(-1, len(member))
         of_moved, moved, all_chances = of_table, [], []
-        columns = zip(laws.heads, levels, laws.own_logits(levels, member), self.settings(), uniforms.T, strict=True)
+        columns = zip(laws.heads, levels, laws.own_logits(levels, member, tables), self.settings(), uniforms.T, strict=True)
         for index, (head, level, source, (strength, kept), uniform) in enumerate(columns):
             known, chances = head.is_known[level, None], one_hot(level, len(head.is_known))
-            of_groups = head.law(head.logits(earlier, laws.loadings, groups))
-            pooled = (of_table.softmax(1)[:, :, None] * of_groups).sum(1)
+            of_groups = head.law(laws.all_logits(index, earlier, tables[index]))
+            pooled = (of_table.softmax(0)[:, :, None] * of_groups).sum(0)
             if index < self.n_fixed:
                 strength = torch.zeros_like(strength)
             else:
-                target = torch.lerp((member[:, :, None] * of_groups).sum(1), pooled, strength)
+                target = torch.lerp((member.T[:, :, None] * of_groups).sum(0), pooled, strength)
                 found = coupled(head.law(source), target, level, _kept_by_level(head, kept))
                 chances = torch.where(known, found.lerp(target, self.noise) if self.noise else found, chances)
             new = drawn(chances.detach(), level, uniform)
-            embedding = head.embedding()
+            embedding = tables[index][0]
             earlier = earlier + (_with_gradient(new, chances) @ embedding if self.follows_moves else embedding[new])
-            before = of_groups.gather(2, new[:, None, None].expand(-1, n_groups, 1))[..., 0]
-            after = torch.lerp(before, pooled.gather(1, new[:, None]), strength)
-            of_table = of_table + before.masked_fill(~known, 1.0).log()
-            of_moved = of_moved + after.masked_fill(~known, 1.0).log()
+            before = of_groups.gather(2, new[:, None].expand(n_groups, -1, 1))[..., 0]
+            after = torch.lerp(before, pooled.gather(1, new[:, None]).T, strength)
+            of_table = of_table + before.masked_fill(~known.T, 1.0).log()
+            of_moved = of_moved + after.masked_fill(~known.T, 1.0).log()
             moved.append(new)
             all_chances.append(chances)
-        return Step(torch.stack(moved, 1), all_chances, of_moved.log_softmax(1))
+        return Step(torch.stack(moved, 1), all_chances, of_moved.T.log_softmax(1))
 
 
 def _with_gradient(level: Tensor, chances: Tensor) -> Tensor:

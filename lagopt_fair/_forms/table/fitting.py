@@ -23,7 +23,7 @@ from .mover import Mover
 from .setup import Setup, group_limits, is_built_in
 import os,time
 
-_BATCH, _ROWS_TO_STEER = 256, 2_048
+_BATCH, _ROWS_TO_STEER = 256, 1_024
 _TIGHTENINGS, _NOISES = 2, (0.0, 0.2, 0.5, 0.8)
 
 
@@ -100,7 +100,7 @@ class Fit:
             yield False
 
     def _solved(self, *, first: bool) -> Solution:
-        steps = (3 if self._reads_z else 1) * (P("S",150) if first else 80)
+        steps = (3 if self._reads_z else 1) * (P("S",120) if first else 80)
         solver = DescentAscent(lr=0.06, adversary_lr=0.01, steps=steps, check_every=steps // 4, tolerance=None, repairs=2 * self._reads_z)
         starts = {} if first else {name: _start(each.multiplier) for name, each in self._last.constraints.items()}
         self._last = self._problem.solve(solver, multipliers=starts, **self._options())
@@ -121,10 +121,10 @@ class Fit:
 
     def _audit(self) -> None:
         setup = self._setup
-        self._moved = self._mover.moved(setup.numbers, setup.audit.rows, self._uniforms)
+        self._moved, by_laws = self._mover.moved(setup.numbers, setup.audit.rows, self._uniforms)
         view = setup.view.of(self._moved, self._mover)
         with RandomStream(self._spec.seed, torch.device("cpu")):
-            self._found = {each.name: setup.audit.of(view, each) for each in self._stated}
+            self._found = {each.name: setup.audit.of(view, each, by_laws) for each in self._stated}
         if os.environ.get("V"): print("audit", time.process_time(), view.shape, self._mover.redrawn, self._mover.chain.noise, self._found)
 
     def _unmet(self) -> list[GroupLimit]:

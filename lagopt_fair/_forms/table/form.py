@@ -100,7 +100,7 @@ class TableForm(Form[Candidate]):
         return self.mover.types.framed(self._moved(numbers, chunk, rows), texts)
 
     def _moved(self, numbers: Array, chunk: Chunk, rows: Rows) -> Array:
-        return self.mover.moved(numbers, rows, self.mover.uniforms(self.key, chunk.ids))
+        return self.mover.moved(numbers, rows, self.mover.uniforms(self.key, chunk.ids))[0]
 
     def as_released(self, z: pd.DataFrame, *, as_text: bool) -> pd.DataFrame:
         return self.mover.types.write(z, as_text=as_text)

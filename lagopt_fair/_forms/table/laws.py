@@ -15,16 +15,19 @@ from .levels import Variable, codes_by_name
 import os
 P=lambda k,v: type(v)(os.environ.get(k,v))
 _HIDDEN, _MOST_RANK, _BUMPS = P("H",64), 4, 12
-_BATCH, _PASSES, _FEWEST_STEPS, _MOST_STEPS = P("B",256), P("PASSES",7), 300, 900
+_BATCH, _PASSES, _FEWEST_STEPS, _MOST_STEPS = P("B",384), P("PASSES",7), 300, 500
 _ROWS_TO_STOP = 4_096
 _FLOOR = 1e-4  # of each law is spread evenly, so that no cell is too unlikely to place in float32
 _NEVER = -1e4
+_GAIN = P("GAIN",0.15)
+
+Tables = tuple[Tensor, Tensor, Tensor]
 
 
 class Head(nn.Module):
     """One column's weights. A number's are a smooth curve over its bins, and their own for large bins."""
 
-    basis: Tensor
+    basis: Tensor | None
     log_shares: Tensor
     is_known: Tensor
     scores: Tensor
@@ -34,32 +37,24 @@ class Head(nn.Module):
         counts = torch.tensor(variable.counts, dtype=torch.float32)
         self.variable, shares = variable, counts / counts.sum()
         tables = {
-            "basis": _smooth_basis(shares) if variable.is_ordered else torch.diag(torch.ones_like(shares)),
             "log_shares": shares.log().clamp(min=_NEVER),
             "is_known": counts > 0,
             "scores": _normal_scores(shares),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
-        size = self.basis.shape[1]
-        self.embeddings = nn.Parameter(P("INIT",0.3) * torch.randn(size, _HIDDEN, dtype=torch.float32))
-        self.bias = nn.Parameter(shares.new_zeros(_HIDDEN))
-        self.slopes = nn.Parameter(shares.new_zeros(1 + rank, size, _HIDDEN))
-        self.intercepts = nn.Parameter(shares.new_zeros(n_groups, size))
+        self.register_buffer("basis", _smooth_basis(shares) if variable.is_ordered else None, persistent=False)
+        self.widths = [_HIDDEN, (1 + rank) * _HIDDEN, n_groups]
+        weights = shares.new_zeros(len(shares) + _BUMPS * variable.is_ordered, sum(self.widths))
+        weights[:, :_HIDDEN].normal_(std=0.3)
+        self.weights = nn.Parameter(weights)
 
-    def embedding(self) -> Tensor:
-        """Levels by hidden units. A level that no training row had adds nothing."""
-        return self.basis @ self.embeddings * self.is_known[:, None]
-
-    def logits(self, earlier: Tensor, loadings: Tensor, member: Tensor) -> Tensor:
-        """Rows by groups by levels. `member` is (rows or 1) by the groups wanted by all groups."""
-        hidden = functional.silu(earlier + self.bias) * P("GAIN",0.15)
-        slopes = self.basis @ self.slopes
-        shared, *parts = functional.linear(hidden, slopes.flatten(0, 1))[:, None].chunk(len(slopes), 2)
-        logits = shared + member @ (self.intercepts @ self.basis.T + self.log_shares)
-        for part, loading in zip(parts, (member @ loadings).split(1, 2), strict=True):
-            logits = logits.addcmul(part, loading)
-        return logits
+    def tables(self) -> Tables:
+        """By level: the embeddings, slopes and intercepts. A level that no training row had adds nothing."""
+        weights = self.weights if self.basis is None else self.basis @ self.weights
+        embeddings, slopes, intercepts = weights.split(self.widths, 1)
+        slopes = _GAIN * slopes.unflatten(1, (-1, _HIDDEN)).transpose(0, 1).flatten(0, 1)
+        return embeddings * self.is_known[:, None], slopes, intercepts.T + self.log_shares
 
     def law(self, logits: Tensor) -> Tensor:
         return torch.lerp(logits.softmax(-1), self.is_known / self.is_known.sum(), _FLOOR)
@@ -93,6 +88,7 @@ class Laws(nn.Module):
         rank = min(n_groups - 1, _MOST_RANK)
         self.heads = [Head(each, rank, n_groups) for each in variables]
         self.columns = nn.ModuleList(self.heads)
+        self.bias = nn.Parameter(torch.zeros(len(variables), _HIDDEN, dtype=torch.float32))
         loadings = torch.randn(n_groups, rank, dtype=torch.float32)
         self.loadings = nn.Parameter(P("GG",0.2) * torch.linalg.qr(loadings - loadings.mean(0))[0].contiguous())
 
@@ -100,20 +96,29 @@ class Laws(nn.Module):
         by_name = codes_by_name(rows)
         return [by_name[head.variable.name] for head in self.heads]
 
-    def own_logits(self, codes: Sequence[Tensor], member: Tensor) -> Iterator[Tensor]:
+    def own_logits(self, codes: Sequence[Tensor], member: Tensor, tables: Sequence[Tables]) -> Iterator[Tensor]:
         """For each column, rows by levels, under the row's own group."""
-        earlier = self.before_first(len(member))
-        for head, level in zip(self.heads, codes, strict=True):
-            yield head.logits(earlier, self.loadings, member[:, None])[:, 0]
-            earlier = earlier + head.embedding().index_select(0, level)
+        loadings = functional.pad(member @ self.loadings, (1, 0), value=1.0)[:, :, None]
+        earlier = member.new_zeros(len(member), _HIDDEN)
+        for level, bias, (embeddings, slopes, intercepts) in zip(codes, self.bias, tables, strict=True):
+            parts = functional.linear(functional.silu(earlier + bias), slopes).unflatten(1, (loadings.shape[1], -1))
+            yield torch.addmm((parts * loadings).sum(1), member, intercepts)
+            earlier = earlier + embeddings.index_select(0, level)
 
-    def before_first(self, rows: int) -> Tensor:
-        return self.loadings.new_zeros(rows, _HIDDEN)
+    def all_logits(self, column: int, earlier: Tensor, tables: Tables) -> Tensor:
+        """Groups by rows by levels. `earlier` is the sum of the earlier cells' embeddings."""
+        _, slopes, intercepts = tables
+        loadings = functional.pad(self.loadings, (1, 0), value=1.0)
+        parts = functional.silu(earlier + self.bias[column]) @ slopes.unflatten(0, (loadings.shape[1], -1)).mT
+        return (loadings @ parts.flatten(1)).unflatten(1, parts.shape[1:]) + intercepts[:, None]
+
+    def tables(self) -> list[Tables]:
+        return [head.tables() for head in self.heads]
 
     def forward(self, rows: Rows) -> Tensor:
         """Each row's negative log-likelihood."""
         codes = self.codes(rows)
-        columns = zip(self.heads, self.own_logits(codes, rows.membership()), codes, strict=True)
+        columns = zip(self.heads, self.own_logits(codes, rows.membership(), self.tables()), codes, strict=True)
         losses = [
             functional.cross_entropy(logits, level, head.is_known.float(), reduction="none")
             for head, logits, level in columns

@@ -15,7 +15,7 @@ from .chain import Chain
 from .derived import Relation
 from .values import Donors
 
-_CELLS_A_BLOCK = 4_096  # rows times groups
+_CELLS_A_BLOCK = 8_192  # rows times groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +41,11 @@ class Mover:
         found = keyed_uniforms(key, np.zeros((len(ids), 1), np.int16), ids, 3 * len(self.donors))
         return found.reshape(len(ids), len(self.donors), 3)
 
-    def moved(self, numbers: Array, rows: Rows, uniforms: Array) -> Array:
+    def moved(self, numbers: Array, rows: Rows, uniforms: Array) -> tuple[Array, Array]:
+        """The cells, and the laws' guess of each moved row's group, as log shares."""
         result, heads = numbers.copy(), self.chain.laws.heads
         before = torch.stack(self.chain.laws.codes(rows), 1).cpu().numpy()
-        after = self._run(before, rows.membership().cpu().numpy(), uniforms[:, :, 0])[0]
+        after, log_posterior = self._run(before, rows.membership().cpu().numpy(), uniforms[:, :, 0])
         for place, (column, donors) in enumerate(self.donors.items()):
             takes, own_type = after[:, place] != before[:, place], self.types.types[column]
             if column in self.redrawn:
@@ -54,7 +55,7 @@ class Mover:
         for each in (each for each in self.relations if each.column not in self.fixed):
             takes = differ(result[:, each.sources], numbers[:, each.sources]).any(1) | (each.column in self.redrawn)
             result[takes, each.column] = self.types.types[each.column].rounded(each.of(result[takes]))
-        return result
+        return result, log_posterior
 
     def levels(self, numbers: Array) -> Array:
         """Rows by the chain's columns. A category that no training row had counts as the rarest one."""
@@ -66,11 +67,6 @@ class Mover:
                 place[differ(donors.values[place], cells)] = donors.counts.argmin()
             found.append(donors.levels[place])
         return np.column_stack(found)
-
-    def log_posterior(self, levels: Array) -> Array:
-        """What the laws say of the group of rows that have been moved. Uniforms of 0 move no cell."""
-        anyone = np.zeros((len(levels), len(self.chain.log_prior)), np.float32)
-        return self._run(levels, anyone, np.zeros(levels.shape))[1]
 
     @torch.no_grad()
     def _run(self, *inputs: Array) -> tuple[Array, Array]:

@@ -79,7 +79,7 @@ class Setup:
         return setup
 
     def _require_rows(self, limit: GroupLimit) -> None:
-        view = self.view.of_columns(self.numbers, self.mover, range(self.numbers.shape[1]))
+        view = self.view.of(self.numbers, self.mover)
         training, held_out, strata = self.audit.samples(view, limit)
         if isinstance(limit, Gap) or not len(held_out):
             return
@@ -91,8 +91,8 @@ class Setup:
 
     def _require_fixed_within(self, limit: GroupLimit, fixed: Collection[int]) -> None:
         def found(columns: Collection[int]) -> float:
-            view = self.view.of_columns(self.numbers, self.mover, sorted(columns))
-            return float(self.audit.of(view, limit, has_laws=False).low) if view.size else 0.0
+            view = self.view.of(self.numbers, self.mover, columns)
+            return float(self.audit.of(view, limit).low) if view.size else 0.0
 
         if not fixed or (together := found(fixed)) <= limit.limit:
             return

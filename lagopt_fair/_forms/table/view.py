@@ -1,6 +1,6 @@
 """A moved table as numbers for a probe, with all that could give a group away."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,7 +19,7 @@ _SECONDS = (1, 60, 3_600, 86_400)
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Each cell's rank and its details, each common category, and last the laws' own guess of the group.
+    """Each cell's rank and its details, and a flag for each common category.
 
     A cell's details are what its level leaves open: how often its value stands in the file, how round it is,
     and how far it lies from what the row's other numbers predict.
@@ -47,15 +47,11 @@ class View:
         residuals = precision / spread[:, None] / precision.diagonal() * (precision.diagonal() > 2)
         return cls(linear, centres, residuals)
 
-    def of(self, numbers: Array, mover: Mover) -> Array:
+    def of(self, numbers: Array, mover: Mover, columns: Collection[int] | None = None) -> Array:
         """The rows are those of one file, and are seen together."""
-        log_posterior = mover.log_posterior(mover.levels(numbers))
-        return np.column_stack([self.of_columns(numbers, mover, range(numbers.shape[1])), log_posterior])
-
-    def of_columns(self, numbers: Array, mover: Mover, columns: range | list[int]) -> Array:
         found = [np.zeros((len(numbers), 0))]
         for column, details in self.details(numbers, mover).items():
-            if column in columns:
+            if columns is None or column in columns:
                 found += [*_of_cells(numbers[:, column], mover.types.types[column].is_number), *details]
         return np.column_stack([each for each in found if each.ndim > 1 or each.min() < each.max()]).astype(np.float32)
 

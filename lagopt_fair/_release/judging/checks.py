@@ -17,6 +17,7 @@ from ..._evidence import excess
 from ..._evidence.comparison import Comparison
 from ..._evidence.sample import Sample
 from ..._evidence.separation import Guesses, gap_reached, guess_groups, leakage_reached, ratio_reached
+from ..._forms.form import Form
 from ..record import FileCheck, Part
 from .findings import Findings
 
@@ -66,7 +67,7 @@ def counted(findings: Findings, limits: Sequence[Comparison], risk: float) -> It
         yield _check(limit, ["z"], limit.of(counts), at_best, exact=True)
 
 
-def probed(view: View, limits: Sequence[Comparison], risk: float, is_random: bool) -> Iterator[FileCheck]:
+def probed(view: View, limits: Sequence[Comparison], risk: float, form: Form[Any]) -> Iterator[FileCheck]:
     """Trees suffice for levels. A limit that has too few rows for a probe gets no check."""
     guesses: dict[bytes, Guesses | None] = {}
     for limit in limits:
@@ -74,7 +75,8 @@ def probed(view: View, limits: Sequence[Comparison], risk: float, is_random: boo
         with RandomStream(0, torch.device("cpu")):
             if key not in guesses:
                 rows = view.sample(limit)
-                guesses[key] = guess_groups(rows, trees_only=not is_random) if rows.mean.numel() else None
+                guesses[key] = (
+ guess_groups(rows, trees_only=not form.is_random, gently=form.has_own_columns) if rows.mean.numel() else None)
             value, low, high, _ = _REACHED[limit.measure](guesses[key], 1 - risk)
         if not math.isnan(value):
             at_best = high if limit.measure == "ratio" else low

@@ -55,7 +55,7 @@ class Findings:
     """
 
     def __init__(self, task: Task, form: Form[Any], has_keys: bool) -> None:
-        self._form, self.is_random, self.has_keys = form, form.is_random, has_keys
+        self.form, self.has_keys = form, has_keys
         shape = tuple(size + 1 for size in task.counts.shape)
         self.counts, self.cluster_sizes = np.zeros((*shape, 1)), np.zeros(shape)
         self.file, self.history, self.known, self.latecomers = People(), People(), People(), People()
@@ -89,11 +89,11 @@ class Findings:
 
     def as_numbers(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         """A sample's rows with z as a probe gets it, and the names of those columns."""
-        z = self._form.as_numbers(rows)
-        return pd.concat([rows.drop(columns=list(self._form.no_z)), z], axis=1), list(z)
+        z = self.form.as_numbers(rows)
+        return pd.concat([rows.drop(columns=list(self.form.no_z)), z], axis=1), list(z)
 
     def _count(self, rows: pd.DataFrame) -> None:
-        level = np.zeros(len(rows), np.int64) if self.is_random else rows["z0"].to_numpy(np.int64)
+        level = np.zeros(len(rows), np.int64) if self.form.is_random else rows["z0"].to_numpy(np.int64)
         more = max(0, level.max(initial=0) + 1 - self.counts.shape[-1])
         self.counts = np.pad(self.counts, [(0, 0), (0, 0), (0, more)])
         cell = rows["group"].to_numpy(), rows["label"].to_numpy()

@@ -67,10 +67,10 @@ def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) 
     views += [(view, _RISK_OF_ALL_FILES) for view in (_of_known(findings), _of_latecomers(findings)) if view]
 
     def check(view: View, risk: float) -> list[FileCheck]:
-        return list(probed(view, limits, risk / len(limits), findings.is_random))
+        return list(probed(view, limits, risk / len(limits), findings.form))
 
     left = _RISK_OF_THE_VIEWS - sum(risk for _, risk in views)
-    checks = check(alone, left) if findings.is_random else list(counted(findings, limits, left / len(limits)))
+    checks = check(alone, left) if findings.form.is_random else list(counted(findings, limits, left / len(limits)))
     if _is_over(checks):
         return Judgement(checks, must_shuffle, ["z"])
     for view, risk in views:
