@@ -80,6 +80,11 @@ def count_rows(batch: Any) -> int:
     return next(lengths, len(batch) if is_texts else 1)
 
 
+def longest(batch: Any) -> int | None:
+    """The most rows that a batch can have: the length of its longest tensor, if it has any."""
+    return max((len(each) for each in tensors_in(batch) if each.dim()), default=None)
+
+
 def _length(leaf: object) -> int | None:
     if isinstance(leaf, PackedSequence):
         return int(leaf.batch_sizes[0])

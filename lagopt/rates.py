@@ -34,11 +34,14 @@ class Classifier:
             highest is chosen.
         label: Each row's class, from 0. Two classes may also be -1 and 1.
         group: Each row's group, as any whole number.
+        multiclass: States that a score's columns are classes, of which a row has exactly one. It is needed
+            only with no `label`, where they could as well be labels that may hold together.
     """
 
     score: Callable[[Any], Tensor]
     label: Callable[[Any], Tensor] | None = None
     group: Callable[[Any], Tensor] | None = None
+    multiclass: bool = False
 
     def positive_rate(self, of: int | None = None) -> Rate:
         """The share of rows that get a yes."""
@@ -63,7 +66,7 @@ class Classifier:
     def _rate(self, kind: Kind, of: int | None) -> Rate:
         if self.label is None and kind != "positive_rate":
             raise ValueError(f"{kind} needs the labels: Classifier(score=..., label=...).")
-        return Rate(Decisions(kind, self.score, self.label, of), self.group)
+        return Rate(Decisions(kind, self.score, self.label, of, self.multiclass), self.group)
 
 
 def mean(

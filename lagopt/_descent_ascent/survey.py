@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._batches import count_rows, has_rows, tensors_in
+from .._batches import count_rows, has_rows, longest, tensors_in
 from .._evaluation import Intervals, Outputs
 from .._loaders import persistent_loaders, with_new_workers
 from .._modes import modes_of, set_modes
@@ -74,7 +74,7 @@ class Survey:
             for batch in outputs.batches():
                 count += count_rows(batch)
                 if self._rates:
-                    found.add_rates(outputs.of(batch), batch)
+                    found.add_rates(outputs.of(batch), longest(batch))
         if not count:
             raise ValueError(
                 f"{argument}= gave no batch. It must not be empty, and must start again on each pass."

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, tensors_in
+from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, longest, tensors_in
 from .._layout import checked_objective
 from .accumulator import Accumulator, Term
 from .intervals import Intervals
@@ -59,11 +59,13 @@ def on_all_rows(
             if objective is not None:
                 with noting_writes(kept.holders if readers else (), by_objective):
                     total += float(checked_objective(objective(output)).detach()) * count_rows(batch)
-            intervals.add_rates(output, batch)
+            intervals.add_rates(output, longest(batch))
             for accumulator in accumulators:
                 found = accumulator.add(output, kept)
                 if accumulator.is_mean and not outputs.is_one_batch:
-                    intervals.add_mean(accumulator.name, found, output, count_rows(batch))
+                    intervals.add_mean(
+                        accumulator.name, found, output, count_rows(output) != count_rows(batch)
+                    )
             plain = [each for each in accumulators if not each.is_mean]
             kept.add(batch, output if any(each.may_concatenate for each in plain) else None)
         if not sum(kept.rows):

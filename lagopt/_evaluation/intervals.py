@@ -17,7 +17,9 @@ from .._rates import Pieces, Totals, merged
 from .._solution import on_cpu
 from .accumulator import Term
 from .kept import Concatenated
+from .provenance import observe_forward
 from .sampling_error import MeanError, are_alike, bootstrap, of_unseen_events, resamples, rows_that_count
+from .variables import unreadable_except
 
 CONFIDENCE = 0.95
 _MANY, _FEW = 100, 20  # resamples; few where they run the model, or copy a large output
@@ -28,6 +30,13 @@ def checked_confidence(confidence: object) -> float | None:
     if confidence is not None and not (isinstance(confidence, Real) and 0.5 < float(confidence) < 1):
         raise ValueError(f"confidence must be between 0.5 and 1, such as 0.95, or None, not {confidence!r}.")
     return None if confidence is None else float(confidence)
+
+
+def too_few_rows(name: str) -> ValueError:
+    return ValueError(
+        f"Constraint '{name}' is judged on a single row, which cannot show how it varies on new ones. Give "
+        "more held-out rows, as the first dimension, or pass confidence=None to judge the bare figure."
+    )
 
 
 class Intervals:
@@ -52,18 +61,16 @@ class Intervals:
         self.totals: dict[str, Totals] = {name: {} for name in rates}
         self.errors: dict[str, MeanError] = {}
 
-    def add_rates(self, output: object, batch: object) -> None:
-        if not self._rates:
-            return
-        lengths = [len(each) for each in tensors_in(batch) if each.dim()]
+    def add_rates(self, output: object, most_rows: int | None) -> None:
+        """A rate with more entries than its batch can have rows is refused."""
         for name, rate in self._rates.items():
-            totals = rate.totals(output, max(lengths) if lengths and self._confidence else None)
+            totals = rate.totals(output, most_rows if self._confidence else None)
             self.totals[name] = merged([self.totals[name], totals])
 
-    def add_mean(self, name: str, found: Measurement, output: object, rows: int) -> None:
-        """`rows` are the batch's. An output with more, such as its tokens, is not cut into parts."""
+    def add_mean(self, name: str, found: Measurement, output: object, is_flattened: bool) -> None:
+        """An output whose entries are not the batch's rows, such as its tokens, is not cut into parts."""
         if name in self._terms:
-            term = self._terms[name] if count_rows(output) == rows else None
+            term = None if is_flattened else self._terms[name]
             with self._apart():
                 self.errors.setdefault(name, MeanError()).add(found, term, output)
 
@@ -77,7 +84,7 @@ class Intervals:
 
     def of_rows(self, name: str, value: Tensor, output: object, rows: int) -> None:
         """`output` has all rows, and the term reads nothing else of the forward pass."""
-        if not self._is_open(name, value, rows):
+        if rows < 2 or not self.needs_interval(name, value):
             return
         is_large = sum(each.numel() for each in tensors_in(output) if has_rows(each, rows)) > _LARGE
         self._resample(
@@ -89,8 +96,8 @@ class Intervals:
             self._note(name, of_unseen_events(value, counted, self._confidence))
 
     def of_concatenated(self, name: str, value: Tensor, whole: Concatenated, outputs: Sequence[Any]) -> None:
-        """Jagged rows cannot be drawn one by one, so there the spread of the batches' values stands in."""
-        if not whole.jagged:
+        """Where the rows cannot be drawn one by one, the spread of the batches' values stands in."""
+        if not (whole.jagged or whole.is_flattened):
             self.of_rows(name, value, whole.output, whole.rows)
             return
         for output in outputs if name in self._terms else ():
@@ -102,8 +109,6 @@ class Intervals:
 
     def of_one_output(self, name: str, value: Tensor, output: object, rows: int) -> bool:
         """For a model that cannot be run again. False if the term changes with the order of the rows."""
-        if not self._is_open(name, value, rows):
-            return True
         with suppress(*SHAPE_ERRORS), self._apart():
             term = self._terms[name]
             backwards = term(rows_at(output, torch.arange(rows).flip(0), rows)).value
@@ -120,7 +125,10 @@ class Intervals:
     ) -> None:
         """Nothing is known of what the terms read. One resample of the inputs shows if the outputs do."""
         rows = count_rows(batch)
-        if not (names := [name for name, value in values.items() if self._is_open(name, value, rows)]):
+        names = [name for name, value in values.items() if self.needs_interval(name, value)]
+        if rows < 2 or not names:
+            for name in names:
+                self._require_only_weights(name, batch, model)
             return
         first, cheap, direct, again = next(resamples(rows)), {}, {}, None
         with self._apart():
@@ -138,9 +146,19 @@ class Intervals:
             else:
                 self._resample(name, values[name], lambda index: model(rows_at(batch, index)), rows, _FEW)
 
-    def _is_open(self, name: str, value: Tensor, rows: int) -> bool:
-        """A value with an entry for each row is about those very rows."""
-        return name in self._terms and rows > 1 and not has_rows(value, rows) and bool(value.isfinite().any())
+    def needs_interval(self, name: str, value: Tensor) -> bool:
+        return name in self._terms and bool(value.isfinite().any())
+
+    def _require_only_weights(self, name: str, batch: object, model: Callable[[Any], Any]) -> None:
+        """One row has no spread to show, so the term may read neither it nor what is computed from it."""
+
+        def value(batch: object) -> Tensor:
+            return self._terms[name](unreadable_except(model(batch), lambda _: False)).value
+
+        with suppress(*SHAPE_ERRORS), self._apart():
+            if observe_forward(value, batch).of_weights:
+                return
+        raise too_few_rows(name)
 
     def _resample(
         self, name: str, value: Tensor, drawn: Callable[[Tensor], Any], rows: int, count: int

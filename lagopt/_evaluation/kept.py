@@ -30,11 +30,15 @@ class _NoRows:
 
 
 class Concatenated(NamedTuple):
-    """The output for all rows, and the context to call a term in if parts of it are jagged."""
+    """The output for all rows, and the context to call a term in if parts of it are jagged.
+
+    If it `is_flattened`, its entries are tokens or pixels, of which the model's input rows have several each.
+    """
 
     output: Any
     jagged: Jagged | None
     rows: int
+    is_flattened: bool = False
 
 
 class KeptOutputs:

@@ -8,7 +8,7 @@ import inspect
 import sys
 from argparse import Namespace
 from collections import OrderedDict, UserDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -16,6 +16,7 @@ from typing import Any
 
 from torch import nn
 
+from .._batches import combine
 from .._gradients import is_sharded
 
 # Only the last entries of a longer container are looked at. It is data, or a log.
@@ -33,6 +34,16 @@ class Unreadable:
 
     def __bool__(self) -> bool:
         raise TypeError
+
+
+def unreadable_except(output: object, keeps: Callable[[Any], bool], rows: Sequence[int] = ()) -> Any:
+    """The output with only these leaves, and those that hold no figure or are parameters."""
+
+    def part(leaves: Sequence[Any]) -> object:
+        (leaf,) = leaves
+        return leaf if leaf is None or isinstance(leaf, str | nn.Parameter) or keeps(leaf) else Unreadable()
+
+    return combine([output], part, rows)
 
 
 class _Int(int):

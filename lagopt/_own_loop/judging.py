@@ -17,12 +17,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._batches import SHAPE_ERRORS, combine, count_rows, map_tensors, moved
+from .._batches import SHAPE_ERRORS, combine, count_rows, has_rows, longest, map_tensors, moved
 from .._evaluation import Intervals
+from .._evaluation.intervals import too_few_rows
 from .._evaluation.kept import Concatenated
 from .._evaluation.reads import Reads
 from .._evaluation.sampling_error import MeanError
-from .._evaluation.variables import Unreadable, Variable, holders_in_reach, made_unreadable, noting_writes
+from .._evaluation.variables import (
+    Variable,
+    holders_in_reach,
+    made_unreadable,
+    noting_writes,
+    unreadable_except,
+)
 from .._layout import Chance, Layout, measure, require_shape
 from .._processes import Communicator
 from .._protocols import Estimate, Measurement
@@ -56,6 +63,8 @@ class _Share:
     """What one rank has found.
 
     Attributes:
+        first: The output, for as long as there is no second.
+        input_rows: Of the first batch, if they were seen.
         sums: For each constraint that has stated its rows on every batch: of rows * value, and of rows.
         last: Each constraint's value on the last batch.
         only_nan: The places of the output's tensors that were all NaN on every batch.
@@ -65,7 +74,9 @@ class _Share:
 
     batches: int = 0
     outputs: list[Any] = field(default_factory=list)
+    first: Any = None
     origins: list[Origin] | None = None
+    input_rows: int | None = None
     sums: dict[str, Tensor] = field(default_factory=dict)
     last: dict[str, Tensor] = field(default_factory=dict)
     only_nan: set[int] = field(default_factory=set)
@@ -98,6 +109,8 @@ class Judge:
         self._terms, self._ranks, self._snapshot, self._lengths = terms, ranks, snapshot, lengths
         self._written: list[Variable] = []
         self._replaced: list[Variable] = []
+        self._stale: list[Variable] = []
+        self._is_flattened = False
         self._first_reads: dict[str, Reads] = {}
         self._layout: Layout | None = None
 
@@ -140,14 +153,17 @@ class Judge:
             return share
         if forward.ran_a_model:
             share.origins = [forward.origin_of_output(each) for each in arrays_in(output)]
-        stale = [] if forward.ran_a_model else self._snapshot.changed(constraints.values())
+        share.input_rows = forward.input_rows
+        self._is_flattened = count_rows(output) > (share.input_rows or count_rows(output))
+        stale = self._stale = [] if forward.ran_a_model else self._snapshot.changed(constraints.values())
         self._layout = start(output)
         self._require_evaluation_mode()
         constraints = {name: each for name, each in constraints.items() if name not in self._layout.rates}
         share.on_weights = on_sharded_weights(constraints, output, self._ranks)
         constraints = {name: each for name, each in constraints.items() if name not in share.on_weights}
         plain = {name: each for name, each in constraints.items() if not self._terms.infos[name].audit}
-        self._intervals = Intervals(plain, self._layout.rates, self._confidence, self._layout.limit.device)
+        confidence = self._confidence if self._terms.has_rows else None
+        self._intervals = Intervals(plain, self._layout.rates, confidence, self._layout.limit.device)
         share.totals, share.errors = self._intervals.totals, self._intervals.errors
         watched = self._terms.watched()
         self._add(share, output, {name: watched[name] for name in constraints})
@@ -190,7 +206,7 @@ class Judge:
     @torch.no_grad()
     def _add(self, share: _Share, output: object, constraints: Mapping[str, Any]) -> None:
         assert self._layout is not None
-        self._intervals.add_rates(output, output)
+        self._intervals.add_rates(output, (not share.batches and share.input_rows) or longest(output))
         for name, constraint in constraints.items():
             if not share.batches:
                 reads = self._first_reads[name] = Reads(output)
@@ -203,13 +219,14 @@ class Judge:
                 weight = torch.as_tensor(rows).cpu().double().expand_as(value)
                 sums = torch.stack([torch.where(weight > 0, weight * value, 0.0), weight])
                 share.sums[name] = share.sums.get(name, 0.0) + sums
-                self._intervals.add_mean(name, found._replace(value=value), output, count_rows(output))
+                self._intervals.add_mean(name, found._replace(value=value), output, self._is_flattened)
             else:
                 share.sums.pop(name, None)
         share.only_nan = all_nan(output) & share.only_nan if share.batches else all_nan(output)
         # Means alone need no memory.
         if len(share.sums) < len(constraints) or any(info.audit for info in self._terms.infos.values()):
             share.outputs.append(_copy_of(output))
+        share.first = None if share.batches else share.outputs[0] if share.outputs else _copy_of(output)
         share.batches += 1
 
     def _copies_of(self, outputs: Iterable[Any]) -> list[Any]:
@@ -247,6 +264,10 @@ class Judge:
                 values[name] = intervals.found[name].value
             elif name in known:
                 values[name] = known[name]
+            elif batches == 1:
+                sums = shares[0].sums.get(name)
+                values[name] = shares[0].last[name] if sums is None else sums[0] / sums[1]
+                self._resample_one_batch(name, values[name], shares[0])
             elif all(name in each.sums for each in shares):
                 total, rows = torch.stack([each.sums[name] for each in shares]).sum(0)
                 values[name] = total / rows
@@ -254,14 +275,14 @@ class Judge:
                     (each.errors.get(name, MeanError()) for each in shares), MeanError()
                 )
                 intervals.of_mean(name, values[name])
-            elif batches == 1:
-                values[name] = shares[0].last[name]
-                self._leave_room(name, values[name], outputs[0], shares[0].origins)
             elif len(outputs) < batches:
                 raise _refusal(name, "it states its rows on some batches only", "State them on all.")
             else:
                 orders = (outputs, [*outputs[1:], outputs[0]])
-                wholes = wholes or [concatenated(each, shares[0].origins, self._lengths) for each in orders]
+                wholes = wholes or [
+                    concatenated(each, shares[0].origins, self._lengths, shares[0].input_rows)
+                    for each in orders
+                ]
                 values[name] = self._in_any_order(name, wholes, shares[0])
                 assert wholes[0] is not None
                 intervals.errors.pop(name, None)
@@ -276,23 +297,33 @@ class Judge:
         return worse, layout.reach_of(worse, intervals.found), estimates
 
     @torch.no_grad()
-    def _leave_room(self, name: str, value: Tensor, output: object, origins: list[Origin] | None) -> None:
-        """On the one batch that there is. Without a forward pass to see, it may hold no rows at all."""
-        is_of_rows = self._intervals.of_one_output(name, value, output, rows_of(output, origins))
-        if self._confidence is None or origins is None:
+    def _resample_one_batch(self, name: str, value: Tensor, share: _Share) -> None:
+        """The constraint may read only the output's rows, and what is known to come from the weights."""
+        assert self._layout is not None
+        if not self._intervals.needs_interval(name, value):
             return
-        reduced = {
-            id(each)
-            for each, origin in zip(arrays_in(output), origins, strict=True)
-            if origin is Origin.REDUCTION
-        }
-        rest = combine([output], lambda leaves: Unreadable() if id(leaves[0]) in reduced else leaves[0])
-        if not (is_of_rows and self._works_without(self._written, name, rest)):
-            raise ValueError(
-                f"Constraint '{name}' reads more than the output's rows, so they cannot be resampled to "
-                "leave room for chance. Have the model return all that it needs with one entry for each "
-                "row, or pass confidence=None to judge the bare figure."
-            )
+        output = moved(share.first, self._layout.limit.device)
+        arrays, rows = arrays_in(output), rows_of(output, share.origins)
+        rows = min(rows, share.input_rows or rows)
+        origins = dict(zip(map(id, arrays), share.origins or (), strict=False))
+
+        def is_known(leaf: object) -> bool:
+            origin = origins.get(id(leaf), Origin.ROWS)
+            return origin is Origin.WEIGHTS or (origin is Origin.ROWS and rows > 1 and has_rows(leaf, rows))
+
+        known = unreadable_except(output, is_known, [rows])
+        if self._works_without([*self._written, *self._stale], name, known) and (
+            rows < 2 or self._intervals.of_one_output(name, value, output, rows)
+        ):
+            return
+        if rows == 1 and share.origins is not None:
+            raise too_few_rows(name)
+        raise ValueError(
+            f"Constraint '{name}' reads more than the rows of its one batch, such as a reduced figure or "
+            "flattened tokens, so they cannot be resampled to leave room for chance. "
+            f"{_GENERATOR + ' ' if share.origins is None else ''}Have the model return all that it needs "
+            "with one entry for each row, or pass confidence=None to judge the bare figure."
+        )
 
     def _in_any_order(self, name: str, wholes: list[Concatenated | None], share: _Share) -> Tensor:
         """A function of the rows has one value, whichever batch comes first, unless it is random."""

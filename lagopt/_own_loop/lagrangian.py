@@ -90,7 +90,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         self._terms = Terms(with_stand_ins(constraints), self._adversary_lr, self._ranks)
         self._rows = RowLimits(self._terms.constraints)
         self._multipliers: Multipliers | None = None
-        self._has_trained, self._has_rows = False, True
+        self._has_trained = False
         self._on_global_batch: dict[str, Constraint[Any]] = {}
         self._on_weights: dict[str, OfWeights] = {}
         self._outputs: list[object] = []
@@ -196,7 +196,7 @@ class Lagrangian(nn.Module, Generic[Output]):
             torch.clear_autocast_cache()  # Casts made without a graph would stop training.
         assert self._multipliers is not None
         self._terms.warn_if_untrained()
-        chance = chance if self._has_rows else None
+        chance = chance if self._terms.has_rows else None
         if tighten:
             bounds = values if chance is None else layout.bounds(values, chance.reach)
             self._multipliers.margin.set_gap(torch.where(layout.equality, values, bounds))
@@ -222,9 +222,8 @@ class Lagrangian(nn.Module, Generic[Output]):
         if self._multipliers is None or not self._terms.is_prepared:
             if output is None and loss is None:
                 raise ValueError("Before the first training call, judge needs an output on every rank.")
-            # Variables that are given as the output are no sample.
             are_variables = [each.is_leaf and each.requires_grad for each in tensors_in(output)]
-            self._has_rows = not (are_variables and all(are_variables))
+            self._terms.has_rows = not (are_variables and all(are_variables))
             floats = [each for each in tensors_in([loss, output]) if each.is_floating_point()]
             first = floats[0] if floats else next(iter(tensors_in(output)), torch.zeros(0))
             # What is made in inference mode could never be trained.

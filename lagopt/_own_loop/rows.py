@@ -5,7 +5,8 @@ nothing. Then the forward pass must have been seen, and must not have reduced th
 """
 
 import os
-from collections.abc import Collection, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
@@ -15,9 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .._batches import are_equal, combine, concatenate, has_rows, leaves_of, tensors_in
+from .._batches import are_equal, combine, concatenate, has_rows, leaves_of, longest, tensors_in
 from .._evaluation.kept import Concatenated
-from .._evaluation.observer import Observer
+from .._evaluation.observer import Observer, Result
 from .._evaluation.ragged import Jagged
 from .._evaluation.reads import version_of
 from .._evaluation.variables import Unreadable
@@ -41,6 +42,7 @@ class ForwardPass(Observer):
 
     Attributes:
         ran_a_model: Whether any weight was read. If not, the output was computed beforehand.
+        input_rows: Those of the batch that the first module with weights was called on, if there was one.
     """
 
     def __init__(self) -> None:
@@ -50,6 +52,17 @@ class ForwardPass(Observer):
         self._process = os.getpid()
         self._batch_sizes: set[int] = set()
         self._has_met_weights = False
+        self.input_rows: int | None = None
+
+    def call(self, function: Callable[[Any], Result], argument: object) -> Result:
+        with warnings.catch_warnings(), nn.modules.module.register_module_forward_pre_hook(self._note_input):
+            # That a hook fires twice for a compiled module does no harm here.
+            warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
+            return super().call(function, argument)
+
+    def _note_input(self, module: nn.Module, args: tuple[Any, ...]) -> None:
+        if self.input_rows is None and next(module.parameters(), None) is not None:
+            self.input_rows = longest(args)
 
     def origin_of_output(self, part: Tensor | np.ndarray) -> Origin:
         """Rows are as many as the model was given. That catches a reduction along any other dimension."""
@@ -195,7 +208,10 @@ def _repeats_one_figure(array: Any) -> bool:
 
 
 def concatenated(
-    outputs: Sequence[Any], origins: Sequence[Origin] | None, in_training: Collection[Lengths]
+    outputs: Sequence[Any],
+    origins: Sequence[Origin] | None,
+    in_training: Collection[Lengths],
+    input_rows: int | None,
 ) -> Concatenated | None:
     """The output for all rows, in which a part that is not known to be rows is unreadable.
 
@@ -203,6 +219,7 @@ def concatenated(
         outputs: Of each batch.
         origins: Of each array in an output, if a forward pass was seen.
         in_training: The arrays' lengths in some training batches, which may have other sizes.
+        input_rows: Of the first batch, if they were seen.
     """
     table = [lengths_of(each) for each in outputs]
     if len(set(map(len, table))) > 1:
@@ -245,4 +262,5 @@ def concatenated(
 
     # A list as long as every batch may as well be a figure for each class.
     output = combine(outputs, join, sizes if len(set(sizes)) > 1 else ())
-    return Concatenated(output, jagged if jagged.offsets else None, sum(sizes))
+    is_flattened = bool(sizes and input_rows and sizes[0] > input_rows)
+    return Concatenated(output, jagged if jagged.offsets else None, sum(sizes), is_flattened)

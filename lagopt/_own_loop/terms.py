@@ -27,6 +27,7 @@ class Terms:
     Attributes:
         opposed: The adversaries' parameters.
         is_prepared: Whether the terms have seen an output. Until then, a loaded state waits.
+        has_rows: False if that output was the variables themselves, which are no sample.
     """
 
     def __init__(
@@ -35,7 +36,7 @@ class Terms:
         self.constraints, self._ranks = constraints, ranks
         self._make_optimizer = partial(adam, lr=adversary_lr, momentum=0.5)
         self.infos = {name: inspect_term(each) for name, each in constraints.items()}
-        self.is_prepared = False
+        self.is_prepared, self.has_rows = False, True
         self.opposed: list[Tensor] = []
         self._players: list[Adversary[Any]] = []
         self.adversaries = Adversaries([], [], self._make_optimizer, ranks)

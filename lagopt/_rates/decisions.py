@@ -22,6 +22,7 @@ class Decisions:
     score: Reader
     label: Reader | None
     of: int | None
+    multiclass: bool
 
     def __call__(self, output: object, checked: bool) -> Cells:
         cells = self._cells(score := self.score(output), output, checked)
@@ -31,6 +32,12 @@ class Decisions:
 
     def _cells(self, score: Tensor, output: object, checked: bool) -> Cells:
         decided, chance = _decided(score)
+        if score.numel() > len(score) and self.label is None and not self.multiclass:
+            raise ValueError(
+                f"The score has {score.shape[1]} columns, and no label shows what they are. If they are "
+                "classes and the highest is chosen, give label= or multiclass=True. If a row can have "
+                "several labels, make a Classifier of each column."
+            )
         classes = max(2, decided.shape[1])
         if self.of is not None and not 0 <= self.of < classes:
             raise ValueError(f"There is no class {self.of}: the score has classes 0 to {classes - 1}.")

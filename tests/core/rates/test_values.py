@@ -151,3 +151,13 @@ def test_a_rate_that_reads_the_training_loops_groups_is_refused():
         lagrangian.step()
     with pytest.raises(ValueError, match="part of the output"):
         lagrangian.judge(model(batch)[0] for batch in cut(people(200, 1), 100))
+
+
+def test_columns_with_no_label_are_classes_only_if_that_is_stated():
+    """Read as classes, the second label would never get a yes, and it always does."""
+    scores = torch.tensor([2.0, 1.0, -1.0]).repeat(200, 1)
+    with pytest.raises(ValueError, match=r"multiclass=True.*each column"):
+        judged(at_most(rates.Classifier(torch.clone).positive_rate(of=1), 0.1), [scores])
+    assert judged(
+        at_most(rates.Classifier(torch.clone, multiclass=True).positive_rate(of=1), 0.1), [scores]
+    ).met
