@@ -1,5 +1,6 @@
 """All of a problem's constraints as one flat vector, so that a step costs the same for one or thousands."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from ._gradients import is_sharded, unsharded
 from ._inspection import TermInfo
 from ._protocols import Constraint, Estimate, Measurement, Sense
-from ._rates import Pieces
+from ._rates import Pieces, summary_of
 from ._solution import ConstraintResult, JudgedOn, Kind, overshoot
 
 _EQUALITY_TOLERANCE = 1e-3
@@ -65,9 +66,9 @@ def require_shape(name: str, shape: torch.Size, value: Tensor) -> None:
 
 
 class Chance(NamedTuple):
-    """How far each entry's interval reaches below and above its value, as two flat rows."""
+    """The intervals: each entry's lower and upper end less its value, as two flat rows."""
 
-    reach: Tensor
+    offsets: Tensor
     confidence: float
 
 
@@ -172,16 +173,16 @@ class Layout:
         ours, theirs = (overshoot(self.violation(values), self.equality) for values in (one, other))
         return torch.where(theirs > ours, other, one)
 
-    def reach_of(self, values: Tensor, intervals: Mapping[str, Estimate]) -> Tensor:
+    def offsets_of(self, values: Tensor, intervals: Mapping[str, Estimate]) -> Tensor:
         """Each interval's lower and upper end less its value, as two flat rows. With no interval, 0."""
         ends = (
             self.with_entries(values, {name: each[end] for name, each in intervals.items()}) for end in (1, 2)
         )
         return torch.stack([(end - values).masked_fill(~values.isfinite(), 0.0) for end in ends])
 
-    def bounds(self, values: Tensor, reach: Tensor) -> Tensor:
+    def bounds(self, values: Tensor, offsets: Tensor) -> Tensor:
         """Each interval's worse end. An equality with no stated tolerance keeps its bare value."""
-        low, high = values + reach
+        low, high = values + offsets
         return torch.where(self.equality & self.tolerance.isnan(), values, self.worse(low, high))
 
     def named(self, marked: Tensor) -> str:
@@ -210,14 +211,14 @@ class Layout:
         chance: Chance | None = None,
     ) -> dict[str, ConstraintResult]:
         """The one place where "met" is decided. `values` has the worse ends of the audits' `estimates`."""
-        reach = values.new_zeros(2, self.size) if chance is None else chance.reach
-        bounds = self.bounds(values, reach)
+        offsets = values.new_zeros(2, self.size) if chance is None else chance.offsets
+        bounds = self.bounds(values, offsets)
         holds, results = self.excess(bounds) <= tolerance, {}
         for name, constraint in self.constraints.items():
             where, estimate, confidence = self.slices[name], estimates.get(name), None
             kind: Kind = "measured" if estimate is None else "audited"
-            if chance is not None and reach[:, where].any():
-                ends = (self._shaped(name, each) for each in (values, *(values + reach)))
+            if chance is not None and offsets[:, where].any():
+                ends = (self._shaped(name, each) for each in (values, *(values + offsets)))
                 estimate, confidence = Estimate(next(ends), next(ends), next(ends)), chance.confidence
                 is_bounded = constraint.sense is not Sense.EQUAL or not self.tolerance[where].isnan().any()
                 kind = "certified" if name in self.rates and judged_on == "test" and is_bounded else kind
@@ -227,7 +228,7 @@ class Layout:
                 sense=constraint.sense,
                 limit=constraint.limit,
                 multiplier=self._shaped(name, multipliers),
-                met=bool(holds[where].all()),
+                met=bool(holds[where].all()) and self._has_logits(name),
                 tolerance=self._shaped(name, tolerance),
                 estimate=estimate,
                 judged_on=judged_on,
@@ -235,8 +236,19 @@ class Layout:
                 kind=kind,
                 confidence=confidence,
             )
-            results[name] = self.rates[name].summary(result) if name in self.rates else result
+            results[name] = summary_of(self.rates[name], result) if name in self.rates else result
         return results
+
+    def _has_logits(self, name: str) -> bool:
+        """False, with a warning, for a rate whose scores look like probabilities."""
+        if name not in self.rates or not self.rates[name].has_probabilities:
+            return True
+        warnings.warn(
+            f"'{name}' does not count as met: every score is between 0 and 1, as probabilities are, "
+            "and the classifier says yes where score > 0. Give logits, or subtract your threshold.",
+            stacklevel=2,
+        )
+        return False
 
     def _shaped(self, name: str, flat: Tensor) -> float | Tensor:
         part = flat[self.slices[name]].detach().reshape(self.shapes[name])

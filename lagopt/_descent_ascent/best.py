@@ -61,15 +61,15 @@ class BestIterate:
             or not torch.equal(again.values, best.before_audit)
         ):
             return self._validator.audit(again)
-        return best._replace(reach=again.reach, room=again.room)
+        return best._replace(offsets=again.offsets, sampling_margin=again.sampling_margin)
 
-    def renew_room(self) -> None:
-        """One that was saved with no room for chance would outrank every later iterate."""
-        if (best := self.evaluation) is not None and best.room is None:
+    def renew_sampling_margin(self) -> None:
+        """One that was saved with no such margin would outrank every later iterate."""
+        if (best := self.evaluation) is not None and best.sampling_margin is None:
             with self._players.kept():
                 self._players.restore(self._weights)
                 again = self._validator.evaluate(best.step, best.multipliers)
-            self.evaluation = best._replace(reach=again.reach, room=again.room)
+            self.evaluation = best._replace(offsets=again.offsets, sampling_margin=again.sampling_margin)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.evaluation, "best_weights": self._weights}

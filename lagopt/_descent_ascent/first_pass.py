@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import tensors_in
+from .._buffers import sparing_buffers
 from .._evaluation import watched
 from .._gradients import Graph, reaches
 from .._layout import Layout, checked_objective, measure, measure_all
 from .._modes import set_apart, start_training
 from .._processes import SplitModel, for_training, require_same_data, whole
 from .._solver import ProblemSpec
+from .held_out import HeldOutRows
 from .passes import Passes
 from .players import Players, model_of
-from .rollback import sparing_buffers
-from .survey import Survey
 
 
 class FirstPass(NamedTuple):
@@ -25,7 +25,7 @@ class FirstPass(NamedTuple):
     layout: Layout
     graph: Graph
     forward: SplitModel
-    survey: Survey
+    held_out: HeldOutRows
 
 
 def first_pass(spec: ProblemSpec) -> FirstPass:
@@ -38,12 +38,12 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
     # Validation rows may size the terms, but must leave no trace in the batch statistics.
     with sparing_buffers(model, always=spec.caller_brings_batches):
         output = _first_output(model, batch := whole(next(batches)))
-    survey, stated = Survey(spec, model), spec.terms.walk()
+    held_out, stated = HeldOutRows(spec, model), spec.terms.walk()
     for info in stated:
         if isinstance(info.term, nn.Module):
             info.term.to(spec.device)  # `prepare` may run a network that the user gave it.
     spec = spec.prepared(output)
-    survey.require_enough_rows()
+    held_out.require_enough_rows()
     _require_data_for_audits(spec)
     players = Players(spec, model, stated)
     weights = players.trained[0]
@@ -58,7 +58,7 @@ def first_pass(spec: ProblemSpec) -> FirstPass:
             terms = _terms_with_gradients(spec, layout, model(batch), players.trained)
     players.start_alike()
     split = SplitModel(model, spec.communicator, batch, output)
-    return FirstPass(spec, batches, players, layout, Graph.of(*terms), split, survey)
+    return FirstPass(spec, batches, players, layout, Graph.of(*terms), split, held_out)
 
 
 def _require_data_for_audits(spec: ProblemSpec) -> None:

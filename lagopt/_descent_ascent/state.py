@@ -27,7 +27,7 @@ from .history import History
 from .primal import Primal
 from .ranking import Ranking
 from .rollback import Rollback
-from .room import Room
+from .sampling_margin import SamplingMargin
 from .saved_weights import SavedWeights
 from .schedule import Schedule
 from .settings import Settings
@@ -47,7 +47,7 @@ _STILL_FALLING = (
 
 class DescentAscentState:
     def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
-        spec, self._batches, players, layout, graph, self._split, survey = first_pass(spec)
+        spec, self._batches, players, layout, graph, self._split, held_out = first_pass(spec)
         self._settings, self.spec = settings, spec
         self._players, self._layout, self._weights = players, layout, SavedWeights(players)
 
@@ -71,8 +71,8 @@ class DescentAscentState:
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
 
-        room = Room(layout, spec.confidence, survey.steering_rows_a_test_row)
-        self._validator = validator = Validator(spec, layout, players, room)
+        margin = SamplingMargin(layout, spec.confidence, held_out.validation_per_test_row)
+        self._validator = validator = Validator(spec, layout, players, margin)
         fixed = lagrangian.ranges.fixed
         opposed = layout.entries_of(players.rests_on_adversaries) & ~fixed
         flatters_early = players.objective_is_opposed or bool(opposed.any())
@@ -91,7 +91,9 @@ class DescentAscentState:
             validator.audited,
             self._conflict,
         )
-        tightening.leave_room(self._record(validator.evaluate(0, lagrangian.multipliers), audit=False))
+        tightening.set_sampling_margin(
+            self._record(validator.evaluate(0, lagrangian.multipliers), audit=False)
+        )
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -163,7 +165,7 @@ class DescentAscentState:
             return self._divergence.ending(schedule.step, last, culprit)
         self._divergence.note_finite()
         self._primal.after_evaluation(present.objective)
-        self._tightening.leave_room(present)
+        self._tightening.set_sampling_margin(present)
         followed = trained.values.masked_fill(self._rows.marked(self._layout), math.nan)
         self._tightening.after_evaluation(followed, self._validated(present, last), schedule.lr_factor)
 
@@ -183,9 +185,12 @@ class DescentAscentState:
 
     def _validated(self, present: Evaluation, last: Evaluation) -> Tensor:
         """What training follows, on the judged rows."""
+        values = (present.values + last.values) / 2
+        if not self._bias.count_check():
+            return values
         with self._validator.outputs() as outputs:
             of_cuts = self.spec.communicator.first("the cuts", self._bias.review(outputs))
-        return self._layout.with_entries((present.values + last.values) / 2, of_cuts)
+        return self._layout.with_entries(values, of_cuts)
 
     def _record(self, present: Evaluation, *, audit: bool) -> Evaluation:
         judged = self._validator.audit(present) if audit else present
@@ -272,7 +277,7 @@ class DescentAscentState:
             optimizer_state.load(self._primal, self._lagrangian, state["stepper"])
         self._best.load_state_dict(on_device["referee"])
         if self.spec.confidence is not None:
-            self._best.renew_room()
+            self._best.renew_sampling_margin()
         self._tightening.load(state["aim"])
         vars(self._schedule).update(state["schedule"])
         # Format 1 has neither.

@@ -17,12 +17,12 @@ _RESERVE = 0.15
 class Tightening:
     """How far inside each limit to train, in units of violation:
 
-        gap    = shrink(validation_gap, noise) + audit_gap + room
+        gap    = shrink(validation_gap, noise) + audit_gap + sampling_margin
         amount = min(gap + max(margin, noise / 2), (1 - reserve) * |limit - ideal|)
 
     validation_gap is the smoothed excess of the validation data over the training batches, and noise its
     mean absolute change. shrink(x, t) moves x towards 0 by t, as one evaluation may be mostly noise.
-    audit_gap is the last audit's excess over the plain value, and room the last evaluation's for chance.
+    audit_gap is the last audit's excess over the plain value, and sampling_margin the last evaluation's.
     margin grows, and reserve falls, with each missed round.
 
     A negative gap counts only for an audited limit, whose interval allows for luck. An equality's amount is
@@ -33,7 +33,7 @@ class Tightening:
         self._layout, self._audited = layout, audited
         zeros = torch.zeros_like(layout.limit)
         self.amount, self._validation_gap, self._noise = zeros.clone(), zeros.clone(), zeros.clone()
-        self._room = zeros
+        self._sampling_margin = zeros
         self.audit_gap = or_else(layout.headroom, 0.0)
         self._margin = torch.maximum(_LEAST_MARGIN * layout.limit.abs(), _AUDIT_MARGIN * self.audit_gap)
         self._to_ideal = -layout.violation(or_else(layout.ideal, -layout.sign * torch.inf))
@@ -41,13 +41,13 @@ class Tightening:
         self._is_paired = layout.opposite != torch.arange(layout.size, device=zeros.device)
         self._lr_factor = zeros.new_ones(())
 
-    def leave_room(self, present: Evaluation) -> None:
+    def set_sampling_margin(self, present: Evaluation) -> None:
         """Before the first step, and before each `after_evaluation`. So a checkpoint needs no copy of it."""
         layout = self._layout
-        self._room = _finite(layout.sign * (present.bounds - present.values)).masked_fill(
+        self._sampling_margin = _finite(layout.sign * (present.bounds - present.values)).masked_fill(
             layout.equality, 0.0
         )
-        if present.room is not None:
+        if present.sampling_margin is not None:
             self._update()
 
     def after_evaluation(self, trained: Tensor, validated: Tensor, lr_factor: float) -> None:
@@ -94,7 +94,7 @@ class Tightening:
 
     def _update(self) -> None:
         gap = self._validation_gap - self._validation_gap.clamp(-self._noise, self._noise) + self.audit_gap
-        gap = gap + self._room
+        gap = gap + self._sampling_margin
         amount = torch.where(self._audited, gap, gap.relu()) + torch.maximum(self._margin, 0.5 * self._noise)
         most, opposite = (1 - self._reserve) * self._to_ideal, self._layout.opposite
         # One side of a gap may pass the ideal, as far as the other side leaves room.

@@ -20,7 +20,7 @@ from .._randomness import RandomStream
 from .._solution import JudgedOn, on_cpu
 from .._solver import ProblemSpec
 from .players import Players
-from .room import Room
+from .sampling_margin import SamplingMargin
 
 
 class Evaluation(NamedTuple):
@@ -29,8 +29,8 @@ class Evaluation(NamedTuple):
     Attributes:
         judged: Until it is, `values` lacks the audits and proves nothing.
         before_audit: The plain values, where audits have replaced some.
-        reach: Of the values' intervals, as in `Chance`.
-        room: What is added to the values for chance, where they are compared with the limits.
+        offsets: Of the values' intervals, as in `Chance`.
+        sampling_margin: What is added to the values where they are compared with the limits.
     """
 
     step: int
@@ -40,12 +40,12 @@ class Evaluation(NamedTuple):
     judged: bool
     estimates: dict[str, tuple[Any, ...]]
     before_audit: Tensor | None = None
-    reach: Tensor | None = None
-    room: Tensor | None = None
+    offsets: Tensor | None = None
+    sampling_margin: Tensor | None = None
 
     @property
     def bounds(self) -> Tensor:
-        return self.values if self.room is None else self.values + self.room
+        return self.values if self.sampling_margin is None else self.values + self.sampling_margin
 
 
 class Validator:
@@ -55,8 +55,8 @@ class Validator:
     either way.
     """
 
-    def __init__(self, spec: ProblemSpec, layout: Layout, players: Players, room: Room) -> None:
-        self._spec, self._layout, self._players, self._room = spec, layout, players, room
+    def __init__(self, spec: ProblemSpec, layout: Layout, players: Players, margin: SamplingMargin) -> None:
+        self._spec, self._layout, self._players, self._margin = spec, layout, players, margin
         data = [None] if spec.data is None else spec.data
         held_out = data if spec.validation is None else spec.validation
         self._training, self._validation = (
@@ -103,9 +103,11 @@ class Validator:
             if step == 0:
                 require_same_values(communicator, objective, found[0])
             objective, found = communicator.first("an evaluation", (objective, found))
-        values, reach = found[0].clone(), found[1:].clone()
+        values, offsets = found[0].clone(), found[1:].clone()
         present = Evaluation(step, objective, values, multipliers.clone(), not self._audits, {})
-        return present._replace(reach=reach, room=self._room.of(values, reach)) if reach.any() else present
+        if not offsets.any():
+            return present
+        return present._replace(offsets=offsets, sampling_margin=self._margin.of(values, offsets))
 
     @contextmanager
     def outputs(self) -> Iterator[Outputs]:
@@ -115,7 +117,7 @@ class Validator:
 
     def chance_of(self, present: Evaluation) -> Chance | None:
         confidence = self._spec.confidence
-        return None if present.reach is None or confidence is None else Chance(present.reach, confidence)
+        return None if present.offsets is None or confidence is None else Chance(present.offsets, confidence)
 
     def audit(self, present: Evaluation) -> Evaluation:
         """Judge the present iterate: each audit's worse end replaces the plain value."""
@@ -172,7 +174,7 @@ class Validator:
             yield torch.autocast(kind, enabled=False)
 
     def _in_each_precision(self, confidence: float | None) -> tuple[float, Tensor]:
-        """The objective, and the flat values above the two rows of their reach."""
+        """The objective, and the flat values above the two rows of their intervals' offsets."""
         layout, (objective, found) = self._layout, self._with_grad_if_needed(confidence)
         for full_precision in list(self._precisions())[1:]:
             try:
@@ -211,4 +213,4 @@ class Validator:
         like = layout.limit
         found |= {name: torch.as_tensor(intervals.found[name].value).to(like) for name in layout.rates}
         values = layout.flatten([found[name] for name in layout.slices])
-        return objective, torch.cat([values[None], layout.reach_of(values, intervals.found)])
+        return objective, torch.cat([values[None], layout.offsets_of(values, intervals.found)])

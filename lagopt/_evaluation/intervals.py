@@ -13,7 +13,7 @@ from .._batches import SHAPE_ERRORS, count_rows, has_rows, rows_at, tensors_in
 from .._layout import measure
 from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
-from .._rates import Pieces, Totals, merged
+from .._rates import Pieces, Totals, estimate_of, merged, totals_of
 from .._solution import on_cpu
 from .accumulator import Term
 from .kept import Concatenated
@@ -63,8 +63,8 @@ class Intervals:
 
     def add_rates(self, output: object, most_rows: int | None) -> None:
         """A rate with more entries than its batch can have rows is refused."""
-        for name, rate in self._rates.items():
-            totals = rate.totals(output, most_rows if self._confidence else None)
+        for name, pieces in self._rates.items():
+            totals = totals_of(pieces.rate, output, most_rows if self._confidence else None)
             self.totals[name] = merged([self.totals[name], totals])
 
     def add_mean(self, name: str, found: Measurement, output: object, is_flattened: bool) -> None:
@@ -75,8 +75,8 @@ class Intervals:
                 self.errors.setdefault(name, MeanError()).add(found, term, output)
 
     def finish_rates(self, *, exact: bool) -> None:
-        for name, rate in self._rates.items():
-            self.found[name] = rate.estimate(self.totals[name], self._confidence, exact=exact)
+        for name, pieces in self._rates.items():
+            self.found[name] = estimate_of(pieces, self.totals[name], self._confidence, exact=exact)
 
     def of_mean(self, name: str, value: Tensor) -> None:
         if self._confidence and name in self._terms:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .._batches import SHAPE_ERRORS, tensors_in
+from .._buffers import sparing_buffers
 from .._gradients import Graph, reaches
 from .._optimizers import refuse_fused_with_gaps, step_at
 from .._processes import Communicator
@@ -53,13 +54,9 @@ class Adversaries:
     @torch.no_grad()
     def _losses(self, output: object) -> Tensor:
         """It leaves no trace in the random stream, or in batch statistics."""
-        modules = [each for each in self._adversaries if isinstance(each, nn.Module)]
-        buffers = [(buffer, buffer.clone()) for each in modules for buffer in each.buffers()]
-        with RandomStream(0, self._parameters[0].device):
-            losses = torch.stack([each.loss(output).float().sum() for each in self._adversaries])
-        for buffer, earlier in buffers:
-            buffer.data.copy_(earlier)  # A graph that is still to be used has noted its version.
-        return losses
+        modules = nn.ModuleList(each for each in self._adversaries if isinstance(each, nn.Module))
+        with sparing_buffers(modules, always=True), RandomStream(0, self._parameters[0].device):
+            return torch.stack([each.loss(output).float().sum() for each in self._adversaries])
 
     def step_on(
         self,

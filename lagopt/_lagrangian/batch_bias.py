@@ -47,19 +47,23 @@ class BatchBias:
         for name, values in self._last.items():
             self._cuts[name].step(values)
 
+    def count_check(self) -> bool:
+        """Returns whether there is anything to `review` at this check."""
+        self._checks += 1
+        return bool(self._cuts or self._to_examine())
+
+    def _to_examine(self) -> list[str]:
+        return list(self._open) if self._checks.bit_count() == 1 else []  # at checks 1, 2, 4, 8 and so on
+
     @torch.no_grad()
     def review(self, outputs: Iterable[Any]) -> dict[str, Tensor]:
         """At a check, with the judged outputs. Returns what training follows on them, where that is cuts."""
-        self._checks += 1
-        is_due = self._open and self._checks.bit_count() == 1  # at checks 1, 2, 4, 8 and so on
-        if not (is_due or self._cuts):
-            return {}
         template, rows = _shuffled_rows(outputs, self._read_by_any)
         if (size := min(self._batch_rows, length(rows) // _FEWEST_BATCHES)) < 1:
             return {}
         starts = range(0, min(length(rows) - size + 1, _MOST_BATCHES * size), size)
         batches = [_part(rows, start, size) for start in starts]
-        for name in list(self._open) if is_due else ():
+        for name in self._to_examine():
             try:
                 is_settled = self._examine(name, self._on_rows(name, template), batches)
             except SHAPE_ERRORS:

@@ -198,7 +198,7 @@ class Lagrangian(nn.Module, Generic[Output]):
         self._terms.warn_if_untrained()
         chance = chance if self._terms.has_rows else None
         if tighten:
-            bounds = values if chance is None else layout.bounds(values, chance.reach)
+            bounds = values if chance is None else layout.bounds(values, chance.offsets)
             self._multipliers.margin.set_gap(torch.where(layout.equality, values, bounds))
         multipliers = self._multipliers.update.multipliers
         results = layout.results(

@@ -41,8 +41,8 @@ def totals_of(rate: Rate, output: object, most_rows: int | None) -> Totals:
     parts = torch.stack(
         [counts, values * counts, values**2 * counts, cells.may_count.cpu(), usual, logits], 1
     )
-    ids, place = group.cpu().unique(return_inverse=True)
-    sums = parts.new_zeros(len(ids), *parts.shape[1:]).index_add_(0, place, parts)
+    ids, index = group.cpu().unique(return_inverse=True)
+    sums = parts.new_zeros(len(ids), *parts.shape[1:]).index_add_(0, index, parts)
     return dict(zip(ids.tolist(), sums.numpy(), strict=True))
 
 

@@ -11,7 +11,7 @@ from .reference import ROOT
 # A module may import from its own layer and from earlier ones.
 LAYERS = {
     "lagopt": [
-        "_batches _references _loaders _randomness _modes _gradients _optimizers _names _structure",
+        "_batches _buffers _references _loaders _randomness _modes _gradients _optimizers _names _structure",
         "bounds files text _checkpoint _frozen _protocols _inspection _multiplier",
         "_plots _solution _rates _layout _ranges",
         "_evaluation _processes",

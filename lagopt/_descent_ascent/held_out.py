@@ -11,15 +11,15 @@ import torch
 from torch import nn
 
 from .._batches import count_rows, has_rows, longest, tensors_in
+from .._buffers import sparing_buffers
 from .._evaluation import Intervals, Outputs
 from .._loaders import persistent_loaders, with_new_workers
 from .._modes import modes_of, set_modes
 from .._processes.serialisation import as_bytes, is_dense
 from .._processes.shards import AllShards
 from .._randomness import RandomStream
-from .._rates import Pieces, Totals
+from .._rates import Pieces, Totals, require_rows
 from .._solver import ProblemSpec
-from .rollback import sparing_buffers
 
 _SAMPLED_ROWS, _SEARCHED_ROWS, _FEWEST_DISTINCT = 20_000, 500_000, 50
 
@@ -30,35 +30,35 @@ class Rows:
     totals: dict[str, Totals]
 
 
-class Survey:
+class HeldOutRows:
     """Of the test rows, only their number reaches training."""
 
     def __init__(self, spec: ProblemSpec, model: nn.Module) -> None:
         self._spec, self._model = spec, model
         self._rates = {name: each for name, each in spec.constraints.items() if isinstance(each, Pieces)}
-        self._steering = self._test = Rows(0, {})
+        self._validation = self._test = Rows(0, {})
         if self._rates or spec.test is not None:
             data = spec.data if spec.validation is None else spec.validation
-            self._steering = self._rows_of([None] if data is None else data, "validation")
+            self._validation = self._rows_of([None] if data is None else data, "validation")
         if spec.test is not None:
             self._test = self._rows_of(spec.test, "test")
             self._require_new_rows(spec.test)
         for name, rate in self._rates.items():
-            rate.survey(self._steering.totals[name])
+            rate.set_groups(self._validation.totals[name])
 
     @property
-    def steering_rows_a_test_row(self) -> float | None:
-        return self._steering.count / self._test.count if self._test.count else None
+    def validation_per_test_row(self) -> float | None:
+        return self._validation.count / self._test.count if self._test.count else None
 
     def require_enough_rows(self) -> None:
         """Once the terms are prepared."""
-        spec, steering, test = self._spec, self._steering, self._test
+        spec, validation, test = self._spec, self._validation, self._test
         for name, rate in self._rates.items():
             if test.count:
-                rate.require_rows(test.totals[name], test.count, "test=", spec.confidence, exact=True)
+                require_rows(rate, test.totals[name], test.count, "test=", spec.confidence, exact=True)
             what = "data=" if spec.validation is None else "validation="
             confidence = None if test.count or spec.validation is None else spec.confidence
-            rate.require_rows(steering.totals[name], steering.count, what, confidence, exact=False)
+            require_rows(rate, validation.totals[name], validation.count, what, confidence, exact=False)
 
     def _rows_of(self, data: Iterable[Any], argument: str) -> Rows:
         try:
