@@ -116,7 +116,6 @@ def imitate(
         )
         solution = problem.solve(
             _solver(rounds),
-            confidence=None,  # The limits have audits, over episodes and not steps.
             seed=seed,
             multipliers=multipliers,
             checkpoint=checkpoint,

@@ -42,7 +42,7 @@ def on_path(monkeypatch):
 @pytest.fixture
 def table():
     generator = np.random.default_rng(0)
-    male, skill = generator.random(1000) < 0.5, generator.normal(size=1000)
+    male, skill = generator.random(4000) < 0.5, generator.normal(size=4000)
     return pd.DataFrame({"sex": np.where(male, "m", "f"), "height": skill + 3 * male, "skill": skill})
 
 

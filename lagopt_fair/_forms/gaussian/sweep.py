@@ -36,7 +36,6 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
         limits=swept,
         multipliers=setup.multipliers,
         weights_from="first" if overfits else "neighbour",
-        confidence=None,
         seed=spec.seed,
         device=spec.device,
         progress=spec.config.progress,

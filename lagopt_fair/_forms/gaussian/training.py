@@ -58,7 +58,6 @@ class Trainer:
         solution = problem.solve(
             setup.solver,
             multipliers=setup.multipliers,
-            confidence=None,  # The limits have audits, which know that rows may share a person.
             seed=spec.seed,
             device=spec.device,
             progress=spec.config.progress,
@@ -113,7 +112,7 @@ class Trainer:
         """Judge the limits afresh, with no step of training."""
         spec, problem = self.setup.spec, restated(self.problem, model=model)
         state = copy.deepcopy(model.state_dict())
-        run = problem.start(self.setup.solver, confidence=None, seed=spec.seed, device=spec.device)
+        run = problem.start(self.setup.solver, seed=spec.seed, device=spec.device)
         model.load_state_dict(state)  # The start moves batch statistics, and the encoder may be certified.
         return run.finish().constraints
 
