@@ -26,7 +26,7 @@ def _limited(name: str, side: Callable[..., Constraint[Any]], rate: Rate, limit:
     return side(rate, limit, name=f"rates.{name}")
 
 
-_VIEW = rates.Classifier(*(partial(_part, index) for index in range(3)))
+_VIEW = rates.Classifier(partial(_part, 0), partial(_part, 1), partial(_part, 2))
 
 accuracy = partial(_limited, "accuracy", at_least, _VIEW.accuracy())
 recall = partial(_limited, "recall", at_least, _VIEW.recall())
