@@ -50,7 +50,7 @@ class Verdict:
     def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
         """A vector constraint is shown by its worst entry."""
         worst = result.worst()
-        value, found = float(worst.value), worst.estimate
+        value, found = float(worst.value if worst.bound is None else worst.bound), worst.estimate
         estimate, low, high = map(float, found[:3] if found else (value,) * 3)
         notes = dict(found.notes or {}) if found else {}
         ours = constraint if isinstance(constraint, Limit) else None
@@ -58,11 +58,11 @@ class Verdict:
             value=value,
             limit=float(worst.limit),
             met=result.met,
-            kind=ours.kind if ours else "measured" if found is None else "audited",
+            kind=ours.kind if ours else result.kind,
             sense=result.sense.value,
             estimate=estimate,
             interval=(low, high),
-            confidence=ours.confidence if ours else None,
+            confidence=ours.confidence if ours else result.confidence,
             multiplier=float(on_cpu(multiplier).abs().max()),
             on_training_rows=notes.pop(TRAINING_ROWS, None),
             probes=notes,

@@ -88,6 +88,11 @@ class Config:
         """From an estimator's `get_params`, which may hold others too."""
         return cls(**{each.name: params[each.name] for each in fields(cls) if each.name in params})
 
+    @property
+    def solver_confidence(self) -> float | None:
+        """For a limit with no audit. At one half, an interval has no width."""
+        return self.confidence if self.confidence > 0.5 else None
+
     def draw_seed(self) -> int:
         """The seed of one fit, the same in all its processes."""
         if self.random_state is None:

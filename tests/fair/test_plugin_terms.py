@@ -62,8 +62,14 @@ def test_a_function_whose_limit_has_a_default_is_still_a_limit(fit):
     assert fit(lambda most=1.0: at_most(energy, most)).verdict_["theirs"].limit == 40
 
 
+def test_a_limit_with_no_audit_gets_room_for_chance(fit):
+    verdict = fit(lambda limit: LimitSecond(limit=limit)).verdict_["theirs"]
+    assert (verdict.kind, verdict.confidence) == ("measured", 0.95)
+    assert verdict.value == verdict.interval[1] > verdict.estimate
+
+
 def test_a_bare_figure_is_not_passed_off_as_more(fit, people, tmp_path):
-    encoder = fit(lambda limit: LimitSecond(limit=limit))
+    encoder = fit(lambda limit: at_most(lambda encoded: 0 * energy(encoded), limit))
     assert (encoder.verdict_["theirs"].kind, encoder.verdict_["theirs"].confidence) == ("measured", None)
     write_report(encoder, people, None, tmp_path / "report.html")
     assert "no allowance for chance" in (tmp_path / "report.html").read_text()

@@ -58,6 +58,7 @@ class Trainer:
         solution = problem.solve(
             setup.solver,
             multipliers=setup.multipliers,
+            confidence=spec.config.solver_confidence,
             seed=spec.seed,
             device=spec.device,
             progress=spec.config.progress,
@@ -112,7 +113,8 @@ class Trainer:
         """Judge the limits afresh, with no step of training."""
         spec, problem = self.setup.spec, restated(self.problem, model=model)
         state = copy.deepcopy(model.state_dict())
-        run = problem.start(self.setup.solver, seed=spec.seed, device=spec.device)
+        confidence = spec.config.solver_confidence
+        run = problem.start(self.setup.solver, confidence=confidence, seed=spec.seed, device=spec.device)
         model.load_state_dict(state)  # The start moves batch statistics, and the encoder may be certified.
         return run.finish().constraints
 
