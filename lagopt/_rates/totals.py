@@ -31,7 +31,8 @@ def totals_of(rate: Rate, output: object, most_rows: int | None) -> Totals:
     if most_rows is not None and len(group) > most_rows:
         raise ValueError(
             f"A rate has {len(group):,} entries for a batch of {most_rows:,} rows. The tokens or pixels of "
-            "one row are not independent, so no bound would hold. Limit rates.mean of a value for each row."
+            "one row are not independent, so no bound would hold. Limit rates.mean of a value for each row, "
+            "or set confidence=None to judge the bare figure."
         )
     low, high = rate.range or (0.0, 1.0)
     values, counts = (cells.values.cpu().double() - low) / (high - low), cells.counts.cpu().double()
@@ -40,8 +41,8 @@ def totals_of(rate: Rate, output: object, most_rows: int | None) -> Totals:
     parts = torch.stack(
         [counts, values * counts, values**2 * counts, cells.may_count.cpu(), usual, logits], 1
     )
-    ids, place = group.cpu().unique(return_inverse=True)
-    sums = parts.new_zeros(len(ids), *parts.shape[1:]).index_add_(0, place, parts)
+    ids, index = group.cpu().unique(return_inverse=True)
+    sums = parts.new_zeros(len(ids), *parts.shape[1:]).index_add_(0, index, parts)
     return dict(zip(ids.tolist(), sums.numpy(), strict=True))
 
 
