@@ -13,9 +13,9 @@ from ..._networks import one_hot
 from ..._precision import without_autocast
 from ..._terms.encoded import Encoded
 from .coupling import coupled, drawn
-from .laws import Head, Laws, P
+from .laws import Head, Laws
 
-_CHANGED = P("C0",0.2)  # The cost of any change to a number. The rest grows with the square of the move.
+_CHANGED = 0.2  # The cost of any change to a number. The rest grows with the square of the move.
 _NO_NOISE = -20.0
 
 

@@ -17,11 +17,9 @@ from ..._problem.spec import ProblemSpec
 from ..._terms.adversary import GroupLimit
 from ..._verdict import Verdict
 from .chain import Moved
-from .laws import P
 from .limits import Change, Forecast, WithinClasses
 from .mover import Mover
 from .setup import Setup, group_limits, is_built_in
-import os,time
 
 _BATCH, _ROWS_TO_STEER = 256, 1_024
 _TIGHTENINGS, _NOISES = 2, (0.0, 0.2, 0.5, 0.8)
@@ -100,11 +98,10 @@ class Fit:
             yield False
 
     def _solved(self, *, first: bool) -> Solution:
-        steps = (3 if self._reads_z else 1) * (P("S",120) if first else 80)
+        steps = (3 if self._reads_z else 1) * (120 if first else 80)
         solver = DescentAscent(lr=0.06, adversary_lr=0.01, steps=steps, check_every=steps // 4, tolerance=None, repairs=2 * self._reads_z)
         starts = {} if first else {name: _start(each.multiplier) for name, each in self._last.constraints.items()}
         self._last = self._problem.solve(solver, multipliers=starts, **self._options())
-        if os.environ.get("V"): print("solved", time.process_time(), self._last.steps, self._last.objective, {k:(v.value,v.limit,v.multiplier) for k,v in self._last.constraints.items()})
         if self._last.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         return self._last
@@ -115,8 +112,8 @@ class Fit:
 
     def _options(self) -> Any:
         spec = self._spec
-        has_others = len(self._stated) < len(spec.terms.limits) and spec.config.confidence > 0.5
-        confidence = spec.config.confidence if has_others else None
+        has_others = len(self._stated) < len(spec.terms.limits)  # The audit leaves the room for the rest.
+        confidence = spec.config.solver_confidence if has_others else None
         return {"seed": spec.seed, "device": spec.device, "progress": spec.config.progress, "confidence": confidence}
 
     def _audit(self) -> None:
@@ -125,7 +122,6 @@ class Fit:
         view = setup.view.of(self._moved, self._mover)
         with RandomStream(self._spec.seed, torch.device("cpu")):
             self._found = {each.name: setup.audit.of(view, each, by_laws) for each in self._stated}
-        if os.environ.get("V"): print("audit", time.process_time(), view.shape, self._mover.redrawn, self._mover.chain.noise, self._found)
 
     def _unmet(self) -> list[GroupLimit]:
         return [each for each in self._stated if not _holds(each, self._found[each.name])]

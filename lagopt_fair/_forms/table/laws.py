@@ -12,14 +12,12 @@ from ..._features.task import Rows
 from ..._problem.spec import ProblemSpec
 from .levels import Variable, codes_by_name
 
-import os
-P=lambda k,v: type(v)(os.environ.get(k,v))
-_HIDDEN, _MOST_RANK, _BUMPS = P("H",64), 4, 12
-_BATCH, _PASSES, _FEWEST_STEPS, _MOST_STEPS = P("B",384), P("PASSES",7), 300, 500
+_HIDDEN, _MOST_RANK, _BUMPS = 64, 4, 12
+_BATCH, _PASSES, _FEWEST_STEPS, _MOST_STEPS = 384, 7, 300, 500
 _ROWS_TO_STOP = 4_096
 _FLOOR = 1e-4  # of each law is spread evenly, so that no cell is too unlikely to place in float32
 _NEVER = -1e4
-_GAIN = P("GAIN",0.15)
+_GAIN = 0.15
 
 Tables = tuple[Tensor, Tensor, Tensor]
 
@@ -69,8 +67,8 @@ def _normal_scores(shares: Tensor) -> Tensor:
 def _smooth_basis(shares: Tensor) -> Tensor:
     """Levels by Gaussian bumps that lie evenly over the bins, and then by the levels themselves."""
     place = torch.linspace(0, _BUMPS - 1, len(shares) - 1, dtype=torch.float32)
-    bumps = (-((place[:, None] - torch.arange(_BUMPS)) ** 2) / P("WID",4.0)).clamp(min=-20).exp()
-    own = (P("OWN",4.0) * shares).clamp(max=1.0).index_fill(0, torch.tensor(0), 1.0)
+    bumps = (-((place[:, None] - torch.arange(_BUMPS)) ** 2) / 4.0).clamp(min=-20).exp()
+    own = (4.0 * shares).clamp(max=1.0).index_fill(0, torch.tensor(0), 1.0)
     return torch.cat([functional.pad(bumps / bumps.norm(dim=1, keepdim=True), (0, 0, 1, 0)), own.diag()], 1)
 
 
@@ -90,7 +88,7 @@ class Laws(nn.Module):
         self.columns = nn.ModuleList(self.heads)
         self.bias = nn.Parameter(torch.zeros(len(variables), _HIDDEN, dtype=torch.float32))
         loadings = torch.randn(n_groups, rank, dtype=torch.float32)
-        self.loadings = nn.Parameter(P("GG",0.2) * torch.linalg.qr(loadings - loadings.mean(0))[0].contiguous())
+        self.loadings = nn.Parameter(0.2 * torch.linalg.qr(loadings - loadings.mean(0))[0].contiguous())
 
     def codes(self, rows: Rows) -> list[Tensor]:
         by_name = codes_by_name(rows)
@@ -129,7 +127,7 @@ class Laws(nn.Module):
 def train_laws(laws: Laws, spec: ProblemSpec) -> None:
     """They are left frozen, at the weights that fit the held-out rows best."""
     steps = min(max(_PASSES * len(spec.training) // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
-    solver = DescentAscent(lr=P("LR",2e-2), weight_decay=P("WD",0.2), steps=steps, check_every=steps // 10, repairs=0)
+    solver = DescentAscent(lr=2e-2, weight_decay=0.2, steps=steps, check_every=steps // 10, repairs=0)
     problem = Problem(
         torch.mean,
         model=laws,
@@ -137,7 +135,6 @@ def train_laws(laws: Laws, spec: ProblemSpec) -> None:
         validation=spec.held_out[:: 1 + len(spec.held_out) // _ROWS_TO_STOP].batches(1_024),
     )
     solution = problem.solve(solver, seed=spec.seed, progress=spec.config.progress)
-    if os.environ.get("V"): print("laws", __import__("time").process_time(), solution.objective, solution.step, solution.steps)
     if solution.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
     laws.eval().requires_grad_(False)
