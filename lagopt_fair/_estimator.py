@@ -13,12 +13,14 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
 
 from ._fit import fit_one, state_problem
 from ._forms import form_for
+from ._forms.gaussian.inverse import decoded
 from ._networks import Network
 from ._precision import for_training
 from ._problem.coding import CodedTable
@@ -147,6 +149,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
     __metadata_request__transform: ClassVar = {"sensitive_features": True}
+    __metadata_request__inverse_transform: ClassVar = {"z": UNUSED, "sensitive_features": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True}
 
     def __init__(
@@ -228,6 +231,20 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         """
         table = self._to_release(X, sensitive_features)
         return z_of(self.fitted_, table)
+
+    def inverse_transform(self, z: Any, sensitive_features: Any = None) -> pd.DataFrame:
+        """The decoder's best guess of each row, in the feature columns that the encoder uses.
+
+        Args:
+            z: As `transform` gives it, or a released table with the columns z0, z1 and so on.
+            sensitive_features: With them the guess is closer, but tells of the groups again, so no limit
+                covers it. Without them it is a function of z alone, and tells no more than z.
+
+        Raises:
+            ValueError: If there is no decoder: z is not Gaussian, or the objective has no "reconstruction".
+        """
+        check_is_fitted(self)
+        return decoded(self.fitted_.form, self.fitted_.task, z, sensitive_features)
 
     def write_release(
         self,

@@ -27,6 +27,14 @@ def learn_bins(values: NDArray[np.float64], counts: NDArray[np.int64]) -> tuple[
     return edges.tolist(), shares.tolist()
 
 
+def bin_medians(values: NDArray[np.float64], counts: NDArray[np.int64], shares: list[float]) -> list[float]:
+    """For each bin, the value of its middle row."""
+    order = np.argsort(values)
+    middles = (np.cumsum(shares) - np.array(shares) / 2) * counts.sum()
+    medians: list[float] = values[order][np.searchsorted(counts[order].cumsum(), middles)].tolist()
+    return medians
+
+
 def _bin_starts(weights: NDArray[np.float64], n_bins: int) -> NDArray[np.int64]:
     """Where each bin after the first starts. A value that would fill a bin counts as exactly one."""
     heavy = np.zeros(len(weights), dtype=bool)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 from .._table.cells import Cells
 from .._table.frame import TableWarning
 from .._table.spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
-from .bins import learn_bins
+from .bins import bin_medians, learn_bins
 from .dates import dates_of
 from .numbers import numbers_of
+from .reals import Real
 
 MAX_CATEGORIES = 100
 MIN_CATEGORY_ROWS = 5
+
+Value = str | int | float
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,18 @@ class Flag:
     name: str
     keys: tuple[str, ...]  # The values coded 0 and 1.
     commoner: int  # Stands in for a value that training never showed.
+    values: tuple[Value, ...] = field(default=(), compare=False)  # Each key as the table has it.
 
     @classmethod
     def learn(cls, cells: Cells) -> Flag:
         if is_boolean(cells.keys):
             yes = np.array([TRUTH[key] for key in cells.keys], dtype=bool)
-            return cls(cells.name, ("false", "true"), int(cells.counts[yes].sum() > cells.n_present / 2))
-        return cls(cells.name, tuple(cells.keys), int(np.argmax(cells.counts)))
+            values = _own_values(cells, np.array([yes.argmin(), yes.argmax()]) if len(yes) else np.arange(0))
+            return cls(
+                cells.name, ("false", "true"), int(cells.counts[yes].sum() > cells.n_present / 2), values
+            )
+        values = _own_values(cells, np.array([0, len(cells) - 1]))
+        return cls(cells.name, tuple(cells.keys), int(np.argmax(cells.counts)), values)
 
     def encode(self, cells: Cells) -> NDArray[np.int64]:
         codes = cells.per_row(positions(cells.keys, self.keys), -1)
@@ -49,15 +57,15 @@ class Category:
     keys: tuple[str, ...]
     has_missing: bool
     n_pooled: int
+    values: tuple[Value, ...] = field(default=(), compare=False)  # Each key as the table has it.
 
     @classmethod
     def learn(cls, cells: Cells) -> Category:
         enough = min(MIN_CATEGORY_ROWS, max(1, len(cells.places) // 50))
         commonest = np.argsort(-cells.counts, kind="stable")[:MAX_CATEGORIES]
         kept = np.sort(commonest[cells.counts[commonest] >= enough])
-        return cls(
-            cells.name, tuple(cells.keys[i] for i in kept), cells.n_missing > 0, len(cells) - len(kept)
-        )
+        keys = tuple(cells.keys[i] for i in kept)
+        return cls(cells.name, keys, cells.n_missing > 0, len(cells) - len(kept), _own_values(cells, kept))
 
     @property
     def size(self) -> int:
@@ -88,17 +96,22 @@ class Binned:
     has_missing: bool
     is_date: bool = False
     day_first: bool | None = None
+    medians: tuple[float, ...] = field(default=(), compare=False)  # Of each bin.
 
     @classmethod
     def learn_numbers(cls, cells: Cells) -> Binned:
-        edges, shares = learn_bins(numbers_of(cells), cells.counts)
-        return cls(cells.name, tuple(edges), tuple(shares), cells.n_missing > 0)
+        return cls._of(cells, numbers_of(cells), False, None)
 
     @classmethod
     def learn_dates(cls, cells: Cells, day_first: bool | None = None) -> Binned:
         seconds, day_first = dates_of(cells, day_first)
-        edges, shares = learn_bins(seconds, cells.counts)
-        return cls(cells.name, tuple(edges), tuple(shares), cells.n_missing > 0, True, day_first)
+        return cls._of(cells, seconds, True, day_first)
+
+    @classmethod
+    def _of(cls, cells: Cells, values: NDArray[np.float64], is_date: bool, day_first: bool | None) -> Binned:
+        edges, shares = learn_bins(values, cells.counts)
+        medians = tuple(bin_medians(values, cells.counts, shares))
+        return cls(cells.name, tuple(edges), tuple(shares), cells.n_missing > 0, is_date, day_first, medians)
 
     def encode(self, cells: Cells) -> NDArray[np.int64]:
         cells = cells.without_markers()
@@ -119,7 +132,13 @@ class LeftOut:
         return self.reason, "left out as asked" if self.reason == "drop" else "left out"
 
 
-Column = Flag | Category | Binned | LeftOut
+Column = Flag | Category | Binned | Real | LeftOut
+
+
+def _own_values(cells: Cells, which: NDArray[np.int64]) -> tuple[Value, ...]:
+    if cells.is_datetime:
+        return tuple(cells.keys[index] for index in which)
+    return tuple((cells.values if cells.spellings is None else cells.spellings)[which].tolist())
 
 
 def _warn_if_mostly_new(name: str, is_new: NDArray[np.bool_]) -> None:

@@ -7,10 +7,14 @@ from numpy.typing import NDArray
 
 from .._table.frame import TableWarning
 from .columns import Binned
+from .reals import MISSING, STEPS_A_DEVIATION, Real
 from .schema import Schema
+from .task import Rows
 
 _FEWEST_ROWS = 20  # Chance alone shifts half of so many rows once in 10,000 times.
+_MOST_NAMED = 20
 _FEWEST_BLANK_ROWS = 200
+_FAR = 2 * STEPS_A_DEVIATION  # By Chebyshev's inequality, about a quarter of training's values at most.
 
 
 class Drift:
@@ -19,10 +23,15 @@ class Drift:
     def __init__(self, schema: Schema) -> None:
         self._columns = [column for column in schema.columns if isinstance(column, Binned)]
         self._counts = [np.zeros(len(column.shares) + 1) for column in self._columns]  # Missing comes first.
+        self._reals = [(column, at) for column, at, _ in schema.places() if isinstance(column, Real)]
+        self._real_counts = np.zeros((3, schema.n_reals))  # Missing, near the mean, and far from it.
 
-    def add(self, bins: NDArray[np.int16]) -> None:
-        for counts, codes in zip(self._counts, bins.T, strict=True):
+    def add(self, rows: Rows) -> None:
+        for counts, codes in zip(self._counts, rows.bins.numpy().T, strict=True):
             counts += np.bincount(codes + 1, minlength=len(counts))
+        if rows.reals is not None:
+            missing, near = (rows.reals == MISSING).sum(0).numpy(), (rows.reals.abs() <= _FAR).sum(0).numpy()
+            self._real_counts += [missing, near, len(rows) - missing - near]
 
     def warn(self) -> None:
         changes = [
@@ -30,6 +39,12 @@ class Drift:
             for column, counts in zip(self._columns, self._counts, strict=True)
             if (change := _change(column, counts[0], counts[1:]))
         ]
+        for real, at in self._reals:
+            counts = self._real_counts[:, at : at + real.size].mean(1)
+            if change := _change(real, counts[0], counts[1:]):
+                changes.append(f"{real.name!r} {change}")
+        if len(changes) > _MOST_NAMED:
+            changes[_MOST_NAMED:] = [f"{len(changes) - _MOST_NAMED:,} more columns have changed"]
         if changes:
             warnings.warn(
                 f"These rows are unlike the training rows: {'; '.join(changes)}. The limits hold for rows "
@@ -40,13 +55,15 @@ class Drift:
             )
 
 
-def _change(column: Binned, missing: float, present: NDArray[np.float64]) -> str | None:
+def _change(column: Binned | Real, missing: float, present: NDArray[np.float64]) -> str | None:
     if column.has_missing and missing >= _FEWEST_BLANK_ROWS and not present.any():
         return "is empty"
     if not column.has_missing and missing >= _FEWEST_ROWS and missing > present.sum():
         return "is mostly missing"
     if present.sum() < _FEWEST_ROWS:
         return None
+    if isinstance(column, Real):
+        return "is mostly far from its mean" if present[1] > present[0] else None
     surplus_below = np.cumsum(present / present.sum() - column.shares)
     if np.abs(surplus_below).max() <= 0.5:
         return None

@@ -1,15 +1,19 @@
 """Choosing how to code a column, from its training cells and the user's word."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 
 from .._options import Option, OptionError
 from .._table.cells import Cells
 from .._table.spelling import listed
+from .._table.vectors import list_length
 from .columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
 from .dates import looks_like_dates
 from .numbers import refuse_spoilt_numbers
+from .reals import holds_fractions
 
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
 
@@ -18,6 +22,17 @@ _CODE_WORDS = frozenset({"id", "code", "zip", "zipcode", "postcode"})
 _DIAGNOSIS = re.compile(r"(diag|diagnosis|dx|icd)[\W_0-9]*", re.IGNORECASE)
 _ID_WORDS = frozenset({"id", "nbr", "no", "nr", "number", "key", "ssn", "phone"})
 _ENOUGH_ROWS = 20  # Among fewer, measurements too are all different.
+_MANY_FLOATS = 100
+
+
+def embedding_columns(frame: pd.DataFrame, stated: Collection[str]) -> set[str]:
+    """Of those with no stated type, the lists of numbers, and the columns of floats if they are many."""
+    names = [name for name in frame.columns if name not in stated]
+    lists = {name for name in names if list_length(frame[name])}
+    if len(names) < _MANY_FLOATS:
+        return lists
+    floats = {name for name in names if not is_named_as_code(name) and holds_fractions(frame[name], name)}
+    return lists | floats if len(floats) >= _MANY_FLOATS else lists
 
 
 def infer_column(cells: Cells) -> Column:

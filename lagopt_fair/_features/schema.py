@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -17,12 +18,16 @@ from .._table.frame import TableWarning, find_columns
 from .._table.size import MAX_COLUMNS
 from .._table.spelling import listed
 from .columns import Binned, Category, Column, Flag, LeftOut
-from .inference import TYPES, column_of_type, infer_column
+from .inference import TYPES, column_of_type, embedding_columns, infer_column
+from .reals import MISSING, Real
+
+_MOST_REALS = 8_192
 
 _STORED_AS: dict[str, type[Column]] = {
     "flag": Flag,
     "category": Category,
     "binned": Binned,
+    "real": Real,
     "left out": LeftOut,
 }
 
@@ -33,6 +38,15 @@ class Codes(NamedTuple):
     flags: NDArray[np.uint8]
     categories: NDArray[np.int16]
     bins: NDArray[np.int16]  # -1 where the cell is missing.
+    reals: NDArray[np.int16]  # Steps from the mean, with a column for each place of a list.
+
+
+class Place(NamedTuple):
+    """`at` is where a column starts among the codes of its kind, and `missing_flag` is among the flags."""
+
+    column: Flag | Category | Binned | Real
+    at: int
+    missing_flag: int | None
 
 
 @dataclass(frozen=True)
@@ -42,8 +56,13 @@ class Schema:
     columns: tuple[Column, ...]
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame, types: Mapping[str, str] | None = None) -> Schema:
-        """Type every column. `types` maps a name to "boolean", "category", "number", "date" or "drop"."""
+    def learn(
+        cls, frame: pd.DataFrame, types: Mapping[str, str] | None = None, *, embeddings: bool = True
+    ) -> Schema:
+        """Type every column. `types` maps a name to "boolean", "category", "number", "date" or "drop".
+
+        Without `embeddings`, every number is binned and a column of lists is refused.
+        """
         stated = _stated_types(frame, types or {})
         n_columns = frame.shape[1] - list(stated.values()).count("drop")
         if n_columns > MAX_COLUMNS:
@@ -51,7 +70,20 @@ class Schema:
                 f"The table has {n_columns:,} feature columns, and the limit is {MAX_COLUMNS:,}. "
                 "Leave some out, or give one-hot columns as one category column each."
             )
-        schema = cls(tuple(_learn_column(frame, name, stated.get(name)) for name in frame.columns))
+        reals = embedding_columns(frame, stated) if embeddings else set()
+        schema = cls(
+            tuple(
+                Real.learn(frame[name], name)
+                if name in reals
+                else _learn_column(frame, name, stated.get(name))
+                for name in frame.columns
+            )
+        )
+        if schema.n_reals > _MOST_REALS:
+            raise ValueError(
+                f"The table's embeddings have {schema.n_reals:,} numbers a row, and the limit is "
+                f"{_MOST_REALS:,}. Shorten them first, for example with PCA."
+            )
         left_out = [column for column in schema.columns if isinstance(column, LeftOut)]
         if len(left_out) == len(schema.columns):
             raise OptionError(
@@ -76,8 +108,14 @@ class Schema:
     def encode(self, frame: pd.DataFrame) -> Codes:
         """Code the rows. Columns are found by name, and those that the schema does not use are ignored."""
         used = [column for column in self.columns if not isinstance(column, LeftOut)]
-        flags, categories, bins = [], [], []
+        rows = len(frame)
+        flags, categories, bins, reals = [], [], [], [np.zeros((rows, 0), np.int16)]
         for column, name in zip(used, find_columns(frame, [column.name for column in used]), strict=True):
+            if isinstance(column, Real):
+                reals.append(column.encode(frame[name], name))
+                if column.has_missing:
+                    flags.append((reals[-1] == MISSING).all(1).astype(np.int16))
+                continue
             codes = column.encode(Cells.read(frame[name], name)).astype(np.int16)
             if isinstance(column, Flag):
                 flags.append(codes)
@@ -87,14 +125,30 @@ class Schema:
                 bins.append(codes)
                 if column.has_missing:
                     flags.append((codes < 0).astype(np.int16))
-        rows = len(frame)
         return Codes(
-            _stack(flags, rows, np.uint8), _stack(categories, rows, np.int16), _stack(bins, rows, np.int16)
+            _stack(flags, rows, np.uint8),
+            _stack(categories, rows, np.int16),
+            _stack(bins, rows, np.int16),
+            np.hstack(reals),
         )
+
+    def places(self) -> Iterator[Place]:
+        """Where `encode` puts each column that is used."""
+        taken: Counter[type] = Counter()
+        for column in self.columns:
+            if not isinstance(column, LeftOut):
+                has_flag = isinstance(column, Binned | Real) and column.has_missing
+                yield Place(column, taken[type(column)], taken[Flag] if has_flag else None)
+                taken[type(column)] += column.size if isinstance(column, Real) else 1
+                taken[Flag] += has_flag
 
     @property
     def n_flags(self) -> int:
-        return sum(isinstance(c, Flag) or (isinstance(c, Binned) and c.has_missing) for c in self.columns)
+        return sum(isinstance(column, Flag) or flag is not None for column, _, flag in self.places())
+
+    @property
+    def n_reals(self) -> int:
+        return sum(column.size for column in self.columns if isinstance(column, Real))
 
     @property
     def category_sizes(self) -> tuple[int, ...]:

@@ -69,7 +69,7 @@ class Task:
         """
         group = torch.zeros(len(X), dtype=torch.long) if sensitive is None else self.groups.encode(sensitive)
         lean = None if sensitive is None else self.groups.lean(sensitive)
-        flags, categories, bins = map(torch.from_numpy, self.schema.encode(X))
+        flags, categories, bins, reals = map(torch.from_numpy, self.schema.encode(X))
         return Rows(
             group=torch.as_tensor(group),
             lean=None if lean is None else torch.from_numpy(lean),
@@ -79,6 +79,7 @@ class Task:
             categories=categories,
             bins=bins,
             task=self,
+            reals=reals if reals.shape[1] else None,
         )
 
     def count(self, training: Rows) -> None:
@@ -116,6 +117,7 @@ class Rows(RowWise):
     bins: Tensor
     task: Task
     lean: Tensor | None = None  # How far each row lies from its knot towards the next.
+    reals: Tensor | None = None  # The embeddings, if there are any.
 
     def membership(self) -> Tensor:
         """u as the networks see it, rows by groups: one-hot, or shared between two neighbouring knots."""
@@ -136,7 +138,7 @@ def coded_chunk(task: Task, chunk: Chunk, person: NDArray[Any] | None = None) ->
 
 def content_of(rows: Rows, with_group: bool) -> NDArray[np.int16]:
     """All that an encoder sees of each row, as one line of numbers."""
-    parts = [rows.flags, rows.categories, rows.bins]
+    parts = [part for part in (rows.flags, rows.categories, rows.bins, rows.reals) if part is not None]
     if with_group:
         parts.append(rows.group[:, None])
         if rows.lean is not None:

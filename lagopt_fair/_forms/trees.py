@@ -8,19 +8,26 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from .._evidence.histograms import Array
 from .._features.attribute import STEPS_BETWEEN_KNOTS
+from .._features.reals import MISSING
 from .._features.task import Rows, content_of
 
 _BLOCK_CELLS = 100_000  # rows times trees, so that a block stays in the processor's cache
 
 
 def codes_of(rows: Rows, sees_group: bool) -> tuple[Array, Array]:
-    """Flags, categories, bins and any group as numbers from 0, and which of those columns are categories."""
+    """Flags, categories, bins, reals and any group as numbers from 0, and which of those columns are categories."""
     codes = content_of(rows, sees_group)
-    widths = [rows.flags.shape[1], rows.categories.shape[1], rows.bins.shape[1], int(sees_group)]
+    widths = [
+        rows.flags.shape[1],
+        rows.categories.shape[1],
+        rows.bins.shape[1],
+        rows.task.schema.n_reals,
+        int(sees_group),
+    ]
     widths.append(codes.shape[1] - sum(widths))  # The place of a continuous sensitive column between knots.
     # A missing number has the bin -1.
-    least = np.repeat([0, 0, -1, 0, -STEPS_BETWEEN_KNOTS // 2], widths).astype(np.int16)
-    return codes - least, np.repeat([False, True, False, True, False], widths)
+    least = np.repeat([0, 0, -1, MISSING, 0, -STEPS_BETWEEN_KNOTS // 2], widths).astype(np.int16)
+    return codes - least, np.repeat([False, True, False, False, True, False], widths)
 
 
 @dataclass(frozen=True)

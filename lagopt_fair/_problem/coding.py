@@ -68,7 +68,10 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
     assert kept.sensitive is not None
     with sample.error_context():
         features = feature_columns(kept.frame, kept.sensitive, config.id_column, kept.labels)
-        task = Task(Schema.learn(features.iloc[split.training], config.types), table.groups, table.label)
+        # The table form and an estimator of the user's both work on the table's own cells.
+        embeddings = config.form != "table" and config.estimator is None
+        schema = Schema.learn(features.iloc[split.training], config.types, embeddings=embeddings)
+        task = Task(schema, table.groups, table.label)
         rows = coded_chunk(task, kept, table.person)
         own_columns = OwnColumns.learn(kept, task, config)
         frame = own_columns.of(kept)

@@ -70,7 +70,7 @@ def released(fitted: Fitted, table: Chunks | TableSample) -> Iterator[tuple[Chun
             content = content_of(rows, form.needs_sensitive)
             contexts = contexts or Contexts(chain([content], _after_first(fitted, table, chunk)))
             ids = contexts.ids(content)
-        drift.add(rows.bins.numpy())
+        drift.add(rows)
         yield chunk, rows, form.apply(replace(chunk, ids=ids), rows)
     drift.warn()
 

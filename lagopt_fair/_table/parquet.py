@@ -28,12 +28,19 @@ def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
             schema, start = file.schema_arrow, 0
             if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
                 raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Rename one.")
-            for batch in file.iter_batches(chunk_rows(len(schema), path), use_threads=False):
+            size = chunk_rows(len(schema), path, _values_a_row(file.metadata))
+            for batch in file.iter_batches(size, use_threads=False):
                 chunk = pyarrow.Table.from_batches([batch]).to_pandas(use_threads=False)
                 yield _with_named_index(chunk, schema, start, file.metadata.num_rows)
                 start += len(chunk)
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} is not a readable Parquet file ({error}). Export it again.") from error
+
+
+def _values_a_row(metadata: pyarrow.parquet.FileMetaData) -> int:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
+    return int(values // max(metadata.num_rows, 1))
 
 
 def _with_named_index(chunk: pd.DataFrame, schema: pyarrow.Schema, start: int, rows: int) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .chunks import Chunk, Chunks, error_context
+from .vectors import numbers_a_row
 
 MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 500_000, 20_000_000, 20_000
 
@@ -36,9 +37,9 @@ class TableSample:
         """`rare_rows` picks the few rows of a chunk that must be known, in the sample or not."""
         kept: list[Chunk] = []
         rare: list[Chunk] = []
-        n_rows, threshold = 0, None
+        n_rows, threshold, most = 0, None, MOST_ROWS
         for chunk in table.read("reading"):
-            most = min(MOST_ROWS, max(MOST_CELLS // chunk.frame.shape[1], FEWEST_ROWS))
+            most = min(most, max(MOST_CELLS // numbers_a_row(chunk.frame), FEWEST_ROWS))
             with error_context(chunk.where):
                 rare = [rare_rows(Chunk.joined([*rare, rare_rows(chunk)]))]
             n_rows += len(chunk)

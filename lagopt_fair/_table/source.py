@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from .chunks import Chunks
@@ -25,7 +26,7 @@ def source_of(table: Chunks) -> Source:
         for _, column in as_frame(table.X).items():
             # A cell may be a list, or another object that pandas cannot hash.
             is_plain = column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype)
-            cells = column if is_plain else column.astype(object).map(ascii)
+            cells = column if is_plain else column.astype(object).map(_spelt)
             digest.update(pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
         return Source("a table in memory", digest.hexdigest())
     path = Path(table.X.path)
@@ -33,6 +34,12 @@ def source_of(table: Chunks) -> Source:
         return Source(path.name, sha256_of(path))
     hashes = "".join(map(sha256_of, files_in(path)))
     return Source(f"{path.resolve().name}/", hashlib.sha256(hashes.encode()).hexdigest())
+
+
+def _spelt(cell: object) -> str:
+    """numpy prints only some digits of some entries."""
+    is_numbers = isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf"
+    return hashlib.sha256(np.asarray(cell).tobytes()).hexdigest() if is_numbers else ascii(cell)
 
 
 def sha256_of(path: Path) -> str:

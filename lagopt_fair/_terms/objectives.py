@@ -43,9 +43,13 @@ class Reconstruction(ObjectiveTerm[Encoded]):
             self.register_buffer("weights", spread.mean() / spread, persistent=False)
 
     def __call__(self, output: Encoded, /) -> Tensor:
-        parameters = self.decoder(torch.cat([output.z, output.rows.membership()], dim=1))
-        losses = self.columns.losses(self.gain * parameters, output.rows)
+        losses = self.columns.losses(self.decode(output.z, output.rows.membership()), output.rows)
         return losses @ self.weights if self.balanced and self.training else losses.sum()
+
+    def decode(self, z: Tensor, membership: Tensor) -> Tensor:
+        """The parameters of every column's likelihood."""
+        parameters: Tensor = self.decoder(torch.cat([z, membership], dim=1))
+        return self.gain * parameters
 
 
 class LabelLoss(ObjectiveTerm[Encoded]):

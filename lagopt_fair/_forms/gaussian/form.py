@@ -217,9 +217,9 @@ def _objective(stated: Any, encoder: Encoder, task: Task) -> ObjectiveTerm[Encod
     except ValueError:
         return None  # Its plugin is not installed here, which must not stop a release.
     schema, zeros = task.schema, torch.zeros(2, dtype=torch.long)
-    widths = (schema.n_flags, len(schema.category_sizes), len(schema.bin_shares))
-    flags, categories, bins = (zeros[:, None].expand(2, width) for width in widths)
-    output = encoder.eval()(Rows(zeros, zeros, zeros, flags, categories, bins, task))
+    widths = (schema.n_flags, len(schema.category_sizes), len(schema.bin_shares), schema.n_reals)
+    flags, categories, bins, reals = (zeros[:, None].expand(2, width) for width in widths)
+    output = encoder.eval()(Rows(zeros, zeros, zeros, flags, categories, bins, task, reals=reals))
     objective = weighted_sum(*terms)
     for info in inspect_term(objective).walk():
         if info.prepare:

@@ -17,6 +17,7 @@ from ..record import FileRecord
 from . import wording
 from .blocks import blocks
 from .comparison import downstream
+from .kept import kept_by_z
 from .render import render
 from .selection import FEWEST_ROWS
 
@@ -57,6 +58,7 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample, record: Fil
         label_name=getattr(labels, "name", None),
         downstream=compared,
         columns=fitted.task.schema.describe().to_dict("records"),
+        kept=kept_by_z(fitted, sample.kept),
         id_column=fitted.id_column,
         summary=fitted.form.summary(),
         is_random=fitted.form.is_random,
