@@ -28,7 +28,9 @@ def learn_bins(values: NDArray[np.float64], counts: NDArray[np.int64]) -> tuple[
 
 
 def bin_medians(values: NDArray[np.float64], counts: NDArray[np.int64], shares: list[float]) -> list[float]:
-    """For each bin, the value of its middle row."""
+    """For each bin, the value of its middle row, or the nearest finite value."""
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    values = values.clip(finite.min(), finite.max())
     order = np.argsort(values)
     middles = (np.cumsum(shares) - np.array(shares) / 2) * counts.sum()
     medians: list[float] = values[order][np.searchsorted(counts[order].cumsum(), middles)].tolist()

@@ -65,7 +65,7 @@ def _bin_values(column: Binned) -> "pd.Series[Any]":
 
 
 def _within_edges(edges: tuple[float, ...]) -> list[float]:
-    """Format 1 stores no medians. Nothing is known past the outer edges, so those stand for the outer bins."""
+    """Format 1 stores no medians. Nothing is known past the outer edges, so they stand for those bins."""
     if not edges:
         return [np.nan]
     inner = np.array(edges[:-1]) / 2 + np.array(edges[1:]) / 2

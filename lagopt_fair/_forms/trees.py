@@ -15,7 +15,7 @@ _BLOCK_CELLS = 100_000  # rows times trees, so that a block stays in the process
 
 
 def codes_of(rows: Rows, sees_group: bool) -> tuple[Array, Array]:
-    """Flags, categories, bins, reals and any group as numbers from 0, and which of those columns are categories."""
+    """Flags, categories, bins, reals and any group as numbers from 0, and which of those are categories."""
     codes = content_of(rows, sees_group)
     widths = [
         rows.flags.shape[1],

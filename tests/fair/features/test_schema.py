@@ -37,7 +37,7 @@ def test_codes_of_a_mixed_table(people):
     assert codes.flags.tolist() == [[1, 0], [0, 1], [0, 0], [0, 0]]
     assert codes.categories.tolist() == [[1], [0], [2], [1]]
     assert codes.bins.tolist() == [[2, 2], [-1, 0], [0, 1], [1, 2]]
-    assert [array.dtype for array in codes] == [np.uint8, np.int16, np.int16]
+    assert [array.dtype for array in codes] == [np.uint8, np.int16, np.int16, np.int16]
     assert (schema.n_flags, schema.category_sizes) == (2, (4,))
     assert schema.bin_shares == ((1 / 3, 1 / 3, 1 / 3), (0.25, 0.25, 0.5))
 
@@ -191,7 +191,7 @@ def test_types_that_cannot_hold(people, types, message):
         (pd.DataFrame({"a": [1, 1], "b": [None, None]}), r"no usable.*'a' \(constant\), 'b' \(empty\)"),
         (pd.DataFrame(index=[0, 1]), "no usable"),
         (pd.DataFrame(np.zeros((2, 2_001))).add_prefix("x"), "2,001 feature columns.*2,000"),
-        (table([[1], [2]]), "'x' holds lists"),
+        (table([["a"], ["b"]]), "'x' holds lists"),
         (table([1j, 2j]), "Complex data"),
     ],
 )

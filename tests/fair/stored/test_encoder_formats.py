@@ -31,6 +31,29 @@ def test_a_stored_encoder_still_gives_its_z_and_verdict(name, limits, score):
     assert {"boolean", "category", "number", "date"} <= set(encoder.columns_["type"])
 
 
+@pytest.mark.parametrize("name", ["format_1_groups", "format_1_continuous"])
+def test_format_1_is_decoded_with_no_spellings_or_medians(name):
+    encoder = FairEncoder.load(HERE / f"{name}.safetensors")
+    rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
+    z = encoder.transform(rows)
+    alone, with_u = encoder.inverse_transform(z), encoder.inverse_transform(z, rows)
+    for rebuilt in (alone, with_u):
+        assert set(rebuilt.job) <= {"nurse", "builder"}
+        assert (rebuilt.graduate.dtype, rebuilt.joined.dtype.kind) == (bool, "M")
+        assert rebuilt.bonus.dropna().between(0, rows.bonus.max()).all()
+        assert rebuilt.score.corr(rows.score) > 0.5
+    assert with_u.height.corr(rows.height) > 0.7
+
+
+def test_stored_embeddings_still_give_their_z():
+    encoder = FairEncoder.load(HERE / "format_2_embeddings.safetensors")
+    rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
+    rows["vector"] = rows[["height", "score", "bonus"]].to_numpy().tolist()
+    np.testing.assert_allclose(
+        encoder.transform(rows), pd.read_csv(HERE / "format_2_embeddings.csv"), atol=1e-4
+    )
+
+
 def test_stored_levels_still_give_their_z_and_verdict():
     encoder = FairEncoder.load(HERE / "format_2_levels.safetensors")
     rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
