@@ -18,6 +18,8 @@ from lagopt_fair.datasets import load_adult
 
 from .data import load_acs, load_diabetes
 
+DIABETES_PATIENTS = 30_000
+
 
 @dataclass(frozen=True)
 class Task:
@@ -60,6 +62,7 @@ def acs(folder):
 def diabetes(path):
     """Each patient's first stay."""
     train, test = (part.drop_duplicates("patient_nbr").dropna(subset="race") for part in load_diabetes(path))
+    train = train.sample(DIABETES_PATIENTS, random_state=0)
     codes = [name for name in train if name.endswith("_id")]
     targets = {
         "readmitted": (["readmitted"], lambda it: it != "NO"),
@@ -67,7 +70,9 @@ def diabetes(path):
         "went home": (["discharge_disposition_id"], lambda it: it == "1"),
         "emergency": (["admission_type_id", "admission_source_id"], lambda it: it == "1"),
     }
-    return Task(*(_as_text(part.drop(columns="patient_nbr"), codes) for part in (train, test)), "race", targets)
+    return Task(
+        *(_as_text(part.drop(columns="patient_nbr"), codes) for part in (train, test)), "race", targets
+    )
 
 
 def _as_text(table, names):
@@ -79,7 +84,7 @@ def _as_text(table, names):
 def one_hot(train, test, scale=None):
     """Both as numbers, with each category's commoner values as flags."""
     numbers, others = train.select_dtypes("number").columns, train.select_dtypes(exclude="number").columns
-    coder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=50, sparse_output=False)
+    coder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=0.005, sparse_output=False)
     parts = []
     for table in (train, test):
         values = table[numbers].astype(float).fillna(train[numbers].min() - 1)
@@ -112,7 +117,9 @@ def outsider(train, test, group, test_group):
             "trees": trees.fit(x, group).predict_proba(test_x),
             "network": network.fit(x, group).predict_proba(test_x),
             "linear": LogisticRegression(C=0.05).fit(x, group).predict_proba(test_x),
-            "values": make_pipeline(coder, LogisticRegression()).fit(exact[0], group.astype(str)).predict_proba(exact[1]),
+            "values": make_pipeline(coder, LogisticRegression())
+            .fit(exact[0], group.astype(str))
+            .predict_proba(exact[1]),
         }
     guesses["all"] = sum(guesses.values()) / len(guesses)
     groups, counts = np.unique(group, return_counts=True)

@@ -42,6 +42,7 @@ def state_problem(
     with random:  # Before the table, so that a bad limit need not wait for a long read.
         terms = Terms.of(config.objective, limits_of(config), config.confidence)
     form = chosen_form(config, terms)
+    config = replace(config, form=form.name)
     sample = read_sample(config, X, y, sensitive_features)
     table = code_table(split_sample(sample, config, terms, seed, form.split_plan(terms)), config)
     return ProblemSpec.of(config, form.name, terms, table, seed, random), table

@@ -107,6 +107,11 @@ def conclude(encoder: FairEncoder, folder: Folder, written: Written | None, read
     print_reading(encoder)
     if written is not None:
         print_record(written, reading)
+        if changes := encoder.fitted_.form.summary().changes:
+            share = sum(each.share for each in changes) / len(changes)
+            click.echo(
+                f"{share:.1%} of the cells were changed. This is not anonymisation: the others are real."
+            )
         click.echo("No limit covers a vendor who joins other data, and z is not anonymous. See the report.\n")
     click.echo("Wrote")
     names = [name for name in _PURPOSES if written is not None or name in (REPORT, VERDICT)]

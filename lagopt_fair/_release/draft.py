@@ -74,7 +74,10 @@ class Draft:
                 added = found.rows[is_added].assign(entry=len(series.entries))
                 add(added)
                 findings.add(found.rows, added, earlier, series.masked)
-                columns = [pyarrow.array(found.rows[name], schema.field(name).type) if name in z else each.rows[name] for name in schema.names]
+                columns = [
+                    pyarrow.array(found.rows[name], schema.field(name).type) if name in z else each.rows[name]
+                    for name in schema.names
+                ]
                 # Within a person too, the order must not be the table's.
                 order = np.lexsort([found.rows[name] for name in (z[0], "row", "person")])
                 kept.write_table(pyarrow.table(columns, schema=schema).take(order))

@@ -22,7 +22,12 @@ from .parquet import is_parquet
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str], *, values: Collection[str] = ()) -> None:
+def write_table(
+    table: pd.DataFrame | Iterable[pd.DataFrame],
+    path: str | os.PathLike[str],
+    *,
+    values: Collection[str] = (),
+) -> None:
     """Write a frame or its chunks, without the index, as CSV, TSV (either may end in .gz) or Parquet.
 
     Args:

@@ -37,7 +37,10 @@ class Audit:
     def samples(self, view: Array, limit: GroupLimit) -> tuple[Sample, Sample, Strata]:
         """The training rows that the limit compares, and the held-out ones."""
         z, rows = torch.from_numpy(view), self.rows.to("cpu")
-        strata, no_noise = Strata(rows.task, limit.of, limit.given, limit.name), torch.full_like(z, -torch.inf)
+        strata, no_noise = (
+            Strata(rows.task, limit.of, limit.given, limit.name),
+            torch.full_like(z, -torch.inf),
+        )
         parts = (slice(None, self.n_training), slice(self.n_training, None))
         training, held_out = (strata.sample([Encoded(z[it], z[it], no_noise[it], rows[it])]) for it in parts)
         return training, held_out, strata
@@ -61,7 +64,9 @@ class Audit:
         guesses = _guesses(probes, held_out) | _cross_fitted(held_out, log_prior, network)
         if by_laws is not None:
             log_shares = self.samples(by_laws, limit)[1].mean
-            shares = torch.zeros(len(held_out), log_prior.shape[1]).index_add(1, strata.coarser, log_shares.exp())
+            shares = torch.zeros(len(held_out), log_prior.shape[1]).index_add(
+                1, strata.coarser, log_shares.exp()
+            )
             guess = (shares + 1e-6).log() - (shares.mean(0) + 1e-6).log() + log_prior[held_out.stratum]
             guesses["the laws"] = stacked([guess.log_softmax(1)], held_out, log_prior)
         guesses["stacked"] = stacked(list(guesses.values()), held_out, log_prior)
@@ -88,7 +93,9 @@ class Audit:
         return bool(ExactValues(fitting, stopping, (fitting.std, stopping.std)).gains)
 
 
-def _probes(fitting: Sample, stopping: Sample, log_prior: Tensor, start: Net | None = None) -> tuple[dict[str, Probe], Net]:
+def _probes(
+    fitting: Sample, stopping: Sample, log_prior: Tensor, start: Net | None = None
+) -> tuple[dict[str, Probe], Net]:
     trees = Trees(fitting, stopping, log_prior, gently=True)
     network = Net(fitting, stopping, log_prior, start, share=0.25, gently=True)
     lookup = Lookup([trees, network], fitting, stopping, log_prior)
@@ -112,7 +119,9 @@ def _cross_fitted(rows: Sample, log_prior: Tensor, start: Net) -> dict[str, Tens
 def _found(limit: GroupLimit, guesses: dict[str, Tensor], rows: Sample, strata: Strata) -> Estimate:
     log_prior = strata.log_shares
     if not isinstance(limit, Gap):
-        return best_of({name: mean_gain(it, rows, log_prior) for name, it in guesses.items()}, rows, limit.confidence)
+        return best_of(
+            {name: mean_gain(it, rows, log_prior) for name, it in guesses.items()}, rows, limit.confidence
+        )
     found, shape = {}, (len(log_prior), log_prior.shape[1])
     # Each guess travels with its row, in the place of z.
     chosen = replace(rows, mean=torch.stack(list(guesses.values()), 1)).one_row_a_person()

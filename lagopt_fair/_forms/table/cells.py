@@ -95,7 +95,11 @@ class OwnType:
         column, dtype = self.column, self.examples.dtype
         if not isinstance(column, Binned):
             written = self._categories(numbers, texts)
-            return written.astype("Int64") if as_text and written.dtype.kind == "f" and _are_whole(written) else written
+            return (
+                written.astype("Int64")
+                if as_text and written.dtype.kind == "f" and _are_whole(written)
+                else written
+            )
         if column.is_date:
             form = self.date_format or type(self.examples.iloc[0])
             kind = datetime.date if form is datetime.date else form
@@ -162,7 +166,10 @@ class OwnTypes:
 
     def read(self, frame: pd.DataFrame) -> tuple[Array, dict[str, Array]]:
         """Rows by columns, and the texts by their names in a frame of cells."""
-        found = [each.read(frame[name]) for each, name in zip(self.types, find_columns(frame, self.names), strict=True)]
+        found = [
+            each.read(frame[name])
+            for each, name in zip(self.types, find_columns(frame, self.names), strict=True)
+        ]
         texts = {f"t{index}": text for index, (_, text) in enumerate(found) if text is not None}
         return np.column_stack([numbers for numbers, _ in found]), texts
 
@@ -171,7 +178,9 @@ class OwnTypes:
         cells = pd.DataFrame(numbers + 0.0, columns=[f"c{index}" for index in range(len(self.types))])
         hashes = pd.util.hash_pandas_object(cells.fillna(np.inf), index=False).to_numpy() >> np.uint64(40)
         kept = {
-            name: pd.array(np.where(cells[f"c{name[1:]}"] < 0, each, None), dtype=pd.ArrowDtype(pyarrow.string()))
+            name: pd.array(
+                np.where(cells[f"c{name[1:]}"] < 0, each, None), dtype=pd.ArrowDtype(pyarrow.string())
+            )
             for name, each in texts.items()
         }
         return pd.concat([pd.DataFrame({"z0": hashes.astype(np.float32)}), cells, pd.DataFrame(kept)], axis=1)
@@ -182,7 +191,11 @@ class OwnTypes:
     def write(self, cells: pd.DataFrame, *, as_text: bool) -> pd.DataFrame:
         columns = {}
         for index, (each, numbers) in enumerate(zip(self.types, self.numbers_in(cells).T, strict=True)):
-            texts = cells[f"t{index}"].to_numpy(dtype=object) if (numbers < 0).any() and not each.is_number else None
+            texts = (
+                cells[f"t{index}"].to_numpy(dtype=object)
+                if (numbers < 0).any() and not each.is_number
+                else None
+            )
             columns[each.column.name] = each.write(numbers, texts, as_text=as_text)
         return pd.DataFrame(columns)
 

@@ -75,9 +75,13 @@ class Chain(nn.Module):
 
     def forward(self, rows: Rows) -> Moved:
         levels, member = self.laws.codes(rows), rows.membership()
-        step = self.move(levels, member, torch.rand(len(rows), len(levels), dtype=member.dtype, device=member.device))
+        step = self.move(
+            levels, member, torch.rand(len(rows), len(levels), dtype=member.dtype, device=member.device)
+        )
         z, change = [], []
-        for head, level, new, chances in zip(self.laws.heads, levels, step.levels.T, step.chances, strict=True):
+        for head, level, new, chances in zip(
+            self.laws.heads, levels, step.levels.T, step.chances, strict=True
+        ):
             cell = _with_gradient(new, chances) if self.follows_moves else one_hot(new, chances.shape[1])
             if head.variable.is_ordered:
                 change.append((chances * _costs(head.scores)[level]).sum(1))
@@ -95,7 +99,14 @@ class Chain(nn.Module):
         tables, earlier = laws.tables(), member.new_zeros(len(member), laws.bias.shape[1])
         of_table = self.log_prior[:, None].expand(-1, len(member))
         of_moved, moved, all_chances = of_table, [], []
-        columns = zip(laws.heads, levels, laws.own_logits(levels, member, tables), self.settings(), uniforms.T, strict=True)
+        columns = zip(
+            laws.heads,
+            levels,
+            laws.own_logits(levels, member, tables),
+            self.settings(),
+            uniforms.T,
+            strict=True,
+        )
         for index, (head, level, source, (strength, kept), uniform) in enumerate(columns):
             known, chances = head.is_known[level, None], one_hot(level, len(head.is_known))
             of_groups = head.law(laws.all_logits(index, earlier, tables[index]))
@@ -108,7 +119,9 @@ class Chain(nn.Module):
                 chances = torch.where(known, found.lerp(target, self.noise) if self.noise else found, chances)
             new = drawn(chances.detach(), level, uniform)
             embedding = tables[index][0]
-            earlier = earlier + (_with_gradient(new, chances) @ embedding if self.follows_moves else embedding[new])
+            earlier = earlier + (
+                _with_gradient(new, chances) @ embedding if self.follows_moves else embedding[new]
+            )
             before = of_groups.gather(2, new[:, None].expand(n_groups, -1, 1))[..., 0]
             after = torch.lerp(before, pooled.gather(1, new[:, None]).T, strength)
             of_table = of_table + before.masked_fill(~known.T, 1.0).log()

@@ -13,7 +13,10 @@ _DAY = 86_400
 
 def changes_of(mover: Mover, before: Array, after: Array, rows: Rows) -> list[ColumnChange]:
     group, n_groups = rows.group.cpu().numpy(), len(rows.task.groups)
-    sizes, derived = np.bincount(group, minlength=n_groups).clip(min=1), {each.column for each in mover.relations}
+    sizes, derived = (
+        np.bincount(group, minlength=n_groups).clip(min=1),
+        {each.column for each in mover.relations},
+    )
 
     def by_group(values: Array) -> list[float]:
         return list(map(float, np.bincount(group, values, n_groups) / sizes))
@@ -26,8 +29,15 @@ def changes_of(mover: Mover, before: Array, after: Array, rows: Rows) -> list[Co
             with np.errstate(all="ignore"):
                 moves = (after[:, place] - before[:, place]) / (_DAY if column.is_date else 1)
             shifts = by_group(np.where(np.isfinite(moves), moves, 0.0))
-        treatments = {"fixed": mover.fixed, "derived": derived, "redrawn": mover.redrawn, "moved": mover.donors}
+        treatments = {
+            "fixed": mover.fixed,
+            "derived": derived,
+            "redrawn": mover.redrawn,
+            "moved": mover.donors,
+        }
         treatment = next((name for name, places in treatments.items() if place in places), "copied")
         is_date = isinstance(column, Binned) and column.is_date
-        changes.append(ColumnChange(column.name, treatment, float(changed.mean()), by_group(changed), shifts, is_date))
+        changes.append(
+            ColumnChange(column.name, treatment, float(changed.mean()), by_group(changed), shifts, is_date)
+        )
     return changes

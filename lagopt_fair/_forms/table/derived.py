@@ -39,7 +39,9 @@ class Relation:
         """The column's values for these rows."""
         given = numbers[:, self.sources]
         if not len(self.weights):
-            found: Array = self.outputs[np.searchsorted(self.inputs, given[:, 0]).clip(max=len(self.inputs) - 1)]
+            found: Array = self.outputs[
+                np.searchsorted(self.inputs, given[:, 0]).clip(max=len(self.inputs) - 1)
+            ]
             return found
         with np.errstate(all="ignore"):
             found = self.weights[0] + ((np.log(given) if self.in_logs else given) * self.weights[1:]).sum(1)
@@ -87,12 +89,16 @@ def _is_lookup(source: Array, column: Array, is_ordered: bool) -> bool:
     return is_ordered and steps * _EVIDENCE <= len(unusual)
 
 
-def _formulas(numbers: Array, columns: list[int], fixed: Collection[int], in_logs: bool) -> Iterator[Relation]:
+def _formulas(
+    numbers: Array, columns: list[int], fixed: Collection[int], in_logs: bool
+) -> Iterator[Relation]:
     """The widest column of a relation is the derived one, so that a total is the sum of its parts."""
     with np.errstate(all="ignore"):
         values = np.log(numbers) if in_logs else numbers
         spread = values.std(0)
-    columns = sorted((it for it in columns if np.isfinite(spread[it])), key=lambda it: (it not in fixed, spread[it]))
+    columns = sorted(
+        (it for it in columns if np.isfinite(spread[it])), key=lambda it: (it not in fixed, spread[it])
+    )
     if len(numbers) < _EVIDENCE + 2 * len(columns):
         return
     scaled = (values[:, columns] - values[:, columns].mean(0)) / spread[columns]
@@ -102,9 +108,13 @@ def _formulas(numbers: Array, columns: list[int], fixed: Collection[int], in_log
         if 1 - factors @ products[free, place] > _UNEXPLAINED**2:
             free.append(place)
             continue
-        sources = [columns[it] for it, factor in zip(free, factors, strict=True) if abs(factor) > _UNEXPLAINED / 10]
+        sources = [
+            columns[it] for it, factor in zip(free, factors, strict=True) if abs(factor) > _UNEXPLAINED / 10
+        ]
         centres = values[:, sources].mean(0)
-        weights = np.linalg.lstsq(values[:, sources] - centres, values[:, column] - values[:, column].mean())[0]
+        weights = np.linalg.lstsq(values[:, sources] - centres, values[:, column] - values[:, column].mean())[
+            0
+        ]
         weights = np.append(values[:, column].mean() - centres @ weights, weights)
         decimals = int(decimals_of(numbers[:, column]).max())
         yield Relation(column, sources, np.zeros(0), np.zeros(0), weights, in_logs, decimals)

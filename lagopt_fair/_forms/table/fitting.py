@@ -58,7 +58,9 @@ class Fit:
             terms,
             model=self._mover.chain,
             data=spec.training.batches(_BATCH, shuffle=True),
-            validation=(spec.held_out if self._reads_z else _some_of(spec.held_out, spec.seed)).batches(_ROWS_TO_STEER),
+            validation=(spec.held_out if self._reads_z else _some_of(spec.held_out, spec.seed)).batches(
+                _ROWS_TO_STEER
+            ),
         )
         persons = setup.audit.rows.person.cpu().numpy()
         self._uniforms = self._mover.uniforms(str(spec.seed).encode(), persons)
@@ -75,8 +77,13 @@ class Fit:
             self._audit()
         self._mover.chain.follows_moves = False
         results = self._last.constraints
-        verdict = {name: Verdict.of(results[name], term, solution.constraints[name].multiplier) for name, term in self._problem.constraints.items()}
-        verdict |= {each.name: _audited(each, self._found[each.name], verdict[each.name]) for each in self._stated}
+        verdict = {
+            name: Verdict.of(results[name], term, solution.constraints[name].multiplier)
+            for name, term in self._problem.constraints.items()
+        }
+        verdict |= {
+            each.name: _audited(each, self._found[each.name], verdict[each.name]) for each in self._stated
+        }
         return Candidate(self._spec, self._setup, self._mover, self._moved, verdict, history)
 
     def _remedies(self) -> Iterator[bool]:
@@ -99,8 +106,17 @@ class Fit:
 
     def _solved(self, *, first: bool) -> Solution:
         steps = (3 if self._reads_z else 1) * (120 if first else 80)
-        solver = DescentAscent(lr=0.06, adversary_lr=0.01, steps=steps, check_every=steps // 4, tolerance=None, repairs=2 * self._reads_z)
-        starts = {} if first else {name: _start(each.multiplier) for name, each in self._last.constraints.items()}
+        solver = DescentAscent(
+            lr=0.06,
+            adversary_lr=0.01,
+            steps=steps,
+            check_every=steps // 4,
+            tolerance=None,
+            repairs=2 * self._reads_z,
+        )
+        starts = (
+            {} if first else {name: _start(each.multiplier) for name, each in self._last.constraints.items()}
+        )
         self._last = self._problem.solve(solver, multipliers=starts, **self._options())
         if self._last.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
@@ -114,7 +130,12 @@ class Fit:
         spec = self._spec
         has_others = len(self._stated) < len(spec.terms.limits)  # The audit leaves the room for the rest.
         confidence = spec.config.solver_confidence if has_others else None
-        return {"seed": spec.seed, "device": spec.device, "progress": spec.config.progress, "confidence": confidence}
+        return {
+            "seed": spec.seed,
+            "device": spec.device,
+            "progress": spec.config.progress,
+            "confidence": confidence,
+        }
 
     def _audit(self) -> None:
         setup = self._setup
@@ -130,7 +151,9 @@ class Fit:
         forecast, found = self._forecasts[limit.name], self._found[limit.name]
         width = float(found.high) - float(found.value)
         share = (limit.limit - width) / max(float(found.value), 1e-9)
-        reached = min(forecast.limit, max(float(self._last.constraints[limit.name].value), forecast.limit / 10))
+        reached = min(
+            forecast.limit, max(float(self._last.constraints[limit.name].value), forecast.limit / 10)
+        )
         forecast.limit = reached * (min(max(0.9 * share, 0.1), 0.8) if math.isfinite(share) else 0.1)
 
     def _telling_columns(self) -> set[int]:

@@ -90,10 +90,14 @@ class TableForm(Form[Candidate]):
     @classmethod
     def judge(cls, candidate: Candidate, table: CodedTable) -> Judged:
         spec, setup, mover = candidate.spec, candidate.setup, candidate.mover
-        key = new_key(None if spec.config.random_state is None else spec.seed, table.rows, mover.chain.parameters())
+        key = new_key(
+            None if spec.config.random_state is None else spec.seed, table.rows, mover.chain.parameters()
+        )
         changes = changes_of(mover, setup.numbers, candidate.moved, setup.audit.rows)
         changed = differ(setup.numbers, candidate.moved)[setup.audit.n_training :].mean()
-        return Judged(cls(mover, setup.view, key, changes), candidate.verdict, candidate.history, float(changed))
+        return Judged(
+            cls(mover, setup.view, key, changes), candidate.verdict, candidate.history, float(changed)
+        )
 
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
         numbers, texts = self.mover.types.read(chunk.frame)

@@ -41,7 +41,9 @@ class Head(nn.Module):
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
-        self.register_buffer("basis", _smooth_basis(shares) if variable.is_ordered else None, persistent=False)
+        self.register_buffer(
+            "basis", _smooth_basis(shares) if variable.is_ordered else None, persistent=False
+        )
         self.widths = [_HIDDEN, (1 + rank) * _HIDDEN, n_groups]
         weights = shares.new_zeros(len(shares) + _BUMPS * variable.is_ordered, sum(self.widths))
         weights[:, :_HIDDEN].normal_(std=0.3)
@@ -61,7 +63,9 @@ class Head(nn.Module):
 def _normal_scores(shares: Tensor) -> Tensor:
     """Of a number's bins, at their middle ranks. A missing cell has 0."""
     present = shares[1:] / shares[1:].sum().clamp(min=1e-9)
-    return functional.pad(torch.special.ndtri((present.cumsum(0) - present / 2).clamp(1e-6, 1 - 1e-6)), (1, 0))
+    return functional.pad(
+        torch.special.ndtri((present.cumsum(0) - present / 2).clamp(1e-6, 1 - 1e-6)), (1, 0)
+    )
 
 
 def _smooth_basis(shares: Tensor) -> Tensor:
@@ -94,12 +98,16 @@ class Laws(nn.Module):
         by_name = codes_by_name(rows)
         return [by_name[head.variable.name] for head in self.heads]
 
-    def own_logits(self, codes: Sequence[Tensor], member: Tensor, tables: Sequence[Tables]) -> Iterator[Tensor]:
+    def own_logits(
+        self, codes: Sequence[Tensor], member: Tensor, tables: Sequence[Tables]
+    ) -> Iterator[Tensor]:
         """For each column, rows by levels, under the row's own group."""
         loadings = functional.pad(member @ self.loadings, (1, 0), value=1.0)[:, :, None]
         earlier = member.new_zeros(len(member), _HIDDEN)
         for level, bias, (embeddings, slopes, intercepts) in zip(codes, self.bias, tables, strict=True):
-            parts = functional.linear(functional.silu(earlier + bias), slopes).unflatten(1, (loadings.shape[1], -1))
+            parts = functional.linear(functional.silu(earlier + bias), slopes).unflatten(
+                1, (loadings.shape[1], -1)
+            )
             yield torch.addmm((parts * loadings).sum(1), member, intercepts)
             earlier = earlier + embeddings.index_select(0, level)
 
@@ -116,7 +124,9 @@ class Laws(nn.Module):
     def forward(self, rows: Rows) -> Tensor:
         """Each row's negative log-likelihood."""
         codes = self.codes(rows)
-        columns = zip(self.heads, self.own_logits(codes, rows.membership(), self.tables()), codes, strict=True)
+        columns = zip(
+            self.heads, self.own_logits(codes, rows.membership(), self.tables()), codes, strict=True
+        )
         losses = [
             functional.cross_entropy(logits, level, head.is_known.float(), reduction="none")
             for head, logits, level in columns

@@ -61,7 +61,9 @@ class Forecast(ConstraintTerm[Moved]):
 
     def __call__(self, output: Moved, /) -> Measurement:
         posterior, log_shares = output.log_posterior.exp(), self.strata.log_shares
-        shares = posterior.new_zeros(len(posterior), log_shares.shape[1]).index_add(1, self.strata.coarser, posterior)
+        shares = posterior.new_zeros(len(posterior), log_shares.shape[1]).index_add(
+            1, self.strata.coarser, posterior
+        )
         if self.is_gap:
             return Measurement((1 - shares / log_shares.exp()).relu().mean(0).topk(2).values.sum())
         return Measurement((shares * ((shares + 1e-12).log() - log_shares)).sum(1).mean(), rows=len(shares))

@@ -53,7 +53,9 @@ class Mover:
             drawn = donors.draw(after[takes, place], uniforms[takes, place, 1:], is_number=own_type.is_number)
             result[takes, column] = own_type.rounded(drawn) if own_type.is_number else drawn
         for each in (each for each in self.relations if each.column not in self.fixed):
-            takes = differ(result[:, each.sources], numbers[:, each.sources]).any(1) | (each.column in self.redrawn)
+            takes = differ(result[:, each.sources], numbers[:, each.sources]).any(1) | (
+                each.column in self.redrawn
+            )
             result[takes, each.column] = self.types.types[each.column].rounded(each.of(result[takes]))
         return result, log_posterior
 

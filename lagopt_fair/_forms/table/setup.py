@@ -59,7 +59,9 @@ class Setup:
             weights[list(each.sources)] += weights[each.column] / len(each.sources)
 
         codes, member = codes_by_name(spec.training), spec.training.membership()
-        places = [at for at, name in enumerate(names) if name in codes and all(it.column != at for it in derived)]
+        places = [
+            at for at, name in enumerate(names) if name in codes and all(it.column != at for it in derived)
+        ]
         # What tells least of the groups goes first, and so moves least: later columns must follow its moves.
         places.sort(key=lambda at: max(information(codes[names[at]], member), _LEAST_NATS) / weights[at])
         donors = {at: Donors.learn(numbers[:n_training, at], codes[names[at]].cpu().numpy()) for at in places}
@@ -67,8 +69,16 @@ class Setup:
             laws = Laws(variables_of(spec.training, [names[at] for at in places]), len(spec.task.groups))
         chain = Chain(laws, spec.task.counts.sum(1), len(fixed & set(places))).to(spec.device)
         mover = Mover(types, chain, donors, relations, fixed)
-        moving = torch.tensor(np.nan_to_num(weights[places], posinf=0.0), dtype=torch.float32, device=spec.device)
-        setup = cls(mover, View.learn(numbers[:n_training], mover), Audit(rows, n_training), numbers, moving / moving.sum().clamp(min=1e-30))
+        moving = torch.tensor(
+            np.nan_to_num(weights[places], posinf=0.0), dtype=torch.float32, device=spec.device
+        )
+        setup = cls(
+            mover,
+            View.learn(numbers[:n_training], mover),
+            Audit(rows, n_training),
+            numbers,
+            moving / moving.sum().clamp(min=1e-30),
+        )
         for limit in (limit for each in specs for limit in group_limits(each) if math.isfinite(limit.limit)):
             if isinstance(limit, Gap):
                 refuse_continuous(limit, spec.task.groups)
@@ -99,8 +109,10 @@ class Setup:
         alone = {self.mover.types.names[at]: found([at]) if len(fixed) > 1 else together for at in fixed}
         most_first = sorted(alone, key=alone.__getitem__, reverse=True)
         over = [name for name in most_first if alone[name] > limit.limit]
-        blamed = f"{listed(over, 20)} would {'each ' * (len(over) > 1)}break it alone" if over else (
-            f"No one column does it alone: {listed(most_first, 20)} tell in this order"
+        blamed = (
+            f"{listed(over, 20)} would {'each ' * (len(over) > 1)}break it alone"
+            if over
+            else (f"No one column does it alone: {listed(most_first, 20)} tell in this order")
         )
         raise OptionError(
             f"The fixed columns break '{limit.name}': it is at least {together:.3g} on them, and must be "

@@ -52,7 +52,9 @@ def stored(mover: Mover, view: View) -> Stored:
 def loaded(stored: Stored, task: Task) -> tuple[Mover, View]:
     described, tensors = stored
     columns = zip(filter(is_released, task.schema.columns), described["types"], strict=True)
-    types = OwnTypes([OwnType.load(*each, tensors[f"examples.{place}"]) for place, each in enumerate(columns)])
+    types = OwnTypes(
+        [OwnType.load(*each, tensors[f"examples.{place}"]) for place, each in enumerate(columns)]
+    )
     laws = Laws([Variable(*each) for each in described["variables"]], len(task.groups))
     chain = Chain(laws, task.counts.sum(1), len(set(described["fixed"]) & set(described["chain"])))
     chain.load_state_dict({name: tensors[f"chain.{name}"] for name in chain.state_dict()})
@@ -63,7 +65,9 @@ def loaded(stored: Stored, task: Task) -> tuple[Mover, View]:
 
     donors = {place: record(Donors, f"donors.{place}") for place in described["chain"]}
     relations = [record(Relation, f"relation.{index}") for index in range(described["n_relations"])]
-    return Mover(types, chain.eval(), donors, relations, described["fixed"], described["redrawn"]), record(View, "view")
+    return Mover(types, chain.eval(), donors, relations, described["fixed"], described["redrawn"]), record(
+        View, "view"
+    )
 
 
 def _field(name: str, plain: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Any:

@@ -53,7 +53,9 @@ class View:
         for column, details in self.details(numbers, mover).items():
             if columns is None or column in columns:
                 found += [*_of_cells(numbers[:, column], mover.types.types[column].is_number), *details]
-        return np.column_stack([each for each in found if each.ndim > 1 or each.min() < each.max()]).astype(np.float32)
+        return np.column_stack([each for each in found if each.ndim > 1 or each.min() < each.max()]).astype(
+            np.float32
+        )
 
     def details(self, numbers: Array, mover: Mover) -> dict[int, list[Array]]:
         """For each column, as ranks."""

@@ -76,7 +76,10 @@ def probed(view: View, limits: Sequence[Comparison], risk: float, form: Form[Any
             if key not in guesses:
                 rows = view.sample(limit)
                 guesses[key] = (
- guess_groups(rows, trees_only=not form.is_random, gently=form.has_own_columns) if rows.mean.numel() else None)
+                    guess_groups(rows, trees_only=not form.is_random, gently=form.has_own_columns)
+                    if rows.mean.numel()
+                    else None
+                )
             value, low, high, _ = _REACHED[limit.measure](guesses[key], 1 - risk)
         if not math.isnan(value):
             at_best = high if limit.measure == "ratio" else low

@@ -70,7 +70,9 @@ def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) 
         return list(probed(view, limits, risk / len(limits), findings.form))
 
     left = _RISK_OF_THE_VIEWS - sum(risk for _, risk in views)
-    checks = check(alone, left) if findings.form.is_random else list(counted(findings, limits, left / len(limits)))
+    checks = (
+        check(alone, left) if findings.form.is_random else list(counted(findings, limits, left / len(limits)))
+    )
     if _is_over(checks):
         return Judgement(checks, must_shuffle, ["z"])
     for view, risk in views:

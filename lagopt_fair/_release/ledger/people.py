@@ -68,12 +68,19 @@ def _unchanged(rows: pd.DataFrame, last: pd.DataFrame, z: list[str]) -> NDArray[
     return as_many[~as_many.isin(ours["person"][differs])].to_numpy()
 
 
-def _with_earlier_z(rows: pd.DataFrame, earlier: pd.DataFrame, z: list[str], taken: list[str]) -> pd.DataFrame:
+def _with_earlier_z(
+    rows: pd.DataFrame, earlier: pd.DataFrame, z: list[str], taken: list[str]
+) -> pd.DataFrame:
     """A row takes the z that its key had, or else its own if the person had that, or else their last."""
     known = earlier[["person", "row", "entry", z[0]]].assign(place=np.arange(len(earlier)))
-    keyed, last = known[known["row"] != 0].drop_duplicates(["person", "row"], keep="last"), last_versions(known)
+    keyed, last = (
+        known[known["row"] != 0].drop_duplicates(["person", "row"], keep="last"),
+        last_versions(known),
+    )
     by_key = rows[["person", "row"]].merge(keyed, how="left")["place"].to_numpy()
-    by_person = rows[["person"]].merge(last.drop_duplicates("person", keep="last"), how="left")["place"].to_numpy()
+    by_person = (
+        rows[["person"]].merge(last.drop_duplicates("person", keep="last"), how="left")["place"].to_numpy()
+    )
     own = rows[["person", z[0]]].reset_index(drop=True).sort_values(z[0])
     found = pd.merge_asof(own, last.sort_values(z[0]), on=z[0], by="person", direction="nearest")
     nearest = found.set_axis(own.index).sort_index()["place"].to_numpy()

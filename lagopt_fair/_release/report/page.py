@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import NamedTuple
 
 from ..._features.label import Label, is_number
+from ..._forms import limits_of
 from ..._problem.config import Config
 from ..._problem.terms import constraints_of
 from ..._table.sample import TableSample
@@ -17,6 +18,7 @@ from ..record import FileRecord
 from . import wording
 from .blocks import blocks
 from .comparison import downstream
+from .kept import kept_by_z
 from .render import render
 from .selection import FEWEST_ROWS
 
@@ -38,7 +40,7 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample, record: Fil
         label = Label.of_number(labels) if is_amount else Label.learn(labels, config.positive)
     label = label and label.halved()
     compared = downstream(fitted, sample, None if labels is None else label)
-    terms = {str(term.name): term for term in constraints_of(config.limits, config.confidence)}
+    terms = {str(term.name): term for term in constraints_of(limits_of(config), config.confidence)}
     return render(
         "report.html",
         record=record,
@@ -57,11 +59,12 @@ def report_page(fitted: Fitted, config: Config, sample: TableSample, record: Fil
         label_name=getattr(labels, "name", None),
         downstream=compared,
         columns=fitted.task.schema.describe().to_dict("records"),
+        kept=kept_by_z(fitted, sample.kept),
         id_column=fitted.id_column,
         summary=fitted.form.summary(),
         is_random=fitted.form.is_random,
         sees_group=fitted.form.needs_sensitive,
-        objective=_objective(config.objective),
+        objective="the least change" if fitted.form.has_own_columns else _objective(config.objective),
         is_empty=any(each.carries_nothing for each in fitted.verdict.values()),
         seed=fitted.seed,
         is_seeded=config.random_state is not None,

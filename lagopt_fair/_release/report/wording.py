@@ -117,6 +117,12 @@ def claim(verdict: Verdict, term: object) -> str:
             f"At the stated confidence, no classifier that sees z alone can give a decision to two {groups} "
             f"at rates more than {points} percentage points apart{among}."
         )
+    if name in ("parity_gap", "odds_gap", "opportunity_gap"):
+        points = rounded(verdict.value, verdict.sense, scale=100)
+        return (
+            f"Fresh probes gave a decision to two {groups} at rates up to {points} percentage points "
+            f"apart{among}. This is audited and not certified: a better classifier may reach a wider gap."
+        )
     if name == "parity_ratio":
         percent = rounded(verdict.value, verdict.sense, scale=100)
         return (
@@ -178,6 +184,10 @@ def result(check: FileCheck) -> str:
 def ratio(value: float) -> str:
     """Rounded down, so that no ratio under four fifths reads as 0.80."""
     return f"{math.floor(round(value * 100, 6)) / 100:.2f}" if math.isfinite(value) else "\N{EN DASH}"
+
+
+def shift(value: float) -> str:
+    return f"{value:+,.0f}" if abs(value) >= 100 else f"{value:+.2g}"
 
 
 def is_under_four_fifths(value: float) -> bool:
