@@ -321,7 +321,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         )
 
     def score(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> float:
-        """Minus the objective, in nats a row: by default -L_r. For a table, minus the share of cells changed."""
+        """Minus the objective: by default -L_r, in nats a row. For a table, minus the share changed."""
         check_is_fitted(self)
         if self.objective == "reconstruction" or isinstance(self.objective, Reconstruction):
             y = None  # A search passes its target, which may hold values that the fit did not see.

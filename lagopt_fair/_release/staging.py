@@ -50,7 +50,8 @@ class Keys:
             refuse_id_like_z(name)
             if fold(name) in map(fold, fitted.form.columns):
                 raise OptionError(
-                    f"{name!r} is one of the released columns, whose cells may change, so it cannot be a key. Fit with ",
+                    f"{name!r} is one of the released columns, whose cells may change, so it cannot be a "
+                    "key. Fit with ",
                     Option("drop", column=name),
                     ".",
                 )

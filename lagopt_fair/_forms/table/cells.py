@@ -85,7 +85,7 @@ class OwnType:
 
     def rounded(self, numbers: Array) -> Array:
         """As they would be read back, after they were written in a narrow float."""
-        narrow = getattr(self.examples.dtype, "numpy_dtype", self.examples.dtype)
+        narrow: Any = getattr(self.examples.dtype, "numpy_dtype", self.examples.dtype)
         if narrow.kind != "f" or narrow.itemsize == 8:
             return numbers
         return numbers.astype(narrow).astype(str).astype(np.float64)
@@ -179,7 +179,8 @@ class OwnTypes:
         hashes = pd.util.hash_pandas_object(cells.fillna(np.inf), index=False).to_numpy() >> np.uint64(40)
         kept = {
             name: pd.array(
-                np.where(cells[f"c{name[1:]}"] < 0, each, None), dtype=pd.ArrowDtype(pyarrow.string())
+                pd.Series(each, dtype=object).where(cells[f"c{name[1:]}"] < 0, None),
+                dtype=pd.ArrowDtype(pyarrow.string()),
             )
             for name, each in texts.items()
         }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._evidence.histograms import Array
-from .values import decimals_of
+from .values import ANY_DECIMALS, decimals_of
 
 _EVIDENCE = 20  # rows that could have contradicted a relation
 _FIRST_ROWS = 1_000
@@ -46,7 +46,7 @@ class Relation:
         with np.errstate(all="ignore"):
             found = self.weights[0] + ((np.log(given) if self.in_logs else given) * self.weights[1:]).sum(1)
             found = np.exp(found) if self.in_logs else found
-            return np.round(found, self.decimals) if self.decimals < 13 else found
+            return np.asarray(np.round(found, self.decimals) if self.decimals < ANY_DECIMALS else found)
 
 
 def relations_in(numbers: Array, are_numbers: Sequence[bool], fixed: Collection[int]) -> list[Relation]:
@@ -55,7 +55,7 @@ def relations_in(numbers: Array, are_numbers: Sequence[bool], fixed: Collection[
     sizes = [int(each.max()) + 1 for each in ranks]
     varying = [index for index, size in enumerate(sizes) if size > 1]
     order = sorted(varying, key=lambda it: (-sizes[it], it not in fixed, not are_numbers[it]))
-    lookups, free = [], []
+    lookups, free = list[Relation](), list[int]()
     for column in order:
         sources = (it for it in free if _decides(ranks[it][:_FIRST_ROWS], ranks[column][:_FIRST_ROWS]))
         source = next((it for it in sources if _is_lookup(ranks[it], ranks[column], are_numbers[it])), None)
@@ -85,7 +85,7 @@ def _is_lookup(source: Array, column: Array, is_ordered: bool) -> bool:
     unusual = source[column != np.bincount(column).argmax()]
     if len(unusual) - len(np.unique(unusual)) >= max(_EVIDENCE, len(unusual) / 2):
         return True
-    steps = np.count_nonzero(np.diff(column[source.argsort()]))
+    steps = int(np.count_nonzero(np.diff(column[source.argsort()])))
     return is_ordered and steps * _EVIDENCE <= len(unusual)
 
 

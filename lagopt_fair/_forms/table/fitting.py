@@ -2,17 +2,28 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 import torch
 
-from lagopt import Constraint, DescentAscent, Estimate, Multiplier, Problem, RandomStream, Solution, Status
+from lagopt import (
+    Constraint,
+    ConstraintResult,
+    DescentAscent,
+    Estimate,
+    Multiplier,
+    Problem,
+    RandomStream,
+    Solution,
+    Status,
+)
 
 from ..._evidence.histograms import Array
 from ..._evidence.information import TRAINING_ROWS
+from ..._features.task import Rows
 from ..._problem.spec import ProblemSpec
 from ..._terms.adversary import GroupLimit
 from ..._verdict import Verdict
@@ -22,6 +33,7 @@ from .mover import Mover
 from .setup import Setup, group_limits, is_built_in
 
 _BATCH, _ROWS_TO_STEER = 256, 1_024
+_STEPS = 120
 _TIGHTENINGS, _NOISES = 2, (0.0, 0.2, 0.5, 0.8)
 
 
@@ -51,6 +63,7 @@ class Fit:
         terms: list[Constraint[Any]] = [
             self._forecasts[each.name] if is_built_in(each) else each for each in spec.terms.limits
         ]
+        self._has_others = len(self._stated) < len(terms)
         self._reads_z = any(type(each) is not Forecast for each in terms)
         self._mover.chain.follows_moves = self._reads_z
         self._problem: Problem[Moved] = Problem(
@@ -67,69 +80,59 @@ class Fit:
         self._found: dict[str, Estimate] = {}
 
     def run(self) -> Candidate:
-        solution = self._solved(first=True)
-        history = solution.history
+        self._solve(_STEPS, {})
+        history, remedies = self._trained.history, self._remedies()
         self._audit()
-        remedies = self._remedies()
-        while self._unmet() and (must_solve := next(remedies, None)) is not None:
-            if must_solve:
-                solution = self._solved(first=False)
+        while self._unmet() and next(remedies, None):
             self._audit()
         self._mover.chain.follows_moves = False
-        results = self._last.constraints
         verdict = {
-            name: Verdict.of(results[name], term, solution.constraints[name].multiplier)
+            name: Verdict.of(self._results[name], term, self._trained.constraints[name].multiplier)
             for name, term in self._problem.constraints.items()
         }
-        verdict |= {
-            each.name: _audited(each, self._found[each.name], verdict[each.name]) for each in self._stated
-        }
+        verdict |= {it.name: _audited(it, self._found[it.name], verdict[it.name]) for it in self._stated}
         return Candidate(self._spec, self._setup, self._mover, self._moved, verdict, history)
 
     def _remedies(self) -> Iterator[bool]:
-        """Apply the next, from the mildest on. Gives whether to solve again."""
+        """Each step applies one, from the mildest on."""
         for _ in range(_TIGHTENINGS):
             if telling := self._telling_columns():
                 self._mover = replace(self._mover, redrawn={*self._mover.redrawn, *telling})
-                yield False
+                yield True
             for limit in self._unmet():
                 self._tighten(limit)
+            starts = {name: _start(each.multiplier) for name, each in self._trained.constraints.items()}
+            self._solve(_STEPS * 2 // 3, starts)
             yield True
-        # The laws are wrong where the probes look. What follows needs no faith in them.
+        # The laws are wrong where the probes look. What follows depends on them less and less.
         columns = set(range(self._setup.numbers.shape[1])) - set(self._mover.fixed)
         self._mover = replace(self._mover, redrawn=columns)
+        self._mover.chain.set_full_strength()
         for noise in _NOISES:
-            self._mover.chain.set_full_strength()
             self._mover.chain.noise = noise
-            self._last = self._judged()
-            yield False
+            self._results = self._problem.start(**self._options()).finish().constraints
+            yield True
 
-    def _solved(self, *, first: bool) -> Solution:
-        steps = (3 if self._reads_z else 1) * (120 if first else 80)
+    def _solve(self, steps: int, multipliers: dict[str, Multiplier]) -> None:
+        """A term that reads z may have an adversary to train, and has no remedy but the solver's repairs."""
+        steps *= 3 if self._reads_z else 1
         solver = DescentAscent(
             lr=0.06,
             adversary_lr=0.01,
             steps=steps,
             check_every=steps // 4,
             tolerance=None,
-            repairs=2 * self._reads_z,
+            repairs=3 if self._has_others else 0,
         )
-        starts = (
-            {} if first else {name: _start(each.multiplier) for name, each in self._last.constraints.items()}
-        )
-        self._last = self._problem.solve(solver, multipliers=starts, **self._options())
-        if self._last.status is Status.INTERRUPTED:
+        self._trained: Solution = self._problem.solve(solver, multipliers=multipliers, **self._options())
+        self._results: Mapping[str, ConstraintResult] = self._trained.constraints
+        if self._trained.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
-        return self._last
-
-    def _judged(self) -> Solution:
-        """With no step of training."""
-        return self._problem.start(**self._options()).finish()
 
     def _options(self) -> Any:
         spec = self._spec
-        has_others = len(self._stated) < len(spec.terms.limits)  # The audit leaves the room for the rest.
-        confidence = spec.config.solver_confidence if has_others else None
+        # For the leakages and gaps, it is the audit that leaves room for chance.
+        confidence = spec.config.solver_confidence if self._has_others else None
         return {
             "seed": spec.seed,
             "device": spec.device,
@@ -151,9 +154,7 @@ class Fit:
         forecast, found = self._forecasts[limit.name], self._found[limit.name]
         width = float(found.high) - float(found.value)
         share = (limit.limit - width) / max(float(found.value), 1e-9)
-        reached = min(
-            forecast.limit, max(float(self._last.constraints[limit.name].value), forecast.limit / 10)
-        )
+        reached = min(forecast.limit, max(float(self._results[limit.name].value), forecast.limit / 10))
         forecast.limit = reached * (min(max(0.9 * share, 0.1), 0.8) if math.isfinite(share) else 0.1)
 
     def _telling_columns(self) -> set[int]:
@@ -170,7 +171,7 @@ class Fit:
         return found
 
 
-def _some_of(rows: Any, seed: int) -> Any:
+def _some_of(rows: Rows, seed: int) -> Rows:
     return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:_ROWS_TO_STEER]]
 
 

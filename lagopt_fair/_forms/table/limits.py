@@ -36,6 +36,7 @@ class Forecast(ConstraintTerm[Moved]):
     Each of those means is how far a group's law is from that of all rows. Its `limit` is the aim of training.
     """
 
+    limit: float
     ideal = 0.0
 
     def __init__(self, stated: GroupLimit, task: Task, held_out_share: float) -> None:

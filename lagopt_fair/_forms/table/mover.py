@@ -81,8 +81,8 @@ class Mover:
             levels, member, uniforms = (torch.from_numpy(each[block]) for each in inputs)
             step = self.chain.move(list(levels.to(device).T), member.to(device), uniforms.float().to(device))
             found.append((step.levels.cpu().numpy(), step.log_posterior.cpu().numpy()))
-        levels, log_posterior = (np.concatenate(each)[:count] for each in zip(*found, strict=True))
-        return levels, log_posterior
+        moved, log_posterior = (np.concatenate(each)[:count] for each in zip(*found, strict=True))
+        return moved, log_posterior
 
 
 def differ(one: Array, other: Array) -> Array:

@@ -10,14 +10,14 @@ from scipy.ndimage import maximum_filter1d
 from ..._evidence.histograms import Array
 
 _NEIGHBOURS = 3
-_DECIMALS = range(-6, 13)
+_LEAST_DECIMALS, ANY_DECIMALS = -6, 13
 
 
 def decimals_of(numbers: Array) -> Array:
-    """How many each needs: -2 for 1,500, and 2 for 0.25. Any with over 12 gets 13."""
-    found = np.full(len(numbers), _DECIMALS.stop)
+    """How many each needs: -2 for 1,500, and 2 for 0.25. The most is `ANY_DECIMALS`."""
+    found = np.full(len(numbers), ANY_DECIMALS)
     with np.errstate(all="ignore"):
-        for decimals in reversed(_DECIMALS):
+        for decimals in reversed(range(_LEAST_DECIMALS, ANY_DECIMALS)):
             found[np.round(numbers, decimals) == numbers] = decimals
     return found
 
@@ -60,7 +60,7 @@ class Donors:
         with np.errstate(all="ignore"):
             steps = np.floor(uniforms[:, 1] * (np.round((high - low) / self._step) + 1))
             near, decimals = low + steps * self._step, self._decimals[donor]
-            for each in np.unique(decimals[decimals < _DECIMALS.stop]):
+            for each in np.unique(decimals[decimals < ANY_DECIMALS]):
                 near[decimals == each] = near[decimals == each].round(max(each, 0))
         return np.where((self.counts[donor] == 1) & np.isfinite(near), near.clip(low, high), values)
 

@@ -90,7 +90,7 @@ class Findings:
     def as_numbers(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         """A sample's rows with z as a probe gets it, and the names of those columns."""
         z = self.form.as_numbers(rows)
-        return pd.concat([rows.drop(columns=list(self.form.no_z)), z], axis=1), list(z)
+        return pd.concat([rows.drop(columns=list(self.form.no_z)), z], axis=1), list(z.columns)
 
     def _count(self, rows: pd.DataFrame) -> None:
         level = np.zeros(len(rows), np.int64) if self.form.is_random else rows["z0"].to_numpy(np.int64)

@@ -40,14 +40,14 @@ def compare(
     unmasked: Callable[[pd.DataFrame], pd.DataFrame],
 ) -> Compared:
     """`earlier` also has each row's `entry`, and is in their order."""
-    person, z = rows["person"].to_numpy(), list(no_z.select_dtypes("float32"))
+    person, z = rows["person"].to_numpy(), list(no_z.select_dtypes("float32").columns)
     earlier = earlier[earlier["person"].isin(person)]
     last = last_versions(earlier)
     n_people, n_known = len(pd.unique(person)), last["person"].nunique()
     same = _unchanged(rows, last, z)
     counts = n_people - n_known, len(same), n_known - len(same)
     if keep_earlier and n_known > len(same):
-        rows = _with_earlier_z(rows, earlier, z, list(no_z))
+        rows = _with_earlier_z(rows, earlier, z, list(no_z.columns))
         same = _unchanged(rows, last, z)
     unknown = last["person"][unmasked(last)["group"] < 0]
     now_known = rows["person"][rows["person"].isin(unknown) & (rows["group"] >= 0)]
