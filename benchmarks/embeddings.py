@@ -20,8 +20,8 @@ from lagopt_fair.datasets import load_adult
 from .common import density_leakage, finish, outside_leakage, record, use_one_thread
 
 ROWS, LENGTH, COMPONENTS = 20_000, 384, 10
-LIMITS = {"default": None, "leakage 0.02": {"leakage": 0.02}}
-SEEDS = 3
+LIMITS = {"leakage 0.02": {"leakage": 0.02}, "default": None}
+SEEDS = 2
 
 
 def embedded_adult():

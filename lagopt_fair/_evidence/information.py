@@ -23,6 +23,7 @@ TRAINING_ROWS = "training rows"
 
 _ADVERSARY = "training adversary"
 _DENSITIES = "densities"
+_EXTRAPOLATED = "densities, extrapolated"
 _DRAWS = 3
 _ENOUGH_DRAWS_FOR_DENSITIES = 10_000
 _SHARE_AFTER_THE_FIRST = 0.2
@@ -47,6 +48,8 @@ def audit_information(
     confidence: float,
     adversary: Probe | None = None,
     kept: KeptProbe | None = None,
+    *,
+    extrapolates: bool = False,
 ) -> Estimate:
     """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
 
@@ -54,6 +57,9 @@ def audit_information(
     rows alone, so probes also learn from each half of the held-out rows and are scored on the other half.
     The training `adversary` is scored beside them: it can only raise the finding. Where z has noise, so is
     the ratio of the groups' mixture densities over all known rows, stacked with the other probes.
+
+    That ratio finds more with each doubling of the known rows. If the audit `extrapolates`, what it gained
+    from the last two doublings is added again, as an estimate for an outsider with four times the rows.
     """
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
@@ -68,7 +74,7 @@ def audit_information(
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
         lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
         with_adversary = probes | ({_ADVERSARY: adversary} if adversary else {})
-        scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on])
+        scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on], extrapolates)
         on_training = _best(_gains(probes, lookup, stopping, log_prior, [trained_on]), stopping, confidence)
     elif known.std.all():
         z = torch.cat([held_out.draw() for _ in range(_DRAWS)])
@@ -120,7 +126,12 @@ def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> d
 
 
 def _gains(
-    probes: Mapping[str, Probe], lookup: Lookup, rows: Sample, log_prior: Tensor, known: Sequence[Sample] = ()
+    probes: Mapping[str, Probe],
+    lookup: Lookup,
+    rows: Sample,
+    log_prior: Tensor,
+    known: Sequence[Sample] = (),
+    extrapolates: bool = False,
 ) -> dict[str, Tensor]:
     """Each row's gain: for each probe, their means, the lookup, and the densities of the `known` rows."""
     draws = _DRAWS if rows.std.any() else 1
@@ -134,6 +145,10 @@ def _gains(
     if known and all(part.std.all() for part in known):
         others = {name: guesses[name] for name in (*probes, "lookup")}
         gains[_DENSITIES] = _density_gains(z, rows, known, others, log_prior)
+        if extrapolates:
+            share = min(1.0, MOST_ROWS / sum(map(len, known))) / 4
+            fewer = [part.at_most(math.ceil(share * len(part))) for part in known]
+            gains[_EXTRAPOLATED] = 2 * gains[_DENSITIES] - _density_gains(z, rows, fewer, others, log_prior)
     return gains
 
 

@@ -29,6 +29,7 @@ class Leakage(GroupLimit):
     registered_as = "leakage"
     kind = "audited"
     _kept: KeptProbe | None = None
+    _extrapolates = False
 
     def with_warm_start(self) -> Self:
         """A copy in which each audit's network goes on from the last one's, also at other limits."""
@@ -38,6 +39,8 @@ class Leakage(GroupLimit):
 
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
+        # An embedding's z has many small clusters, whose groups only more rows would show.
+        self._extrapolates = output.task.schema.n_reals > 0
         # A log-likelihood ratio of mean m has a variance of about 2 m.
         self.headroom = self._interval_width((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
         if math.isfinite(self.limit):
@@ -55,6 +58,7 @@ class Leakage(GroupLimit):
             self.confidence,
             self.group_adversary,
             self._kept,
+            extrapolates=self._extrapolates,
         )
 
 

@@ -50,6 +50,7 @@ def test_a_met_leakage_holds_on_fresh_rows_and_z_is_of_use(encoder, fresh):
     z = encoder.transform(table)
     assert nats_found(np.stack(table.text)[:, :10], table.sex) > 0.3
     assert nats_found(z, table.sex) <= encoder.verdict_["leakage"].value <= 0.05
+    assert "densities, extrapolated" in encoder.verdict_["leakage"].probes
     assert roc_auc_score(hired, LogisticRegression().fit(z, hired).decision_function(z)) > 0.85
     assert encoder.columns_.to_numpy().tolist() == [["text", "vector", "100 standardised real numbers"]]
 
