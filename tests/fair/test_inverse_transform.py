@@ -26,8 +26,8 @@ def table(make_people):
 
 @pytest.fixture(scope="module")
 def encoder(table):
-    solver = DescentAscent(steps=500, lr=1e-2, repairs=0)
-    return FairEncoder("sex", {"rate": 12, "leakage": 0.2}, solver=solver, random_state=0).fit(table)
+    solver = DescentAscent(steps=600, lr=1e-2, repairs=0)
+    return FairEncoder("sex", {"rate": 12, "leakage": 0.1}, solver=solver, random_state=0).fit(table)
 
 
 @pytest.fixture(scope="module")

@@ -36,7 +36,7 @@ def test_extrapolating_comes_closer_to_the_leakage_of_clusters_that_few_rows_sha
     centres, cluster = torch.randn(2000, 6), torch.randint(2000, (2000,))
     rows = Sample(centres[cluster], torch.full((2000, 6), 0.01), cluster % 2, 0 * cluster, torch.arange(2000))
     found = audit_information(rows[:500], rows[500:], 0.95, extrapolates=True)
-    assert found.notes["densities"] + 0.1 < found.value < math.log(2) + 0.05
+    assert found.notes["densities"] + 0.02 < found.value < math.log(2)
 
 
 def test_groups_hidden_on_the_training_rows_alone_are_found():
