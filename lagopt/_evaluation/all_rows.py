@@ -63,9 +63,8 @@ def on_all_rows(
             for accumulator in accumulators:
                 found = accumulator.add(output, kept)
                 if accumulator.is_mean and not outputs.is_one_batch:
-                    intervals.add_mean(
-                        accumulator.name, found, output, count_rows(output) != count_rows(batch)
-                    )
+                    is_flattened = count_rows(output) != count_rows(batch)
+                    intervals.add_mean(accumulator.name, found, output, is_flattened, longest(batch))
             plain = [each for each in accumulators if not each.is_mean]
             kept.add(batch, output if any(each.may_concatenate for each in plain) else None)
         if not sum(kept.rows):
@@ -119,8 +118,14 @@ def _plain_values(
         if refused := [each for each in rest if each.name not in values]:
             raise _refusal(refused[0].name, str(reason)) from reason.__cause__
         return values
-    found = {each.name: each.on(output).value for each in rest}
-    varying = {each.name: found[each.name] for each in rest if not each.is_constant}
+    measured = {each.name: each.on(output) for each in rest}
+    found = {name: each.value for name, each in measured.items()}
+    # A share of an event that no row has is constant too, and has a surrogate.
+    varying = {
+        each.name: found[each.name]
+        for each in rest
+        if not each.is_constant or measured[each.name].surrogate is not None
+    }
     intervals.of_one_batch(varying, batch, output, whole.of)
     return values | found
 

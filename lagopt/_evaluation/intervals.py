@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._batches import SHAPE_ERRORS, count_rows, has_rows, rows_at, tensors_in
+from .._batches import SHAPE_ERRORS, count_rows, has_rows, leaves_of, rows_at, tensors_in
 from .._layout import measure
 from .._protocols import Estimate, Measurement
 from .._randomness import RandomStream
@@ -35,7 +35,8 @@ def checked_confidence(confidence: object) -> float | None:
 def too_few_rows(name: str) -> ValueError:
     return ValueError(
         f"Constraint '{name}' is judged on a single row, which cannot show how it varies on new ones. Give "
-        "more held-out rows, as the first dimension, or pass confidence=None to judge the bare figure."
+        "more held-out rows, as the first dimension, or pass confidence=None to judge the bare figure. A "
+        "batch counts as one row unless it is a tensor, or a tuple, dict or dataclass of them."
     )
 
 
@@ -67,12 +68,14 @@ class Intervals:
             totals = totals_of(pieces.rate, output, most_rows if self._confidence else None)
             self.totals[name] = merged([self.totals[name], totals])
 
-    def add_mean(self, name: str, found: Measurement, output: object, is_flattened: bool) -> None:
+    def add_mean(
+        self, name: str, found: Measurement, output: object, is_flattened: bool, most_rows: int | None
+    ) -> None:
         """An output whose entries are not the batch's rows, such as its tokens, is not cut into parts."""
         if name in self._terms:
             term = None if is_flattened else self._terms[name]
             with self._apart():
-                self.errors.setdefault(name, MeanError()).add(found, term, output)
+                self.errors.setdefault(name, MeanError()).add(found, term, output, most_rows)
 
     def finish_rates(self, *, exact: bool) -> None:
         for name, pieces in self._rates.items():
@@ -97,14 +100,14 @@ class Intervals:
 
     def of_concatenated(self, name: str, value: Tensor, whole: Concatenated, outputs: Sequence[Any]) -> None:
         """Where the rows cannot be drawn one by one, the spread of the batches' values stands in."""
-        if not (whole.jagged or whole.is_flattened):
+        if not (whole.jagged or whole.flattened_from):
             self.of_rows(name, value, whole.output, whole.rows)
             return
         for output in outputs if name in self._terms else ():
             with self._apart():
-                found = self._terms[name](output).value
-            rows = count_rows(output) * found.isfinite()
-            self.errors.setdefault(name, MeanError()).add(Measurement(found, rows=rows), None, output)
+                found = self._terms[name](output)
+            found = found._replace(rows=count_rows(output) * found.value.isfinite())
+            self.errors.setdefault(name, MeanError()).add(found, None, output, whole.flattened_from)
         self.of_mean(name, value)
 
     def of_one_output(self, name: str, value: Tensor, output: object, rows: int) -> bool:
@@ -123,28 +126,47 @@ class Intervals:
     def of_one_batch(
         self, values: Mapping[str, Tensor], batch: object, output: object, model: Callable[[Any], Any]
     ) -> None:
-        """Nothing is known of what the terms read. One resample of the inputs shows if the outputs do."""
-        rows = count_rows(batch)
-        names = [name for name, value in values.items() if self.needs_interval(name, value)]
-        if rows < 2 or not names:
-            for name in names:
+        """Nothing is known of what the terms read, nor if the batch's first tensor has its rows."""
+        rows, returned = count_rows(batch), count_rows(output)
+        values = {name: value for name, value in values.items() if self.needs_interval(name, value)}
+        if rows < 2 or not values:
+            for name in values:
                 self._require_only_weights(name, batch, model)
             return
+        self._resample_batch(values, batch, output, model, rows)
+        # That tensor may be the first of a list of sequences, a graph's nodes, or a grid that all rows share.
+        is_in_batch = any(has_rows(each, returned) for each in leaves_of(batch, [returned]))
+        if is_in_batch and returned not in (0, 1, rows):
+            self._resample_batch(values, batch, output, model, returned)
+            for name, value in values.items():  # A graph's nodes do not follow its resampled label.
+                self.of_rows(name, value, output, returned)
+
+    def _resample_batch(
+        self,
+        values: Mapping[str, Tensor],
+        batch: object,
+        output: object,
+        model: Callable[[Any], Any],
+        rows: int,
+    ) -> None:
+        """One resample of the inputs shows if one of the outputs does as well."""
         first, cheap, direct, again = next(resamples(rows)), {}, {}, None
         with self._apart():
-            for name in names:
+            for name in values:
                 with suppress(*SHAPE_ERRORS):
                     cheap[name] = self._terms[name](rows_at(output, first, rows)).value
             with suppress(*SHAPE_ERRORS):
-                again = model(rows_at(batch, first))
-            for name in names:
+                again = model(rows_at(batch, first, rows))
+            for name in values:
                 with suppress(*SHAPE_ERRORS):
                     direct[name] = self._terms[name](again).value
-        for name in names:
+        for name in values:
             if name in cheap and name in direct and _follows(cheap[name], direct[name], values[name]):
                 self.of_rows(name, values[name], output, rows)
             else:
-                self._resample(name, values[name], lambda index: model(rows_at(batch, index)), rows, _FEW)
+                self._resample(
+                    name, values[name], lambda index: model(rows_at(batch, index, rows)), rows, _FEW
+                )
 
     def needs_interval(self, name: str, value: Tensor) -> bool:
         return name in self._terms and bool(value.isfinite().any())
@@ -170,8 +192,13 @@ class Intervals:
         self._note(name, found)
 
     def _note(self, name: str, found: Estimate | None) -> None:
+        """A second interval can only widen the first."""
         if found is not None:
-            self.found[name] = found
+            old = self.found.get(name, found)
+            low, high = (torch.as_tensor(each) for each in (found.low, found.high))
+            self.found[name] = found._replace(
+                low=low.minimum(torch.as_tensor(old.low)), high=high.maximum(torch.as_tensor(old.high))
+            )
 
     def _apart(self) -> RandomStream:
         """What a term or a model draws here must not change the bare values."""

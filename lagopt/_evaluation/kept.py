@@ -32,13 +32,13 @@ class _NoRows:
 class Concatenated(NamedTuple):
     """The output for all rows, and the context to call a term in if parts of it are jagged.
 
-    If it `is_flattened`, its entries are tokens or pixels, of which the model's input rows have several each.
+    If its entries are tokens or pixels, `flattened_from` is the number of rows in the model's first batch.
     """
 
     output: Any
     jagged: Jagged | None
     rows: int
-    is_flattened: bool = False
+    flattened_from: int | None = None
 
 
 class KeptOutputs:

@@ -10,7 +10,7 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from .._batches import SHAPE_ERRORS, count_rows, has_rows, map_tensors, rows_at, tensors_in
+from .._batches import SHAPE_ERRORS, count_rows, map_tensors, rows_at, tensors_in
 from .._protocols import Estimate, Measurement
 from .._solution import on_cpu
 from ..bounds import share_limits
@@ -83,14 +83,14 @@ def of_unseen_events(value: Tensor, rows: Tensor, confidence: float) -> Estimate
 
 
 def rows_that_count(term: Callable[[Any], Measurement], output: object, rows: int) -> Tensor:
-    """Those that the surrogate has a gradient in: for a recall, the positives."""
+    """Those that the surrogate has a gradient in: for a recall, the positives. Tokens add no rows."""
     with suppress(*SHAPE_ERRORS), torch.enable_grad():
         output = map_tensors(output, lambda it: it.detach().clone().requires_grad_(it.is_floating_point()))
         found = term(output)
-        leaves = [each for each in tensors_in(output) if each.requires_grad and has_rows(each, rows)]
+        leaves = [each for each in tensors_in(output) if each.requires_grad and count_rows(each) >= rows]
         if found.surrogate is not None:
             slopes = torch.autograd.grad(found.surrogate.sum(), leaves, materialize_grads=True)
-            counts = [int(each.reshape(rows, -1).any(1).sum()) for each in slopes]
+            counts = [min(rows, int(each.reshape(len(each), -1).any(1).sum())) for each in slopes]
             return torch.tensor(float(min(filter(None, counts), default=0)))
     return torch.tensor(0.0)
 
@@ -115,7 +115,14 @@ class MeanError:
     sums: Tensor | float = 0.0
     is_count: bool = False  # It has a surrogate.
 
-    def add(self, found: Measurement, term: Callable[[Any], Measurement] | None, output: object) -> None:
+    def add(
+        self,
+        found: Measurement,
+        term: Callable[[Any], Measurement] | None,
+        output: object,
+        most_rows: int | None,
+    ) -> None:
+        """`most_rows` is how many the batch can have. A term may state more, such as its tokens."""
         self.batches, self.is_count = self.batches + 1, found.surrogate is not None
         rows, mean = _rows_and_mean(found)
         variance = freedom = torch.zeros_like(mean)
@@ -126,7 +133,8 @@ class MeanError:
                 variance, freedom = _within(term, output, count, rows, mean)
         weight = torch.where(freedom > 0, rows, rows**2)
         moments, unevenness = [weight * mean**power for power in range(3)], rows**2 / (freedom + 1)
-        self.sums = self.sums + torch.stack([rows, rows * mean, rows * variance, *moments, unevenness])
+        drawn = rows.clamp(max=most_rows or torch.inf)
+        self.sums = self.sums + torch.stack([rows, rows * mean, rows * variance, *moments, unevenness, drawn])
 
     def __add__(self, other: "MeanError") -> "MeanError":
         return MeanError(
@@ -135,14 +143,14 @@ class MeanError:
 
     def estimate(self, value: Tensor, confidence: float) -> Estimate:
         assert isinstance(self.sums, Tensor)
-        rows, total, within, weight, first, second, unevenness = self.sums
+        rows, total, within, weight, first, second, unevenness, drawn = self.sums
         mean, centre = total / rows, on_cpu(value)
         between = second - 2 * mean * first + mean**2 * weight
         # Where all batches are equal, rounding leaves a trace.
         error = (within + between.masked_fill(between < 1e-12 * second, 0.0)).sqrt() / rows
         freedom = (rows**2 / unevenness - 1).nan_to_num(1.0).clamp(min=1.0)
         width = torch.as_tensor(stdtrit(freedom.numpy(), confidence)) * error
-        _, low, high, _ = of_unseen_events(centre, rows * (error == 0) * self.is_count, confidence)
+        _, low, high, _ = of_unseen_events(centre, drawn * (error == 0) * self.is_count, confidence)
         return Estimate(centre, low - width, high + width)
 
 

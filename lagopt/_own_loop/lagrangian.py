@@ -196,7 +196,6 @@ class Lagrangian(nn.Module, Generic[Output]):
             torch.clear_autocast_cache()  # Casts made without a graph would stop training.
         assert self._multipliers is not None
         self._terms.warn_if_untrained()
-        chance = chance if self._terms.has_rows else None
         if tighten:
             bounds = values if chance is None else layout.bounds(values, chance.offsets)
             self._multipliers.margin.set_gap(torch.where(layout.equality, values, bounds))
@@ -222,8 +221,6 @@ class Lagrangian(nn.Module, Generic[Output]):
         if self._multipliers is None or not self._terms.is_prepared:
             if output is None and loss is None:
                 raise ValueError("Before the first training call, judge needs an output on every rank.")
-            are_variables = [each.is_leaf and each.requires_grad for each in tensors_in(output)]
-            self._terms.has_rows = not (are_variables and all(are_variables))
             floats = [each for each in tensors_in([loss, output]) if each.is_floating_point()]
             first = floats[0] if floats else next(iter(tensors_in(output)), torch.zeros(0))
             # What is made in inference mode could never be trained.
@@ -241,6 +238,7 @@ class Lagrangian(nn.Module, Generic[Output]):
 
     def _start_training(self, loss: Tensor, output: object) -> None:
         terms, ranks = self._terms, self._ranks
+        terms.variables = [each for each in tensors_in(output) if each.is_leaf and each.requires_grad]
         assert self._multipliers is not None
         layout = self._multipliers.layout
         if layout.limit.device != loss.device:

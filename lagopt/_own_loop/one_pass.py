@@ -17,7 +17,7 @@ from .._evaluation.variables import Variable, holders_in_reach, made_unreadable,
 from .._layout import Layout, measure, require_shape
 from .._processes import Communicator
 from .._protocols import Measurement
-from .._rates import Totals
+from .._rates import Pieces, Totals
 from .left_behind import Snapshot
 from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, rewritten_memory
 from .sharded_weights import on_sharded_weights
@@ -107,7 +107,7 @@ class OnePass:
         share.on_weights = on_sharded_weights(constraints, output, self._ranks)
         constraints = {name: each for name, each in constraints.items() if name not in share.on_weights}
         plain = {name: each for name, each in constraints.items() if not self.terms.infos[name].audit}
-        confidence = self._confidence if self.terms.has_rows else None
+        confidence = None if self.terms.are_variables(output) else self._confidence
         self.intervals = Intervals(plain, self.layout.rates, confidence, self.layout.limit.device)
         share.totals, share.errors = self.intervals.totals, self.intervals.errors
         watched = self.terms.watched()
@@ -164,7 +164,10 @@ class OnePass:
                 weight = torch.as_tensor(rows).cpu().double().expand_as(value)
                 sums = torch.stack([torch.where(weight > 0, weight * value, 0.0), weight])
                 share.sums[name] = share.sums.get(name, 0.0) + sums
-                self.intervals.add_mean(name, found._replace(value=value), output, self._is_flattened)
+                most_rows = share.input_rows if self._is_flattened else longest(output)
+                self.intervals.add_mean(
+                    name, found._replace(value=value), output, self._is_flattened, most_rows
+                )
             else:
                 share.sums.pop(name, None)
         share.only_nan = all_nan(output) & share.only_nan if share.batches else all_nan(output)
@@ -187,9 +190,11 @@ class OnePass:
 
     @torch.no_grad()
     def works_without(self, variables: list[Variable], name: str, output: object) -> bool:
+        term = self.terms.constraints[name]
         try:
             with made_unreadable(variables):
-                measure(name, self.terms.constraints[name], output)
+                # The pieces' running means are left by training, and no verdict reads them.
+                measure(name, term.rate if isinstance(term, Pieces) else term, output)
         except SHAPE_ERRORS:
             return False
         return True

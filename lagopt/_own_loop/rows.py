@@ -7,7 +7,7 @@ nothing. Then the forward pass must have been seen, and must not have reduced th
 import os
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -53,9 +53,11 @@ class ForwardPass(Observer):
         self._batch_sizes: set[int] = set()
         self._has_met_weights = False
         self.input_rows: int | None = None
+        self._hooks = ExitStack()
 
     def call(self, function: Callable[[Any], Result], argument: object) -> Result:
-        with warnings.catch_warnings(), nn.modules.module.register_module_forward_pre_hook(self._note_input):
+        with warnings.catch_warnings(), self._hooks:
+            self._hooks.enter_context(nn.modules.module.register_module_forward_pre_hook(self._note_input))
             # That a hook fires twice for a compiled module does no harm here.
             warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
             return super().call(function, argument)
@@ -63,6 +65,12 @@ class ForwardPass(Observer):
     def _note_input(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if self.input_rows is None and next(module.parameters(), None) is not None:
             self.input_rows = longest(args)
+            # A global hook is shown no keywords, as in model(**batch). An outer module's hook fires last.
+            if not (args or isinstance(module, torch.jit.ScriptModule)):
+                self._hooks.enter_context(module.register_forward_hook(self._note_keywords, with_kwargs=True))
+
+    def _note_keywords(self, module: nn.Module, args: object, keywords: object, output: object) -> None:
+        self.input_rows = longest(keywords) or self.input_rows
 
     def origin_of_output(self, part: Tensor | np.ndarray) -> Origin:
         """Rows are as many as the model was given. That catches a reduction along any other dimension."""
@@ -262,5 +270,5 @@ def concatenated(
 
     # A list as long as every batch may as well be a figure for each class.
     output = combine(outputs, join, sizes if len(set(sizes)) > 1 else ())
-    is_flattened = bool(sizes and input_rows and sizes[0] > input_rows)
-    return Concatenated(output, jagged if jagged.offsets else None, sum(sizes), is_flattened)
+    flattened_from = input_rows if sizes and input_rows and sizes[0] > input_rows else None
+    return Concatenated(output, jagged if jagged.offsets else None, sum(sizes), flattened_from)

@@ -27,7 +27,7 @@ class Terms:
     Attributes:
         opposed: The adversaries' parameters.
         is_prepared: Whether the terms have seen an output. Until then, a loaded state waits.
-        has_rows: False if that output was the variables themselves, which are no sample.
+        variables: The first training output's leaf tensors that require a gradient.
     """
 
     def __init__(
@@ -36,13 +36,19 @@ class Terms:
         self.constraints, self._ranks = constraints, ranks
         self._make_optimizer = partial(adam, lr=adversary_lr, momentum=0.5)
         self.infos = {name: inspect_term(each) for name, each in constraints.items()}
-        self.is_prepared, self.has_rows = False, True
+        self.is_prepared = False
+        self.variables: list[Tensor] = []
         self.opposed: list[Tensor] = []
         self._players: list[Adversary[Any]] = []
         self.adversaries = Adversaries([], [], self._make_optimizer, ranks)
         self._waiting: dict[str, Any] = {}
         self._saved_keys: set[str] = set()
         self._untrained: list[tuple[str, Tensor, Tensor]] = []
+
+    def are_variables(self, output: object) -> bool:
+        """Those are no sample. Held-out inputs may require a gradient too, but training never saw them."""
+        known, tensors = set(map(id, self.variables)), tensors_in(output)
+        return bool(tensors) and all(isinstance(each, nn.Parameter) or id(each) in known for each in tensors)
 
     def modules(self) -> nn.ModuleList:
         owners = [*(info.term for info in walk(self.infos.values())), *self._players]
