@@ -237,7 +237,12 @@ def _as_judged(ending: Ending, outcome: Outcome, *, has_test: bool) -> Ending:
     unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
     if has_test and ending.status in (Status.CONVERGED, Status.NOT_MET, Status.OUT_OF_STEPS):
         settled = Status.NOT_MET if unmet else Status.CONVERGED
-        detail = f"Not met on the test rows: {unmet}. To try again, take new ones."
+        on_test = any(not each.met and each.judged_on == "test" for each in outcome.constraints.values())
+        detail = (
+            f"Not met on the test rows: {unmet}. To try again, take new ones."
+            if on_test
+            else f"Not met: {unmet}."
+        )
         return Ending(
             ending.status if ending.status is Status.OUT_OF_STEPS else settled, detail * bool(unmet)
         )

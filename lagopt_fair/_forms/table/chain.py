@@ -1,5 +1,6 @@
 """The move of a row, one column after another (Johndrow and Lum, 2019)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -70,8 +71,9 @@ class Chain(nn.Module):
         return wave + (wave.clamp(0, 1) - wave).detach()
 
     @torch.no_grad()
-    def set_full_strength(self) -> None:
-        self.angles[:, 0] = torch.pi / 2
+    def set_strength(self, strength: float) -> None:
+        """The same for all columns."""
+        self.angles[:, 0] = math.asin(2 * strength - 1)
 
     def forward(self, rows: Rows) -> Moved:
         levels, member = self.laws.codes(rows), rows.membership()

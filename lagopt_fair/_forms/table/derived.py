@@ -4,7 +4,7 @@ A moved row that broke such a relation would show that it was moved, and so tell
 are therefore not moved, but computed again from the cells that were.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,12 +64,30 @@ def relations_in(numbers: Array, are_numbers: Sequence[bool], fixed: Collection[
         else:
             inputs, first = np.unique(numbers[:, source], return_index=True)
             lookups.append(Relation(column, [source], inputs, numbers[first, column], np.zeros(0)))
-    formulas: list[Relation] = []
+    formulas: dict[int, Relation] = {}
     for in_logs in (False, True):
-        taken = {each.column for each in formulas}
-        usable = [it for it in free if are_numbers[it] and it not in taken]
-        formulas = [*_formulas(numbers, usable, fixed, in_logs), *formulas]
-    return [*formulas, *lookups]
+        with np.errstate(all="ignore"):
+            values = np.log(numbers) if in_logs else numbers
+            spread = values.std(0)
+        usable = [it for it in free if are_numbers[it] and np.isfinite(spread[it])]
+        for tied in _tied_columns(values, sorted(usable, key=spread.__getitem__)):
+            # The widest is derived, so that a total is the sum of its parts.
+            widest_first = sorted(tied, key=lambda it: (it in fixed, -spread[it]))
+            for column in (it for it in widest_first if it not in formulas):
+                sources = [it for it in tied if it != column]
+                if column not in _ancestors(sources, formulas) and (
+                    found := _formula(numbers, values, column, sources, in_logs)
+                ):
+                    formulas[column] = found
+                    break
+    return [*sorted(formulas.values(), key=lambda it: len(_ancestors(it.sources, formulas))), *lookups]
+
+
+def _ancestors(columns: Sequence[int], formulas: Mapping[int, Relation]) -> set[int]:
+    """These columns, and all that they are computed from."""
+    return set(columns).union(
+        *(_ancestors(formulas[it].sources, formulas) for it in columns if it in formulas)
+    )
 
 
 def _decides(source: Array, column: Array) -> bool:
@@ -89,32 +107,29 @@ def _is_lookup(source: Array, column: Array, is_ordered: bool) -> bool:
     return is_ordered and steps * _EVIDENCE <= len(unusual)
 
 
-def _formulas(
-    numbers: Array, columns: list[int], fixed: Collection[int], in_logs: bool
-) -> Iterator[Relation]:
-    """The widest column of a relation is the derived one, so that a total is the sum of its parts."""
-    with np.errstate(all="ignore"):
-        values = np.log(numbers) if in_logs else numbers
-        spread = values.std(0)
-    columns = sorted(
-        (it for it in columns if np.isfinite(spread[it])), key=lambda it: (it not in fixed, spread[it])
-    )
-    if len(numbers) < _EVIDENCE + 2 * len(columns):
+def _tied_columns(values: Array, columns: list[int]) -> Iterator[list[int]]:
+    """Each column that the earlier ones explain, with those of them that it needs."""
+    if len(values) < _EVIDENCE + 2 * len(columns):
         return
-    scaled = (values[:, columns] - values[:, columns].mean(0)) / spread[columns]
+    scaled = (values[:, columns] - values[:, columns].mean(0)) / values[:, columns].std(0)
     products, free = scaled.T @ scaled / len(scaled), list[int]()
     for place, column in enumerate(columns):
         factors = np.linalg.solve(products[np.ix_(free, free)], products[free, place])
         if 1 - factors @ products[free, place] > _UNEXPLAINED**2:
             free.append(place)
-            continue
-        sources = [
-            columns[it] for it, factor in zip(free, factors, strict=True) if abs(factor) > _UNEXPLAINED / 10
-        ]
-        centres = values[:, sources].mean(0)
-        weights = np.linalg.lstsq(values[:, sources] - centres, values[:, column] - values[:, column].mean())[
-            0
-        ]
-        weights = np.append(values[:, column].mean() - centres @ weights, weights)
-        decimals = int(decimals_of(numbers[:, column]).max())
-        yield Relation(column, sources, np.zeros(0), np.zeros(0), weights, in_logs, decimals)
+        else:
+            needed = np.array(free)[np.abs(factors) > _UNEXPLAINED / 10]
+            yield [*(columns[it] for it in needed), column]
+
+
+def _formula(
+    numbers: Array, values: Array, column: int, sources: list[int], in_logs: bool
+) -> Relation | None:
+    """None for a column that plays too small a part to be computed from the others."""
+    centres, target = values[:, sources].mean(0), values[:, column] - values[:, column].mean()
+    factors = np.linalg.lstsq(values[:, sources] - centres, target, rcond=None)[0]
+    if (target - (values[:, sources] - centres) @ factors).std() > _UNEXPLAINED * target.std():
+        return None
+    weights = np.append(values[:, column].mean() - centres @ factors, factors)
+    decimals = int(decimals_of(numbers[:, column]).max())
+    return Relation(column, sources, np.zeros(0), np.zeros(0), weights, in_logs, decimals)

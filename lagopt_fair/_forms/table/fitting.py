@@ -33,7 +33,7 @@ from .mover import Mover
 from .setup import Setup, group_limits, is_built_in
 
 _BATCH, _ROWS_TO_STEER = 256, 1_024
-_STEPS = 120
+_STEPS, _FIRST_STRENGTHS = 120, (0.0, 0.3, 0.55, 0.75, 0.9)
 _TIGHTENINGS, _NOISES = 2, (0.0, 0.2, 0.5, 0.8)
 
 
@@ -80,7 +80,7 @@ class Fit:
         self._found: dict[str, Estimate] = {}
 
     def run(self) -> Candidate:
-        self._solve(_STEPS, {})
+        self._solve(_STEPS, self._start())
         history, remedies = self._trained.history, self._remedies()
         self._audit()
         while self._unmet() and next(remedies, None):
@@ -93,6 +93,25 @@ class Fit:
         verdict |= {it.name: _audited(it, self._found[it.name], verdict[it.name]) for it in self._stated}
         return Candidate(self._spec, self._setup, self._mover, self._moved, verdict, history)
 
+    @torch.no_grad()
+    def _start(self) -> dict[str, Multiplier]:
+        """Set all columns to the least strength that keeps the aims, and guess the multipliers from that.
+
+        The change grows about as the strength s, and a leakage as (1 - s)^2, which gives their ratio of slopes.
+        """
+        chain, rows = self._mover.chain, _some_of(self._spec.training, self._spec.seed)
+        forecasts = [each for each in self._forecasts.values() if 0 < each.limit < math.inf]
+        if self._reads_z:
+            return {}
+        for strength in _FIRST_STRENGTHS:
+            chain.set_strength(strength)
+            with RandomStream(self._spec.seed, self._spec.device):
+                output = chain(rows)
+            if all(each.to(self._spec.device)(output).value <= each.limit for each in forecasts):
+                break
+        slope = float(Change(self._setup.weights)(output)) / max(strength, 0.1) * (1 - strength) / 2
+        return {each.name: Multiplier(start=min(slope / each.limit, 1e3)) for each in forecasts}
+
     def _remedies(self) -> Iterator[bool]:
         """Each step applies one, from the mildest on."""
         for _ in range(_TIGHTENINGS):
@@ -101,13 +120,13 @@ class Fit:
                 yield True
             for limit in self._unmet():
                 self._tighten(limit)
-            starts = {name: _start(each.multiplier) for name, each in self._trained.constraints.items()}
+            starts = {name: _from_last(each.multiplier) for name, each in self._trained.constraints.items()}
             self._solve(_STEPS * 2 // 3, starts)
             yield True
         # The laws are wrong where the probes look. What follows depends on them less and less.
         columns = set(range(self._setup.numbers.shape[1])) - set(self._mover.fixed)
         self._mover = replace(self._mover, redrawn=columns)
-        self._mover.chain.set_full_strength()
+        self._mover.chain.set_strength(1.0)
         for noise in _NOISES:
             self._mover.chain.noise = noise
             self._results = self._problem.start(**self._options()).finish().constraints
@@ -117,7 +136,7 @@ class Fit:
         """A term that reads z may have an adversary to train, and has no remedy but the solver's repairs."""
         steps *= 3 if self._reads_z else 1
         solver = DescentAscent(
-            lr=0.06,
+            lr=0.1,
             adversary_lr=0.01,
             steps=steps,
             check_every=steps // 4,
@@ -175,7 +194,7 @@ def _some_of(rows: Rows, seed: int) -> Rows:
     return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[:_ROWS_TO_STEER]]
 
 
-def _start(multiplier: float | torch.Tensor) -> Multiplier:
+def _from_last(multiplier: float | torch.Tensor) -> Multiplier:
     return Multiplier(start=min(float(torch.as_tensor(multiplier).abs().max()), 1e3))
 
 
