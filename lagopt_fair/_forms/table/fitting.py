@@ -97,7 +97,8 @@ class Fit:
     def _start(self) -> dict[str, Multiplier]:
         """Set all columns to the least strength that keeps the aims, and guess the multipliers from that.
 
-        The change grows about as the strength s, and a leakage as (1 - s)^2, which gives their ratio of slopes.
+        A multiplier is a ratio of slopes: the change is about linear in the strength s, and a leakage
+        goes as (1 - s)^2.
         """
         chain, rows = self._mover.chain, _some_of(self._spec.training, self._spec.seed)
         forecasts = [each for each in self._forecasts.values() if 0 < each.limit < math.inf]
