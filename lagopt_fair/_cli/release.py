@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -127,9 +127,19 @@ def print_reading(encoder: FairEstimator) -> None:
     counts = encoder.columns_["type"].value_counts()
     types = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
     click.echo(f"Column types: {types}. --type changes one.")
-    if (label := encoder.fitted_.task.label) is not None and not label.means:
+    task, rows = encoder.fitted_.task, map(sum, zip(*encoder.fitted_.group_rows.values(), strict=True))
+    if task.groups.continuous is None:
+        click.echo(f"Groups: {_with_counts(task.groups.names, rows)}.")
+    if (label := task.label) is not None and not label.means:
+        click.echo(
+            f"Classes, in the training rows: {_with_counts(label.classes, task.counts.sum(0).tolist())}."
+        )
         click.echo(f"The positive class is {label.classes[label.positive]!r}, and --positive changes it.")
     click.echo()
+
+
+def _with_counts(names: Iterable[str], counts: Iterable[float]) -> str:
+    return "; ".join(f"{name} ({count:,.0f})" for name, count in zip(names, counts, strict=True))
 
 
 def verdict_record(encoder: FairEstimator) -> dict[str, Any]:

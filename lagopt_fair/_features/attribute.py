@@ -33,6 +33,7 @@ class Attribute:
     @classmethod
     def from_values(cls, cells: Cells) -> Attribute:
         cells = cells.without_markers_if_numeric()
+        cells.refuse_two_spellings("groups")
         name = cells.name
         if len(cells) > MAX_NUMERIC_LEVELS and cells.is_numeric and not is_named_as_code(name):
             median = number_key(

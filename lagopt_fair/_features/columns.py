@@ -115,8 +115,11 @@ class Binned:
 
     def encode(self, cells: Cells) -> NDArray[np.int64]:
         cells = cells.without_markers()
-        values = dates_of(cells, self.day_first)[0] if self.is_date else numbers_of(cells)
-        return cells.per_row(np.searchsorted(self.edges, values), -1)
+        return cells.per_row(np.searchsorted(self.edges, self.numbers(cells)), -1)
+
+    def numbers(self, cells: Cells) -> NDArray[np.float64]:
+        """The distinct values. A date is its seconds."""
+        return dates_of(cells, self.day_first, self.edges)[0] if self.is_date else numbers_of(cells)
 
     def describe(self) -> tuple[str, str]:
         missing = ", and a flag for missing" if self.has_missing else ""

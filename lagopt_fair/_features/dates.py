@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,6 +13,8 @@ from .._table.cells import Cells
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
+_USUAL_FIRST_YEAR = 1969  # as for strptime
+_YEARS_AHEAD, _WIDEST_YEARS, _YEAR_SECONDS = 10, 80, 365.25 * 86_400
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[\d:.]+(z|[-+][\d:]+)?)?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
@@ -39,8 +42,14 @@ def looks_like_dates(cells: Cells) -> bool:
     return dates > len(sample) / 2
 
 
-def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64], bool | None]:
-    """The distinct values in seconds, and whether the day comes first, if the cells or the caller say."""
+def dates_of(
+    cells: Cells, day_first: bool | None, known: Sequence[float] = ()
+) -> tuple[NDArray[np.float64], bool | None]:
+    """The distinct values in seconds, and whether the day comes first, if the cells or the caller say.
+
+    Args:
+        known: Some dates of the fit, in order. They settle the century of a year that has two digits.
+    """
     if cells.is_datetime:
         return cells.values.astype(np.int64) / 1e6, day_first
     as_day_first = np.array([_seconds(key, True) for key in cells.keys], dtype=np.float64)
@@ -61,7 +70,27 @@ def dates_of(cells: Cells, day_first: bool | None) -> tuple[NDArray[np.float64],
             Option("types", "category", cells.name),
             ".",
         )
+    short = [
+        at for at, key in enumerate(cells.keys) if not key[:4].isdigit() and len(_parts(key)["year"]) == 2
+    ]
+    if short:
+        first_year = _first_year(cells, short, seconds, known)
+        if first_year != _USUAL_FIRST_YEAR:
+            seconds[short] = [_seconds(cells.keys[at], day_first is not False, first_year) for at in short]
     return seconds, day_first
+
+
+def _first_year(cells: Cells, short: list[int], seconds: NDArray[np.float64], known: Sequence[float]) -> int:
+    """Of the hundred that two digits stand for. `seconds` are by the usual reading."""
+    if len(known) and known[-1] - known[0] < _WIDEST_YEARS * _YEAR_SECONDS:
+        return _EPOCH.year + round((known[0] + known[-1]) / 2 / _YEAR_SECONDS) - 50
+    latest = short[int(seconds[short].argmax())]
+    if len(known) or seconds[latest] > datetime.now(UTC).timestamp() + _YEARS_AHEAD * _YEAR_SECONDS:
+        raise ValueError(
+            f"Column {cells.name!r} holds dates such as {cells.shown(latest)!r}, whose year could be in "
+            "either of two centuries. Write the years with four digits."
+        )
+    return _USUAL_FIRST_YEAR
 
 
 def _day_comes_first(cells: Cells, as_day_first: NDArray[np.float64]) -> bool | None:
@@ -93,15 +122,17 @@ def _parts(key: str) -> dict[str, str]:
     return {}
 
 
-def _seconds(key: str, day_first: bool) -> float:
+def _seconds(key: str, day_first: bool, first_year: int = _USUAL_FIRST_YEAR) -> float:
     try:
-        moment = datetime.fromisoformat(key.upper() if _ISO.fullmatch(key) else _as_iso(key, day_first))
+        moment = datetime.fromisoformat(
+            key.upper() if _ISO.fullmatch(key) else _as_iso(key, day_first, first_year)
+        )
     except ValueError:
         return math.nan
     return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
 
 
-def _as_iso(key: str, day_first: bool) -> str:
+def _as_iso(key: str, day_first: bool, first_year: int) -> str:
     parts = _parts(key)
     if not parts:
         return ""
@@ -110,7 +141,7 @@ def _as_iso(key: str, day_first: bool) -> str:
         parts["day"], parts["month"] = (first, second) if day_first else (second, first)
     year = int(parts["year"])
     if len(parts["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # As strptime does.
+        year = first_year + (year - first_year) % 100
     month = _MONTHS.index(parts["month"]) + 1 if parts["month"] in _MONTHS else int(parts["month"])
     hour, _, rest = (parts["time"] or "0:00").partition(":")
     zone = parts["zone"] if parts["zone"].startswith(("+", "-")) else "Z"

@@ -59,6 +59,7 @@ class Label:
                 f"The label {cells.name!r} has {len(cells):,} different values, and the limit is "
                 f"{MAX_CLASSES} classes. If it is continuous, cut it into classes first."
             )
+        cells.refuse_two_spellings("classes")
         classes = tuple(cells.shown(index).rstrip(".") for index in range(len(cells)))
         if len(classes) < 2:
             raise ValueError(

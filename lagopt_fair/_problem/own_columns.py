@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from .._features.columns import Binned, Column, LeftOut
-from .._features.dates import dates_of
 from .._features.numbers import numbers_of
 from .._features.task import Task
 from .._table.cells import Cells
@@ -74,9 +73,10 @@ def numbers_by_row(column: Series, name: str) -> Any:
     return cells.per_row(numbers_of(cells), np.nan)
 
 
-def seconds_by_row(column: Series, name: str, day_first: bool | None) -> Any:
-    cells = Cells.read(column, name).without_markers()
-    return cells.per_row(dates_of(cells, day_first)[0], np.nan)
+def values_by_row(column: Series, coded: Binned) -> Any:
+    """A date is its seconds."""
+    cells = Cells.read(column, coded.name).without_markers()
+    return cells.per_row(coded.numbers(cells), np.nan)
 
 
 def _style(column: Series, name: str, coded: Column | None) -> "_Constant | _Numbers | Dates | Spellings":
@@ -85,7 +85,7 @@ def _style(column: Series, name: str, coded: Column | None) -> "_Constant | _Num
         places = pd.factorize(column, use_na_sentinel=False)[0]
         return _Constant(column.iloc[[int(np.argmax(places == np.bincount(places).argmax()))]])
     if isinstance(coded, Binned) and coded.is_date:
-        return Dates.learn(column, name, coded.day_first)
+        return Dates.learn(column, coded)
     is_binned = isinstance(coded, Binned)
     if column.dtype.kind in "iufm" and (
         is_binned or (coded is None and not is_boolean(Cells.read(column, name).keys))
@@ -116,26 +116,26 @@ class Dates:
     """`form` is a format for `strftime`, or the type of the cells if they are not text."""
 
     dtype: Any
-    day_first: bool | None
+    coded: Binned
     form: str | type
 
     @classmethod
-    def learn(cls, column: Series, name: str, day_first: bool | None) -> "Dates":
-        seconds = seconds_by_row(column, name, day_first)
+    def learn(cls, column: Series, coded: Binned) -> "Dates":
+        seconds = values_by_row(column, coded)
         present = column[~np.isnan(seconds)]
         if len(present) and not isinstance(present.iloc[0], str):
-            return cls(column.dtype, day_first, type(present.iloc[0]))
+            return cls(column.dtype, coded, type(present.iloc[0]))
         for example in present.iloc[:: max(1, len(present) // 10)]:
             with warnings.catch_warnings(action="ignore"):
-                form = guess_datetime_format(str(example).strip(), dayfirst=bool(day_first))
+                form = guess_datetime_format(str(example).strip(), dayfirst=bool(coded.day_first))
             if form and str(example).endswith("Z"):
                 form = form.replace("%z", "Z")
-            if form and (dates := cls(column.dtype, day_first, form))._keeps(column, name, seconds):
+            if form and (dates := cls(column.dtype, coded, form))._keeps(seconds):
                 return dates
-        return cls(column.dtype, day_first, _ISO)
+        return cls(column.dtype, coded, _ISO)
 
     def write(self, column: Series, name: str) -> Series:
-        return self.of_seconds(seconds_by_row(column, name, self.day_first))
+        return self.of_seconds(values_by_row(column, self.coded))
 
     def of_seconds(self, seconds: NDArray[Any]) -> Series:
         micros = (seconds * 1e6).round()
@@ -150,9 +150,9 @@ class Dates:
             return with_dtype(in_utc if has_zone else moments, self.dtype)
         return pd.Series(moments.dt.date if self.form is datetime.date else moments)
 
-    def _keeps(self, column: Series, name: str, seconds: NDArray[Any]) -> bool:
+    def _keeps(self, seconds: NDArray[Any]) -> bool:
         try:
-            written = seconds_by_row(self.write(column, name), name, self.day_first)
+            written = values_by_row(self.of_seconds(seconds), self.coded)
         except ValueError:
             return False
         return np.array_equal(written, seconds, equal_nan=True)

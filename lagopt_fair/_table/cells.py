@@ -11,7 +11,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._options import Option, OptionError
-from .spelling import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, key_of, key_order, number_key, number_of
+from .spelling import (
+    MISSING_AMONG_NUMBERS,
+    MISSING_ANYWHERE,
+    key_of,
+    key_order,
+    listed,
+    number_key,
+    number_of,
+    same_in_two_spellings,
+)
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -113,6 +122,15 @@ class Cells:
         """A distinct value as people should see it."""
         key = self.keys[index]
         return key if self.spellings is None or np.isfinite(key_order(key)[0]) else str(self.spellings[index])
+
+    def refuse_two_spellings(self, what: str) -> None:
+        """`what` is "groups" or "classes". Merging them could join two that differ."""
+        if alike := same_in_two_spellings(self.keys):
+            shown = listed([self.shown(self.keys.index(key)) for key in alike], 8)
+            raise ValueError(
+                f"Column {self.name!r} holds {shown}, which seem to be the same {what} in two spellings. "
+                f"Spell each one way. If they are different {what}, write the letters out."
+            )
 
     def per_row(self, per_value: NDArray[Scalar], missing: float) -> NDArray[Scalar]:
         return np.append(per_value, np.array(missing, dtype=per_value.dtype))[self.places]

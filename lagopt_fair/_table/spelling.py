@@ -20,8 +20,12 @@ TRUTH = dict.fromkeys(("0", "false", "no", "f", "n"), False) | dict.fromkeys(
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _DECIMAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})?|inf|infinity)")
-_CURRENCY = re.compile(r"^([-+(]?) ?[$€£¥₹] ?| ?[$€£¥₹](?=\)?$)")
+_SYMBOL = "(?:[a-z]{0,2}\\$|[£¤¥฿\u20a0-\u20c0])"  # The range is Unicode's block of currency signs.
+_WORD = "(?:kr|zł|kč|chf|rs|rp|lei)"
+_CURRENCY = re.compile(rf"^([-+(]?) ?(?:{_SYMBOL} ?|{_WORD}(?:\. ?| ))| ?(?:{_SYMBOL}| {_WORD})(?=\)?$)")
 _GROUPED = re.compile(r"[-+]?[0-9]{1,3}([ '][0-9]{3})+(\.[0-9]+)?")
+# A lone comma with no point after it may be a decimal one.
+_WITH_COMMAS = re.compile(r"[-+]?[0-9]{1,3}((,[0-9]{3})+\.[0-9]+|(,[0-9]{3}){2,})")
 _PUNCTUATION = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
@@ -65,8 +69,8 @@ def number_of(key: str) -> float:
         text = "-" + text[:-1]
     if text.endswith("%"):
         text = text[:-1].rstrip() + "e-2"
-    if _GROUPED.fullmatch(text):
-        text = text.replace(" ", "").replace("'", "")
+    if _GROUPED.fullmatch(text) or _WITH_COMMAS.fullmatch(text):
+        text = re.sub("[ ',]", "", text)
     return float(text) if _DECIMAL.fullmatch(text) else math.nan
 
 
@@ -78,6 +82,19 @@ def key_order(key: str) -> tuple[float, str]:
 def is_boolean(keys: Sequence[str]) -> bool:
     """Whether the keys are a yes and a no, or one of the two."""
     return all(key in TRUTH for key in keys) and len({TRUTH[key] for key in keys}) == len(keys)
+
+
+def same_in_two_spellings(keys: Sequence[str]) -> list[str]:
+    """The keys that seem to stand for one another: Y and yes, or M and F beside male and female."""
+    if len(keys) > 2 and all(key in TRUTH for key in keys):
+        return list(keys)
+    letters = [key for key in keys if len(key) == 1 and key.isalpha()]
+    pairs = [(letter, key) for letter in letters for key in keys if len(key) > 2 and key[0] == letter]
+    matched = {letter for letter, _ in pairs}
+    # One alone is as likely a grade beside a word, as in A, B, C and absent.
+    if len(keys) > 2 and (len(matched) > 1 or matched == set(letters)):
+        return list(dict.fromkeys(key for pair in pairs for key in pair))
+    return []
 
 
 def positions(keys: Iterable[str], known: Sequence[str]) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
@@ -16,6 +16,7 @@ from .._options import Option, OptionError
 from .layout import Row
 from .options import ReadOptions
 
+_ASKS_TO_COMPUTE = b'fullCalcOnLoad="1"'  # A spreadsheet program drops it when it saves.
 _TABLE_ROWS = 10  # A shorter sheet beside a longer one is a cover or a note.
 
 
@@ -24,8 +25,14 @@ def workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
         sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, keep_default_na=False)
     name = _choose_sheet(sheets, options.sheet, path)
     rows = sheets[name].to_numpy().tolist()[options.skip_rows :]
-    if any("" in cells for cells in rows):
-        _refuse_formulas_without_values(path, name, options.skip_rows)
+    with ZipFile(path) as archive:
+        is_uncomputed = any(
+            _ASKS_TO_COMPUTE in archive.read(each)
+            for each in archive.namelist()
+            if each.endswith("workbook.xml")
+        )
+    if any("" in cells or (is_uncomputed and 0 in cells) for cells in rows):
+        _refuse_formulas_without_values(path, name, options.skip_rows, is_uncomputed)
     for line, cells in enumerate(rows, start=options.skip_rows + 1):
         yield line, [_text_of(cell, options.decimal or ".") for cell in cells]
 
@@ -44,8 +51,8 @@ def _opened(path: Path, *, formulas: bool = False) -> Iterator[pd.ExcelFile]:
         ) from error
 
 
-def _refuse_formulas_without_values(path: Path, name: str, skipped: int) -> None:
-    """openpyxl works out no formula, and reads one that no spreadsheet has worked out as an empty cell."""
+def _refuse_formulas_without_values(path: Path, name: str, skipped: int, is_uncomputed: bool) -> None:
+    """A library that writes a formula does not work it out. openpyxl leaves it empty, and XlsxWriter 0."""
     with _opened(path, formulas=True) as file:
         formulas = {
             at: c.coordinate for at, c in enumerate(_cells(file, name, skipped)) if c.data_type == "f"
@@ -54,10 +61,16 @@ def _refuse_formulas_without_values(path: Path, name: str, skipped: int) -> None
         return
     with _opened(path) as file:
         # A formula whose value is empty text has the type "str".
-        empty = {
-            at for at, c in enumerate(_cells(file, name, skipped)) if c.value is None and c.data_type == "n"
+        values = {
+            at: c.value
+            for at, c in enumerate(_cells(file, name, skipped))
+            if at in formulas and c.data_type == "n"
         }
-    if unknown := formulas.keys() & empty:
+    # A writer may give the values, and some of those may be 0. But then not all of a column's are.
+    column_of = {at: cell.rstrip("0123456789") for at, cell in formulas.items()}
+    computed = {column_of[at] for at in formulas if values.get(at, "text")}
+    zeros = {at for at in values if is_uncomputed and column_of[at] not in computed}
+    if unknown := zeros | {at for at, value in values.items() if value is None}:
         raise ValueError(
             f"Cell {formulas[min(unknown)]} of {path} holds a formula but not its value. Open the workbook "
             "in a spreadsheet program and save it, or write the values themselves."

@@ -8,7 +8,7 @@ import pandas as pd
 from ..._evidence.histograms import Array
 from ..._features.columns import Binned
 from ..._features.task import Rows
-from ..._problem.own_columns import numbers_by_row, seconds_by_row
+from ..._problem.own_columns import values_by_row
 from ..._table.cells import Cells
 from ..folds import row_hashes
 
@@ -71,10 +71,5 @@ def value_hashes(frame: pd.DataFrame, seed: int) -> Array:
 
 
 def _numbers(rows: Rows, frame: pd.DataFrame) -> Array:
-    columns = []
-    for column in rows.task.schema.columns:
-        if isinstance(column, Binned) and column.is_date:
-            columns.append(seconds_by_row(frame[column.name], column.name, column.day_first))
-        elif isinstance(column, Binned):
-            columns.append(numbers_by_row(frame[column.name], column.name))
+    columns = [values_by_row(frame[it.name], it) for it in rows.task.schema.columns if isinstance(it, Binned)]
     return np.array(columns, dtype=np.float64).reshape(len(columns), len(frame)).T

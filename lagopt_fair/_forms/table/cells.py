@@ -4,7 +4,6 @@ A number is itself, a date its seconds, and a category its place among the fit's
 Every cell is written in one spelling, moved or not: any other would show which cells stayed.
 """
 
-import datetime
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from torch import Tensor
 from ..._evidence.histograms import Array
 from ..._features.columns import Binned, Column, LeftOut
 from ..._features.schema import Schema
-from ..._problem.own_columns import Dates, Series, Spellings, numbers_by_row, seconds_by_row, with_dtype
+from ..._problem.own_columns import Dates, Series, Spellings, values_by_row, with_dtype
 from ..._table.cells import Cells
 from ..._table.frame import find_columns
 from ..._table.spelling import number_key, positions
@@ -60,7 +59,7 @@ class OwnType:
         numbers = cls(column, cells[:0]).read(cells)[0]
         examples = _storable(cells[~np.isnan(numbers)][:1])
         if column.is_date:
-            form = Dates.learn(cells, name, column.day_first).form
+            form = Dates.learn(cells, column).form
             return cls(column, examples, date_format=form if isinstance(form, str) else "")
         return cls(column, examples, is_whole=_are_whole(numbers))
 
@@ -72,10 +71,8 @@ class OwnType:
     def read(self, given: Series) -> tuple[Array, Array | None]:
         """The numbers, and for a category the text of each that the fit lacked. Its number is below 0."""
         column = self.column
-        if isinstance(column, Binned) and column.is_date:
-            return seconds_by_row(given, column.name, column.day_first), None
         if isinstance(column, Binned):
-            return numbers_by_row(given, column.name), None
+            return values_by_row(given, column), None
         cells = Cells.read(given, column.name)
         place = positions(cells.keys, self.keys)
         hashes = pd.util.hash_array(np.array(cells.keys, dtype=object), categorize=False) >> np.uint64(16)
@@ -102,8 +99,7 @@ class OwnType:
             )
         if column.is_date:
             form = self.date_format or type(self.examples.iloc[0])
-            kind = datetime.date if form is datetime.date else form
-            written = Dates(_without_categories(dtype), column.day_first, kind).of_seconds(numbers)
+            written = Dates(_without_categories(dtype), column, form).of_seconds(numbers)
         else:
             written = self._numbers(pd.Series(numbers), as_text)
         return _as_category(written, dtype)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -44,6 +45,7 @@ def test_the_release_is_the_id_and_exactly_the_encoders_z(first_fit, people):
     assert result.stderr == ""
     assert "private" in result.stdout
     assert "Column types: 3 number, 1 drop." in result.stdout
+    assert re.search(r"Groups: sex=\w+ \([\d,]+\); sex=\w+ \([\d,]+\)\.", result.stdout)
     assert "The positive class is 'yes'" in result.stdout
     release = pd.concat(Table(out / "release.csv", text_columns=["person"]))
     assert list(release) == ["person", "z0", "z1", "z2"]

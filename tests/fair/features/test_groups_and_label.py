@@ -135,3 +135,19 @@ def test_unusable_labels(values, positive, message):
 def test_a_class_first_seen_at_encode_is_named():
     with pytest.raises(ValueError, match="holds 'c'"):
         Label.learn(pd.Series(["a", "b"])).encode(pd.Series(["a", "c"]))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["M", "F", "male", "female"], ["m", "Male", "Female"], ["Y", "N", "yes", "no"], ["1", "0", "true"]],
+)
+def test_two_spellings_of_one_group_or_class_are_refused(values):
+    with pytest.raises(ValueError, match="same groups in two spellings"):
+        Groups.learn(tenfold(x=values))
+    with pytest.raises(ValueError, match="same classes in two spellings"):
+        Label.learn(tenfold(x=values).x)
+
+
+@pytest.mark.parametrize("values", [["A", "B", "C", "absent"], ["M", "F", "other"], ["A", "AB", "B", "O"]])
+def test_letters_that_stand_for_no_other_value_are_groups(values):
+    assert len(Groups.learn(tenfold(x=values))) == len(values)

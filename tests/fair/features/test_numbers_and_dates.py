@@ -57,6 +57,9 @@ def test_a_marker_among_numbers_is_missing(marker):
         ["($5)", "$0.50", "$1200"],
         ["\N{MINUS SIGN}5 €", ".5 €", "1 200 €"],
         ["5-", "50%", "1'200"],
+        ["-R$ 5", "R$ 0.50", "R$ 1,200.00"],
+        ["-5 kr.", "kr. 0.5", "1 200 kr"],
+        ["-₩5", "₩0.5", "₩1200"],
     ],
 )
 def test_notations_that_have_one_reading(values):
@@ -101,6 +104,17 @@ def test_date_spellings(form):
     typed, written = Schema.learn(table(DATES)), Schema.learn(table(DATES.strftime(form)))
     assert written.columns[0].edges == typed.columns[0].edges
     assert written.encode(table(DATES)).bins[:, 0].tolist() == [1, 0, 2]
+
+
+def test_two_digit_years_take_the_fits_century_or_are_refused():
+    births = pd.to_datetime(["1931-05-20", "1955-01-30", "1968-12-24", "1993-07-14"])
+    short = table(births.strftime("%m/%d/%y"))
+    assert Schema.learn(table(births)).encode(short).bins[:, 0].tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match=r"'12/24/68'.*two centuries"):
+        Schema.learn(short)
+    over_a_century = pd.to_datetime(["1890-01-01", "1910-01-01", "2000-01-01", "2020-01-01"])
+    with pytest.raises(ValueError, match="two centuries"):
+        Schema.learn(table(over_a_century)).encode(short)
 
 
 def test_ambiguous_dates_need_an_order():

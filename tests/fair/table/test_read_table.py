@@ -210,6 +210,19 @@ def test_a_formula_needs_its_value(tmp_path):
     assert read_table(saved)["b"].fillna(-1).tolist() == [7, 4, -1]
 
 
+def test_formulas_that_a_library_left_at_zero_are_refused(tmp_path):
+    path, saved = tmp_path / "t.xlsx", tmp_path / "saved.xlsx"
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, "=A2*2"], [2, "=A3*2"]):
+        book.active.append(row)
+    book.save(path)
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(saved, "w") as target:  # As XlsxWriter writes it.
+        for name in source.namelist():
+            target.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", rb"</f><v>0</v>", source.read(name)))
+    with pytest.raises(ValueError, match=r"Cell B2 .*formula but not its value"):
+        read_table(saved)
+
+
 def test_a_quoted_cell_of_a_tsv_may_have_several_lines(read):
     assert read('a\tb\n1\t"x\ny"\n2\tz\n', "t.tsv")["b"].tolist() == ["x\ny", "z"]
 
