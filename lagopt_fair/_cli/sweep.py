@@ -93,9 +93,8 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
             shutil.copytree(ledger, partial / ledger.relative_to(out))
     cells = rows.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else str(cell))
     print_table([list(rows.columns), *cells.to_numpy().tolist()])
-    click.echo(
-        f"Utility is minus the objective on held-out rows, in nats a row. Wrote {out / TABLE} and {PLOT}."
-    )
+    unit = "as the share of cells changed" if found.encoders[0].form_ == "table" else "in nats a row"
+    click.echo(f"Utility is minus the objective on held-out rows, {unit}. Wrote {out / TABLE} and {PLOT}.")
     if not rows["met"].any():
         raise NotMet("No setting is met.")
     click.echo(

@@ -5,6 +5,7 @@ spellings and dtypes.
 """
 
 import datetime
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from .config import Config
 
 Series: TypeAlias = "pd.Series[Any]"
 
+_OFFSET = re.compile(r"[-+][0-9]{2}:[0-9]{2}$")
 _ISO = "%Y-%m-%d %H:%M:%S"
 
 
@@ -130,6 +132,8 @@ class Dates:
                 form = guess_datetime_format(str(example).strip(), dayfirst=bool(coded.day_first))
             if form and str(example).endswith("Z"):
                 form = form.replace("%z", "Z")
+            elif form and (zone := _OFFSET.search(str(example))) and present.str.endswith(zone[0]).all():
+                form = form.replace("%z", zone[0])
             if form and (dates := cls(column.dtype, coded, form))._keeps(seconds):
                 return dates
         return cls(column.dtype, coded, _ISO)
@@ -143,6 +147,8 @@ class Dates:
         moments = pd.Series(np.where(gaps, 0, micros).astype(np.int64).view("datetime64[us]")).mask(gaps)
         in_utc = moments.dt.tz_localize("UTC")
         if isinstance(self.form, str):
+            if zone := _OFFSET.search(self.form):
+                in_utc = in_utc.dt.tz_convert(zone[0])
             text: Series = in_utc.dt.strftime(self.form).astype(object)
             return text if isinstance(self.dtype, pd.CategoricalDtype) else text.astype(self.dtype)
         if self.dtype.kind == "M":

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -24,7 +26,7 @@ from ..._terms.encoded import Encoded
 from ..._terms.gap import Gap
 from ..._terms.strata import Strata
 
-_FEWEST_PERSONS = 8
+_FEWEST_PERSONS, _PARTS = 8, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +81,13 @@ class Audit:
 
     @torch.no_grad()
     def tells(self, level: Array, details: Sequence[Array], limit: GroupLimit) -> bool:
-        """Whether these details of a column tell of the groups, beyond what its level does."""
-        view = torch.stack([torch.from_numpy(each).float() for each in (level, *details)], 1).numpy()
+        """Whether these details of a column tell of the groups, beyond what its level does.
+
+        They are ranks, and the first is the cell's own. Each is counted as it is, and cut into a few parts.
+        """
+        within = pd.Series(details[0]).groupby(level).rank(pct=True).to_numpy()
+        coarse = [np.ceil(each * _PARTS) for each in (within, *details[1:])]
+        view = np.column_stack([level, *details, *coarse]).astype(np.float32)
         training, held_out, strata = self.samples(view, limit)
         rows = Sample.joined([training, held_out])
         cell = rows.mean[:, 0].long() * len(strata.counts) + rows.stratum

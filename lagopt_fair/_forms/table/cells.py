@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow
+import pyarrow.feather
 import torch
 from pandas.api.types import infer_dtype
 from torch import Tensor
@@ -68,6 +69,10 @@ class OwnType:
         """A date counts as one."""
         return isinstance(self.column, Binned)
 
+    @property
+    def is_date(self) -> bool:
+        return isinstance(self.column, Binned) and self.column.is_date
+
     def read(self, given: Series) -> tuple[Array, Array | None]:
         """The numbers, and for a category the text of each that the fit lacked. Its number is below 0."""
         column = self.column
@@ -83,7 +88,7 @@ class OwnType:
     def rounded(self, numbers: Array) -> Array:
         """As they would be read back, after they were written in a narrow float."""
         narrow: Any = getattr(self.examples.dtype, "numpy_dtype", self.examples.dtype)
-        if narrow.kind != "f" or narrow.itemsize == 8:
+        if not self.is_number or narrow.kind != "f" or narrow.itemsize == 8:
             return numbers
         return numbers.astype(narrow).astype(str).astype(np.float64)
 
@@ -133,16 +138,20 @@ class OwnType:
         return _as_category(cells if dtype.kind == "b" else with_dtype(cells, dtype), self.examples.dtype)
 
     def store(self) -> tuple[dict[str, Any], Tensor]:
-        """Parquet keeps a pandas dtype, and holds no code."""
-        content = self.examples.to_frame("cell").to_parquet(index=False)
+        """Arrow's own format keeps a pandas dtype, and holds no code."""
+        dtype, content = self.examples.dtype, io.BytesIO()
+        is_arrow = isinstance(dtype, pd.ArrowDtype)
+        table = pyarrow.Table.from_pandas(self.examples.to_frame("cell"), preserve_index=False)
+        pyarrow.feather.write_feather(table.replace_schema_metadata() if is_arrow else table, content)
         described = {"keys": list(self.keys), "date_format": self.date_format, "is_whole": self.is_whole}
-        dtype = {"dtype": "object"} if self.examples.dtype == object else {}
-        return described | dtype, torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        kinds = {"is_arrow": is_arrow, "is_object": dtype == np.dtype(object)}
+        return described | kinds, torch.frombuffer(bytearray(content.getvalue()), dtype=torch.uint8)
 
     @classmethod
     def load(cls, column: Column, described: Mapping[str, Any], content: Tensor) -> Self:
-        examples = pd.read_parquet(io.BytesIO(content.numpy().tobytes()))["cell"]
-        examples = examples.astype(described.get("dtype", examples.dtype))
+        table = pyarrow.feather.read_table(io.BytesIO(content.numpy().tobytes()))
+        examples = table.to_pandas(types_mapper=pd.ArrowDtype if described["is_arrow"] else None)["cell"]
+        examples = examples.astype(object) if described["is_object"] else examples
         return cls(column, examples, described["keys"], described["date_format"], described["is_whole"])
 
 
@@ -221,6 +230,9 @@ def _as_category(cells: Series, dtype: Any) -> Series:
 
 
 def _storable(cells: Series) -> Series:
-    """Cells of several Python types become text."""
-    is_mixed = infer_dtype(cells, skipna=True).startswith("mixed") and cells.dtype == object
-    return (cells.map(str, na_action="ignore").astype(object) if is_mixed else cells).reset_index(drop=True)
+    """Cells of several Python types become text, and so do the intervals of `pandas.cut`."""
+    if isinstance(cells.dtype, pd.CategoricalDtype) and isinstance(cells.cat.categories, pd.IntervalIndex):
+        cells = cells.cat.rename_categories(str)
+    elif cells.dtype == object and infer_dtype(cells, skipna=True).startswith("mixed"):
+        cells = cells.map(str, na_action="ignore").astype(object)
+    return cells.reset_index(drop=True)

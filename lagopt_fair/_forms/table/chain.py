@@ -93,7 +93,15 @@ class Chain(nn.Module):
                 z.append(cell)
         numbers = torch.cat(z, 1)
         log_std = torch.full_like(numbers, _NO_NOISE)
-        return Moved(numbers, numbers, log_std, rows, torch.stack(change, 1), step.log_posterior)
+        # Where all columns are fixed, the solver still needs a gradient.
+        return Moved(
+            numbers,
+            numbers,
+            log_std,
+            rows,
+            torch.stack(change, 1) + 0 * self.angles.sum(),
+            step.log_posterior,
+        )
 
     @without_autocast()
     def move(self, levels: Sequence[Tensor], member: Tensor, uniforms: Tensor) -> Step:
@@ -114,7 +122,7 @@ class Chain(nn.Module):
             of_groups = head.law(laws.all_logits(index, earlier, tables[index]))
             pooled = (of_table.softmax(0)[:, :, None] * of_groups).sum(0)
             if index < self.n_fixed:
-                strength = torch.zeros_like(strength)
+                strength = 0 * strength
             else:
                 target = torch.lerp((member.T[:, :, None] * of_groups).sum(0), pooled, strength)
                 found = coupled(head.law(source), target, level, _kept_by_level(head, kept))

@@ -3,12 +3,10 @@
 import numpy as np
 
 from ..._evidence.histograms import Array
-from ..._features.columns import Binned
 from ..._features.task import Rows
 from ..form import ColumnChange
 from .mover import Mover, differ
-
-_DAY = 86_400
+from .values import DAY
 
 
 def changes_of(mover: Mover, before: Array, after: Array, rows: Rows) -> list[ColumnChange]:
@@ -25,9 +23,9 @@ def changes_of(mover: Mover, before: Array, after: Array, rows: Rows) -> list[Co
     for place, own_type in enumerate(mover.types.types):
         column, changed = own_type.column, differ(before[:, place], after[:, place])
         shifts = None
-        if isinstance(column, Binned):
+        if own_type.is_number:
             with np.errstate(all="ignore"):
-                moves = (after[:, place] - before[:, place]) / (_DAY if column.is_date else 1)
+                moves = (after[:, place] - before[:, place]) / (DAY if own_type.is_date else 1)
             shifts = by_group(np.where(np.isfinite(moves), moves, 0.0))
         treatments = {
             "fixed": mover.fixed,
@@ -36,8 +34,9 @@ def changes_of(mover: Mover, before: Array, after: Array, rows: Rows) -> list[Co
             "moved": mover.donors,
         }
         treatment = next((name for name, places in treatments.items() if place in places), "copied")
-        is_date = isinstance(column, Binned) and column.is_date
         changes.append(
-            ColumnChange(column.name, treatment, float(changed.mean()), by_group(changed), shifts, is_date)
+            ColumnChange(
+                column.name, treatment, float(changed.mean()), by_group(changed), shifts, own_type.is_date
+            )
         )
     return changes

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -31,6 +32,7 @@ from .chain import Moved
 from .limits import Change, Forecast, WithinClasses
 from .mover import Mover
 from .setup import Setup, group_limits, is_built_in
+from .view import ranks
 
 _BATCH, _ROWS_TO_STEER = 256, 1_024
 _STEPS, _FIRST_STRENGTHS = 120, (0.0, 0.3, 0.55, 0.75, 0.9)
@@ -50,7 +52,11 @@ class Candidate:
 
 
 class Fit:
-    """One setting of the limits."""
+    """One setting of the limits, with the latest solution and the last audit's cells and findings."""
+
+    _trained: Solution
+    _results: Mapping[str, ConstraintResult]
+    _moved: Array
 
     def __init__(self, setup: Setup, spec: ProblemSpec) -> None:
         self._setup, self._spec, self._stated = setup, spec, group_limits(spec)
@@ -81,10 +87,12 @@ class Fit:
 
     def run(self) -> Candidate:
         self._solve(_STEPS, self._start())
-        history, remedies = self._trained.history, self._remedies()
+        history = self._trained.history
         self._audit()
-        while self._unmet() and next(remedies, None):
+        for _ in self._remedies() if self._unmet() else ():
             self._audit()
+            if not self._unmet():
+                break
         self._mover.chain.follows_moves = False
         verdict = {
             name: Verdict.of(self._results[name], term, self._trained.constraints[name].multiplier)
@@ -113,17 +121,17 @@ class Fit:
         slope = float(Change(self._setup.weights)(output)) / max(strength, 0.1) * (1 - strength) / 2
         return {each.name: Multiplier(start=min(slope / each.limit, 1e3)) for each in forecasts}
 
-    def _remedies(self) -> Iterator[bool]:
-        """Each step applies one, from the mildest on."""
+    def _remedies(self) -> Iterator[None]:
+        """Apply one after another, from the mildest on, and pause after each for an audit."""
         for _ in range(_TIGHTENINGS):
             if telling := self._telling_columns():
                 self._mover = replace(self._mover, redrawn={*self._mover.redrawn, *telling})
-                yield True
+                yield
             for limit in self._unmet():
                 self._tighten(limit)
             starts = {name: _from_last(each.multiplier) for name, each in self._trained.constraints.items()}
             self._solve(_STEPS * 2 // 3, starts)
-            yield True
+            yield
         # The laws are wrong where the probes look. What follows depends on them less and less.
         columns = set(range(self._setup.numbers.shape[1])) - set(self._mover.fixed)
         self._mover = replace(self._mover, redrawn=columns)
@@ -131,7 +139,7 @@ class Fit:
         for noise in _NOISES:
             self._mover.chain.noise = noise
             self._results = self._problem.start(**self._options()).finish().constraints
-            yield True
+            yield
 
     def _solve(self, steps: int, multipliers: dict[str, Multiplier]) -> None:
         """A term that reads z may have an adversary to train, and has no remedy but the solver's repairs."""
@@ -144,8 +152,8 @@ class Fit:
             tolerance=None,
             repairs=3 if self._has_others else 0,
         )
-        self._trained: Solution = self._problem.solve(solver, multipliers=multipliers, **self._options())
-        self._results: Mapping[str, ConstraintResult] = self._trained.constraints
+        self._trained = self._problem.solve(solver, multipliers=multipliers, **self._options())
+        self._results = self._trained.constraints
         if self._trained.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
 
@@ -184,9 +192,10 @@ class Fit:
         found = set()
         for column, details in setup.view.details(self._moved, mover).items():
             if details and column not in {*mover.fixed, *mover.redrawn}:
-                parts = setup.view.discrete(self._moved[:, column], details, levels.get(column))
+                level = levels.get(column, np.zeros(len(self._moved), int))
+                parts = [ranks(self._moved[:, column]), *details]
                 with RandomStream(self._spec.seed, torch.device("cpu")):
-                    if any(setup.audit.tells(parts[0], parts[1:], each) for each in self._unmet()):
+                    if any(setup.audit.tells(level, parts, each) for each in self._unmet()):
                         found.add(column)
         return found
 

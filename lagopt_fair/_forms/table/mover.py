@@ -38,25 +38,34 @@ class Mover:
         """They follow the id alone. With new ones for each of a person's rows, a cell that differed between
         two of those would be known to have moved.
         """
-        found = keyed_uniforms(key, np.zeros((len(ids), 1), np.int16), ids, 3 * len(self.donors))
-        return found.reshape(len(ids), len(self.donors), 3)
+        found = keyed_uniforms(key, np.zeros((len(ids), 1), np.int16), ids, 3 * len(self.types.types))
+        return found.reshape(len(ids), -1, 3)
 
     def moved(self, numbers: Array, rows: Rows, uniforms: Array) -> tuple[Array, Array]:
         """The cells, and the laws' guess of each moved row's group, as log shares."""
         result, heads = numbers.copy(), self.chain.laws.heads
         before = torch.stack(self.chain.laws.codes(rows), 1).cpu().numpy()
-        after, log_posterior = self._run(before, rows.membership().cpu().numpy(), uniforms[:, :, 0])
+        after, log_posterior = self._run(
+            before, rows.membership().cpu().numpy(), uniforms[:, list(self.donors), 0]
+        )
         for place, (column, donors) in enumerate(self.donors.items()):
             takes, own_type = after[:, place] != before[:, place], self.types.types[column]
             if column in self.redrawn:
                 takes = heads[place].is_known.cpu().numpy()[after[:, place]]
-            drawn = donors.draw(after[takes, place], uniforms[takes, place, 1:], is_number=own_type.is_number)
-            result[takes, column] = own_type.rounded(drawn) if own_type.is_number else drawn
-        for each in (each for each in self.relations if each.column not in self.fixed):
-            takes = differ(result[:, each.sources], numbers[:, each.sources]).any(1) | (
-                each.column in self.redrawn
+            drawn = donors.draw(
+                after[takes, place],
+                uniforms[takes, column, 1:],
+                is_number=own_type.is_number,
+                is_date=own_type.is_date,
             )
-            result[takes, each.column] = self.types.types[each.column].rounded(each.of(result[takes]))
+            result[takes, column] = own_type.rounded(drawn)
+        for each in (each for each in self.relations if each.column not in self.fixed):
+            redraws = each.column in self.redrawn
+            takes = differ(result[:, each.sources], numbers[:, each.sources]).any(1) | redraws
+            cells = each.followed(
+                numbers[takes], result[takes], uniforms[takes, each.column, 0], redraws=redraws
+            )
+            result[takes, each.column] = self.types.types[each.column].rounded(cells)
         return result, log_posterior
 
     def levels(self, numbers: Array) -> Array:

@@ -24,10 +24,11 @@ from ..._terms.gap import Gap, refuse_continuous
 from .audit import Audit
 from .cells import OwnTypes
 from .chain import Chain
-from .derived import relations_in
+from .derived import Relation, formulas_among, lookups_in
 from .laws import Laws, train_laws
 from .levels import codes_by_name, information, variables_of
 from .mover import Mover
+from .regression import Regression, regressions
 from .values import Donors
 from .view import View
 
@@ -53,7 +54,8 @@ class Setup:
         numbers, names = types.read(spec.raw)[0], types.names
         weights = _weights(spec, names)
         fixed = {place for place, weight in enumerate(weights) if math.isinf(weight)}
-        relations = relations_in(numbers[:n_training], [each.is_number for each in types.types], fixed)
+        learned = numbers[:n_training]
+        relations, found = _relations(learned, types, fixed)
         derived = [each for each in relations if each.column not in fixed]
         for each in reversed(derived):
             weights[list(each.sources)] += weights[each.column] / len(each.sources)
@@ -64,7 +66,10 @@ class Setup:
         ]
         # What tells least of the groups goes first, and so moves least: later columns must follow its moves.
         places.sort(key=lambda at: max(information(codes[names[at]], member), _LEAST_NATS) / weights[at])
-        donors = {at: Donors.learn(numbers[:n_training, at], codes[names[at]].cpu().numpy()) for at in places}
+        # A cell that is the same in all of a person's rows moves alike in them only if it comes first.
+        varies = pd.DataFrame(learned).groupby(spec.training.person.cpu().numpy()).nunique().gt(1).mean()
+        places.sort(key=lambda at: (at not in fixed, varies[at] > varies.max() / 10))
+        donors = {at: Donors.learn(learned[:, at], codes[names[at]].cpu().numpy()) for at in places}
         with RandomStream(spec.seed, spec.device):
             laws = Laws(variables_of(spec.training, [names[at] for at in places]), len(spec.task.groups))
         chain = Chain(laws, spec.task.counts.sum(1), len(fixed & set(places))).to(spec.device)
@@ -74,22 +79,22 @@ class Setup:
         )
         setup = cls(
             mover,
-            View.learn(numbers[:n_training], mover),
+            View.learn(learned, mover, found),
             Audit(rows, n_training),
             numbers,
             moving / moving.sum().clamp(min=1e-30),
         )
+        raw = setup.view.of(numbers, mover)
         for limit in (limit for each in specs for limit in group_limits(each) if math.isfinite(limit.limit)):
             if isinstance(limit, Gap):
                 refuse_continuous(limit, spec.task.groups)
             with RandomStream(spec.seed, torch.device("cpu")):
-                setup._require_rows(limit)
+                setup._require_rows(limit, raw)
                 setup._require_fixed_within(limit, fixed)
         train_laws(laws, spec)
         return setup
 
-    def _require_rows(self, limit: GroupLimit) -> None:
-        view = self.view.of(self.numbers, self.mover)
+    def _require_rows(self, limit: GroupLimit, view: Array) -> None:
         training, held_out, strata = self.audit.samples(view, limit)
         if isinstance(limit, Gap) or not len(held_out):
             return
@@ -120,6 +125,21 @@ class Setup:
             Option("fixed"),
             ".",
         )
+
+
+def _relations(
+    numbers: Array, types: OwnTypes, fixed: Collection[int]
+) -> tuple[list[Relation], list[Regression]]:
+    """The derived columns, in an order in which each can be computed, and all regressions."""
+    are_numbers = [each.is_number for each in types.types]
+    lookups = lookups_in(numbers, are_numbers, fixed)
+    looked_up = {each.column for each in lookups}
+    columns = [at for at, is_number in enumerate(are_numbers) if is_number and at not in looked_up]
+    found = list(regressions(numbers, columns)) if len(columns) > 1 else []
+    formulas = formulas_among(found, numbers, fixed)
+    # Flags may be one category, spread out: then exactly one of them is set.
+    flags = [at for at, each in enumerate(types.types) if len(each.keys) == 2 and at not in looked_up]
+    return [*formulas, *lookups], [*found, *(regressions(numbers, flags) if len(flags) > 2 else ())]
 
 
 def group_limits(spec: ProblemSpec) -> list[GroupLimit]:

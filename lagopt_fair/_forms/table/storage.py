@@ -12,22 +12,22 @@ from ..._features.task import Task
 from ..form import Stored
 from .cells import OwnType, OwnTypes, is_released
 from .chain import Chain
-from .derived import Relation
+from .derived import Formula, Lookup
 from .laws import Laws
 from .levels import Variable
 from .mover import Mover
+from .regression import Regression
 from .values import Donors
 from .view import View
 
-Record = TypeVar("Record", Donors, Relation, View)
+Record = TypeVar("Record", Donors, Formula, Lookup)
 
 
 def stored(mover: Mover, view: View) -> Stored:
     types, chain = [each.store() for each in mover.types.types], mover.chain
     tensors = {f"examples.{place}": content for place, (_, content) in enumerate(types)}
     tensors |= {f"chain.{name}": each for name, each in chain.state_dict().items()}
-    records: dict[str, Any] = {"view": view}
-    records |= {f"donors.{place}": each for place, each in mover.donors.items()}
+    records: dict[str, Any] = {f"donors.{place}": each for place, each in mover.donors.items()}
     records |= {f"relation.{index}": each for index, each in enumerate(mover.relations)}
     plain: dict[str, Any] = {}
     for prefix, record in records.items():
@@ -40,7 +40,9 @@ def stored(mover: Mover, view: View) -> Stored:
         "types": [described for described, _ in types],
         "chain": list(mover.donors),
         "variables": [head.variable for head in chain.laws.heads],
-        "n_relations": len(mover.relations),
+        "relations": [type(each).__name__.lower() for each in mover.relations],
+        "regressions": view.regressions,
+        "orders": view.orders,
         "fields": plain,
         "fixed": sorted(mover.fixed),
         "redrawn": sorted(mover.redrawn),
@@ -64,10 +66,13 @@ def loaded(stored: Stored, task: Task) -> tuple[Mover, View]:
         return kind(*(_field(f"{prefix}.{each.name}", described["fields"], tensors) for each in fields(kind)))
 
     donors = {place: record(Donors, f"donors.{place}") for place in described["chain"]}
-    relations = [record(Relation, f"relation.{index}") for index in range(described["n_relations"])]
-    return Mover(types, chain.eval(), donors, relations, described["fixed"], described["redrawn"]), record(
-        View, "view"
-    )
+    kinds: dict[str, Any] = {"lookup": Lookup, "formula": Formula}
+    relations = [
+        record(kinds[kind], f"relation.{index}") for index, kind in enumerate(described["relations"])
+    ]
+    regressions = [Regression(*each) for each in described["regressions"]]
+    view = View([it._replace(weights=np.array(it.weights)) for it in regressions], described["orders"])
+    return Mover(types, chain.eval(), donors, relations, described["fixed"], described["redrawn"]), view
 
 
 def _field(name: str, plain: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Any:

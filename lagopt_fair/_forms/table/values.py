@@ -9,6 +9,7 @@ from scipy.ndimage import maximum_filter1d
 
 from ..._evidence.histograms import Array
 
+DAY = 86_400
 _NEIGHBOURS = 3
 _LEAST_DECIMALS, ANY_DECIMALS = -6, 13
 
@@ -20,6 +21,15 @@ def decimals_of(numbers: Array) -> Array:
         for decimals in reversed(range(_LEAST_DECIMALS, ANY_DECIMALS)):
             found[np.round(numbers, decimals) == numbers] = decimals
     return found
+
+
+def rounded_to(numbers: Array, decimals: int) -> Array:
+    return numbers if decimals == ANY_DECIMALS else numbers.round(decimals)
+
+
+def least_gap(values: Array) -> float:
+    """Between distinct values in order. Whole steps of it stay on any grid, such as days or quarters."""
+    return float(np.diff(values[np.isfinite(values)]).min(initial=np.finfo(float).max))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +56,7 @@ class Donors:
         """Whether some level has several values."""
         return bool((np.diff(self.levels) == 0).any())
 
-    def draw(self, levels: Array, uniforms: Array, *, is_number: bool) -> Array:
+    def draw(self, levels: Array, uniforms: Array, *, is_number: bool, is_date: bool) -> Array:
         """`uniforms` has two for each cell."""
         bounds = np.append(0, self.counts.cumsum())
         first, stop = (np.searchsorted(self.levels, levels, side) for side in ("left", "right"))
@@ -57,17 +67,20 @@ class Donors:
             return values
         low = self.values[np.maximum(donor - _NEIGHBOURS, first)]
         high = self.values[np.minimum(donor + _NEIGHBOURS, stop - 1)]
+        step = np.full(len(values), least_gap(self.values))
+        least, most = self.values[first], self.values[stop - 1]
+        for period in (DAY, 7 * DAY) if is_date else ():  # A date keeps its time, and if it can its weekday.
+            fits = (most - least >= 2 * period) & (step < period)
+            step[fits] = period
+            low[fits] = np.maximum(np.minimum(low, values - period), least)[fits]
+            high[fits] = np.minimum(np.maximum(high, values + period), most)[fits]
         with np.errstate(all="ignore"):
-            steps = np.floor(uniforms[:, 1] * (np.round((high - low) / self._step) + 1))
-            near, decimals = low + steps * self._step, self._decimals[donor]
-            for each in np.unique(decimals[decimals < ANY_DECIMALS]):
-                near[decimals == each] = near[decimals == each].round(max(each, 0))
+            down, up = (np.floor(each / step + 1e-6) for each in (values - low, high - values))
+            steps = np.floor(uniforms[:, 1] * (down + up)) - down
+            near = values + (steps + ((steps >= 0) & (up > 0))) * step  # Any number of steps but 0.
+            for each in np.unique(decimals := self._decimals[donor]):
+                near[decimals == each] = rounded_to(near[decimals == each], max(each, 0))
         return np.where((self.counts[donor] == 1) & np.isfinite(near), near.clip(low, high), values)
-
-    @cached_property
-    def _step(self) -> float:
-        """The least gap between two values. Whole steps of it stay on any grid, such as days or quarters."""
-        return float(np.diff(self.values[np.isfinite(self.values)]).min(initial=np.finfo(float).max))
 
     @cached_property
     def _decimals(self) -> Array:

@@ -1,104 +1,115 @@
 """A moved table as numbers for a probe, with all that could give a group away."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy.stats import rankdata
 
 from ..._evidence.histograms import Array
+from .cells import OwnType
+from .derived import Lookup
 from .mover import Mover, differ
-from .values import decimals_of
+from .regression import Regression
+from .values import DAY, decimals_of
 
-_COMMON, _PARTS = 0.02, 20
-_RIDGE = 1e-9
-_SECONDS = (1, 60, 3_600, 86_400)
+_COMMON = 0.02
+_UNEXPLAINED = 0.7  # Above this, a column's residual says little that the column does not.
+_NEARLY_ALWAYS, _BY_CHANCE, _ROWS_TO_COMPARE = 0.99, 0.9, 500
 
 
 @dataclass(frozen=True, eq=False)
 class View:
     """Each cell's rank and its details, and a flag for each common category.
 
-    A cell's details are what its level leaves open: how often its value stands in the file, how round it is,
-    and how far it lies from what the row's other numbers predict.
+    A cell's details are what its level leaves open: how often its value stands in the file, its last digits
+    or its time of day, and how well it agrees with the row's other cells.
 
     Attributes:
-        linear: The columns that hold numbers or flags.
-        centres: Their means in the raw table.
-        residuals: A matrix that gives each one's residual from the others, in the raw table.
+        regressions: Those of the raw table that explain much of their column.
+        orders: Pairs of columns of which the raw table has the first no higher, as a start and an end.
     """
 
-    linear: Array
-    centres: Array
-    residuals: Array
+    regressions: Sequence[Regression]
+    orders: Sequence[Sequence[int]]
 
     @classmethod
-    def learn(cls, numbers: Array, mover: Mover) -> Self:
-        types = mover.types.types
-        linear = np.array([it for it in mover.donors if types[it].is_number or len(types[it].keys) == 2], int)
-        given = np.ma.masked_invalid(numbers[:, linear].clip(-1e100, 1e100))
-        centres, spread = given.mean(0).filled(0.0), given.std(0).filled(0.0)
-        spread[spread == 0] = 1.0
-        scaled = ((given - centres) / spread).filled(0.0)
-        precision = np.linalg.inv(scaled.T @ scaled / len(scaled) + _RIDGE * np.eye(len(linear)))
-        # Where the others explain under half of a column, its residual says little that it does not.
-        residuals = precision / spread[:, None] / precision.diagonal() * (precision.diagonal() > 2)
-        return cls(linear, centres, residuals)
-
-    def of(self, numbers: Array, mover: Mover, columns: Collection[int] | None = None) -> Array:
-        """The rows are those of one file, and are seen together."""
-        found = [np.zeros((len(numbers), 0))]
-        for column, details in self.details(numbers, mover).items():
-            if columns is None or column in columns:
-                found += [*_of_cells(numbers[:, column], mover.types.types[column].is_number), *details]
-        return np.column_stack([each for each in found if each.ndim > 1 or each.min() < each.max()]).astype(
-            np.float32
+    def learn(cls, numbers: Array, mover: Mover, found: Sequence[Regression]) -> Self:
+        rows = numbers[np.random.default_rng(0).permutation(len(numbers))[:_ROWS_TO_COMPARE]]
+        columns = [at for at, each in enumerate(mover.types.types) if each.is_number]
+        orders = [
+            (low, high)
+            for low, high in permutations(columns, 2)
+            if _in_order(rows[:, low], rows[:, high]) > _NEARLY_ALWAYS
+            and _in_order(rows[:, low], np.roll(rows[:, high], 1)) < _BY_CHANCE
+        ]
+        worst_first = sorted(found, key=lambda it: -it.unexplained)
+        return cls(
+            list({it.column: it for it in worst_first if it.unexplained < _UNEXPLAINED}.values()), orders
         )
 
-    def details(self, numbers: Array, mover: Mover) -> dict[int, list[Array]]:
-        """For each column, as ranks."""
-        found: dict[int, list[Array]] = {column: [] for column in range(numbers.shape[1])}
-        for column in (it for it, donors in mover.donors.items() if donors.has_details):
-            values, place, counts = np.unique(numbers[:, column], return_inverse=True, return_counts=True)
-            found[column].append(counts[place].clip(max=5))
-            if (own_type := mover.types.types[column]).is_number:
-                is_date = getattr(own_type.column, "is_date", False)
-                found[column].append((_fineness(values) if is_date else decimals_of(values))[place])
-        centred = np.nan_to_num(numbers[:, self.linear].clip(-1e100, 1e100) - self.centres)
-        for column, weights in zip(self.linear, self.residuals.T, strict=True):
-            if weights.any():
-                found[column].append((centred @ weights).astype(np.float32))
-        for each in mover.relations:
-            cells, expected = numbers[:, each.column], each.of(numbers)
-            with np.errstate(invalid="ignore"):
-                found[each.column].append(cells - expected if len(each.weights) else differ(cells, expected))
-        return {column: list(map(_ranks, details)) for column, details in found.items()}
+    def of(self, numbers: Array, mover: Mover, columns: Collection[int] | None = None) -> Array:
+        """The rows are those of one file, and are seen together. `columns` are the ones to show."""
+        found = []
+        for column, details in self.details(numbers, mover, columns).items():
+            found += [*_of_cells(numbers[:, column], mover.types.types[column].is_number), *details]
+        varying = [each for each in found if each.min() < each.max()]
+        return np.column_stack([np.zeros((len(numbers), 0)), *varying]).astype(np.float32)
 
-    @staticmethod
-    def discrete(cells: Array, details: list[Array], level: Array | None) -> list[Array]:
-        """A column's level, and then all that it leaves open, in few enough values to count."""
-        level = np.zeros(len(cells)) if level is None else level
-        ranks = _ranks(cells)
-        within = pd.Series(ranks).groupby(level).rank(pct=True).to_numpy()
-        return [level, ranks, *(np.ceil(each * _PARTS) for each in (within, *details))]
+    def details(
+        self, numbers: Array, mover: Mover, columns: Collection[int] | None = None
+    ) -> dict[int, list[Array]]:
+        """For each column, as ranks. None reads a column that is not shown."""
+        found: dict[int, list[Array]] = {
+            it: [] for it in (range(numbers.shape[1]) if columns is None else sorted(columns))
+        }
+        with np.errstate(all="ignore"):
+            for column in found:
+                if column not in mover.donors or mover.donors[column].has_details:
+                    values, place, counts = np.unique(
+                        numbers[:, column], return_inverse=True, return_counts=True
+                    )
+                    of_values = [counts.clip(max=5), *_of_values(values, mover.types.types[column])]
+                    found[column] += [each[place] for each in of_values]
+            for each in [*self.regressions, *(it for it in mover.relations if isinstance(it, Lookup))]:
+                if {each.column, *each.sources} <= found.keys():
+                    cells, expected = numbers[:, each.column], each.of(numbers)
+                    found[each.column].append(
+                        differ(cells, expected) if isinstance(each, Lookup) else cells - expected
+                    )
+            for low, high in (each for each in self.orders if set(each) <= found.keys()):
+                found[high].append(numbers[:, low] > numbers[:, high])
+        return {column: list(map(ranks, details)) for column, details in found.items()}
+
+
+def ranks(values: Array) -> Array:
+    """From 0 to 1. Equal values share one, and a missing one is lowest."""
+    return np.asarray(rankdata(np.nan_to_num(values.astype(np.float64), nan=-np.inf)) / len(values))
 
 
 def _of_cells(cells: Array, is_number: bool) -> Iterator[Array]:
-    yield _ranks(cells)
+    yield ranks(cells)
     values, place, counts = np.unique(cells, return_inverse=True, return_counts=True)
     if len(values) > 2:
         marked = np.isnan(values) if is_number else counts >= _COMMON * len(cells)
         yield from (place == each for each in np.flatnonzero(marked))
 
 
-def _ranks(values: Array) -> Array:
-    """From 0 to 1. Equal values share one, and a missing one is lowest."""
-    ranks: Array = rankdata(np.nan_to_num(values.astype(np.float64), nan=-np.inf)) / len(values)
-    return ranks
+def _of_values(values: Array, own_type: OwnType) -> list[Array]:
+    if own_type.is_date:
+        moments = np.nan_to_num(values).astype("datetime64[s]")
+        within = [(moments - moments.astype(f"datetime64[{unit}]")).astype(float) // DAY for unit in "WMY"]
+        return [values % 1, values % 60, values % 3_600 // 60, values % DAY, *within]
+    if not own_type.is_number:
+        return []
+    decimals = decimals_of(values)
+    # Under a hundred values, the last two digits would only repeat the value.
+    last_digits = np.round(values * 10.0 ** np.clip(np.median(decimals), 0, None).round()) % 100
+    return [decimals, last_digits * (len(values) > 100)]
 
 
-def _fineness(seconds: Array) -> Array:
-    found: Array = np.sum([seconds % each != 0 for each in _SECONDS], axis=0)
-    return found
+def _in_order(low: Array, high: Array) -> float:
+    are_present = np.isfinite(low) & np.isfinite(high)
+    return float((low <= high)[are_present].mean()) if are_present.any() else 0.0

@@ -5,9 +5,12 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 
 from lagopt_fair import FairEncoder, FileRefusedError, TableWarning
+from lagopt_fair._features.schema import Schema
+from lagopt_fair._forms.table.cells import OwnType
 
 ROWS = 4_000
 
@@ -87,6 +90,33 @@ def test_a_row_is_moved_alike_alone_in_any_order_and_after_loading(encoder, load
     pd.testing.assert_frame_equal(loaded.transform(table), release)
     pd.testing.assert_frame_equal(encoder.transform(table[::-1]), release[::-1])
     pd.testing.assert_frame_equal(encoder.transform(table[7:8]), release[7:8])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Series([1, 2, 3, 2], dtype="category"),
+        pd.Series(
+            ["a", "b", None, "c"], dtype=pd.ArrowDtype(pyarrow.dictionary(pyarrow.int8(), pyarrow.string()))
+        ),
+        pd.Series(["a", "b", None, "c"], dtype=pd.ArrowDtype(pyarrow.string())),
+        pd.Series(
+            map(Decimal, ["1.50", "2.25", "3.00", "9.10"]), dtype=pd.ArrowDtype(pyarrow.decimal128(6, 2))
+        ),
+        pd.Series(pd.date_range("2020-03-01", periods=4, freq="13h", tz="Asia/Tokyo")),
+        pd.Series([f"2022-03-0{day}T00:59:13+02:00" for day in range(1, 5)]),
+        pd.Series([True, False, None, True], dtype="boolean"),
+    ],
+    ids=lambda cells: str(cells.dtype),
+)
+def test_a_stored_type_writes_back_the_cells_that_it_read(cells):
+    column = Schema.learn(pd.DataFrame({"x": (cells := pd.concat([cells] * 9, ignore_index=True))})).columns[
+        0
+    ]
+    own_type = OwnType.load(column, *OwnType.learn(column, cells).store())
+    pd.testing.assert_series_equal(
+        own_type.write(*own_type.read(cells), as_text=False), cells, check_names=False
+    )
 
 
 def test_a_later_tables_new_values_are_kept(encoder):

@@ -74,6 +74,42 @@ def test_derived_columns_still_follow_from_the_others(released, generator, male,
     assert outside_leakage(release, male) < LIMIT
 
 
+def test_a_product_is_found_despite_zeros_and_blanks(released, generator, male):
+    rate, hours = generator.normal(20 + 4 * male, 3).round(1), generator.integers(45, size=ROWS)
+    pay = np.where(generator.random(ROWS) < 0.02, np.nan, (rate * hours).round(1))
+    release = released(rate=rate, hours=hours, pay=pay)
+    assert (release.rate != rate).mean() > 0.1
+    assert (release.pay - release.rate * release.hours).abs().max() < 0.01
+    assert release.pay.isna().mean() < 0.03
+
+
+def test_the_hour_of_a_timestamp(released, generator, male, outside_leakage):
+    hours = 24 * generator.integers(1_000, size=ROWS) + generator.normal(10 - 2 * male, 1)
+    release = released(start=pd.Timestamp("2020-01-01") + pd.to_timedelta((3_600 * hours).round(), "s"))
+    assert outside_leakage(release.assign(start=release.start.dt.hour), male) < LIMIT
+    assert release.start.dt.hour.between(4, 14).mean() > 0.95
+
+
+def test_the_days_between_two_dates_of_which_some_are_open(released, generator, male, outside_leakage):
+    admitted = np.datetime64("2020-01-01", "s") + 86_400 * generator.integers(1_500, size=ROWS)
+    left = admitted + 86_400 * generator.poisson(3 + 3 * male)
+    left[generator.random(ROWS) < 0.01] = np.datetime64("9999-12-31")
+    release = released(admitted=admitted, left=left)
+    days = (release.left - release.admitted).dt.days
+    assert outside_leakage(days.to_frame(), male) < LIMIT
+    assert (days >= 0).mean() > 0.99
+
+
+def test_a_cell_that_is_the_same_in_a_persons_rows_moves_alike(fit, generator):
+    male = generator.random(1_500) < 0.5
+    people = pd.DataFrame({"sex": male, "height": generator.normal(165 + 10 * male, 7).round()})
+    visits = people.rename_axis("person").reset_index().iloc[np.repeat(np.arange(1_500), 3)]
+    visits = visits.assign(pulse=generator.normal(75 - 3 * visits.sex, 9).round())
+    release = fit(visits, {"leakage": 0.1}, id_column="person").transform(visits)
+    assert (release.height != visits.height).mean() > 0.1
+    assert (release.height.groupby(visits.person).nunique() == 1).all()
+
+
 def test_a_spelling_that_one_group_has(released, generator, male):
     answer = generator.choice(["Agree", "Disagree", "Unsure"], ROWS)
     release = released(answer=np.where(male, answer, np.char.upper(answer)))

@@ -137,6 +137,15 @@ def test_fixed_columns_stay_and_the_others_make_up_for_them(fit, people, others,
     assert outside_leakage(release, others.sex) < 0.25
 
 
+def test_a_table_whose_columns_are_all_fixed_is_only_audited(fit, people):
+    table = people[["sex", "score", "region"]]
+    assert (
+        fit(table, {"leakage": 0.05}, fixed=["score", "region"])
+        .transform(table)
+        .equals(table[["score", "region"]])
+    )
+
+
 def test_fixed_columns_that_break_the_limit_are_named(fit, people):
     with pytest.raises(ValueError, match=r"fixed columns break 'leakage'.* 'job' would break it alone"):
         fit(people, {"leakage": 0.05}, fixed=["score", "job"])
