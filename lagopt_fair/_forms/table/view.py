@@ -45,7 +45,11 @@ class View:
             if _in_order(rows[:, low], rows[:, high]) > _NEARLY_ALWAYS
             and _in_order(rows[:, low], np.roll(rows[:, high], 1)) < _BY_CHANCE
         ]
-        worst_first = sorted(found, key=lambda it: -it.unexplained)
+        # One that reads a derived column only repeats its formula, and would get the sources redrawn too.
+        derived = {each.column for each in mover.relations if each.column not in mover.fixed}
+        worst_first = sorted(
+            (it for it in found if derived.isdisjoint(it.sources)), key=lambda it: -it.unexplained
+        )
         return cls(
             list({it.column: it for it in worst_first if it.unexplained < _UNEXPLAINED}.values()), orders
         )

@@ -63,6 +63,16 @@ def test_stored_levels_still_give_their_z_and_verdict():
     assert met == {"parity_gap": 0.3, "parity_ratio": 0.4}
 
 
+def test_a_stored_table_encoder_still_gives_its_cells_and_verdict():
+    encoder, rows = (
+        FairEncoder.load(HERE / "format_2_table.safetensors"),
+        pd.read_csv(HERE / "format_2_table.csv"),
+    )
+    expected = rows.filter(like="new_").rename(columns=lambda name: name.removeprefix("new_"))
+    pd.testing.assert_frame_equal(encoder.transform(rows), expected, check_dtype=False)
+    assert (encoder.verdict_["leakage"].limit, encoder.verdict_["leakage"].met) == (0.08, True)
+
+
 def test_a_stored_classifier_still_gives_its_decisions_and_verdict():
     classifier = FairClassifier.load(HERE / "classifier_1.safetensors")
     decisions = classifier.predict(pd.read_csv(HERE / "rows.csv", dtype={"id": str}))
