@@ -182,14 +182,13 @@ class OwnTypes:
         """With "z0", a hash of the row, by which a ledger tells whether it has changed."""
         cells = pd.DataFrame(numbers + 0.0, columns=[f"c{index}" for index in range(len(self.types))])
         hashes = pd.util.hash_pandas_object(cells.fillna(np.inf), index=False).to_numpy() >> np.uint64(40)
-        kept = {
-            name: pd.array(
-                pd.Series(each, dtype=object).where(cells[f"c{name[1:]}"] < 0, None),
-                dtype=pd.ArrowDtype(pyarrow.string()),
-            )
-            for name, each in texts.items()
-        }
-        return pd.concat([pd.DataFrame({"z0": hashes.astype(np.float32)}), cells, pd.DataFrame(kept)], axis=1)
+        kept = pd.DataFrame(
+            {
+                name: pd.Series(it, dtype=object).where(cells[f"c{name[1:]}"] < 0, None)
+                for name, it in texts.items()
+            }
+        ).astype(pd.ArrowDtype(pyarrow.string()))
+        return pd.concat([pd.DataFrame({"z0": hashes.astype(np.float32)}), cells, kept], axis=1)
 
     def numbers_in(self, cells: pd.DataFrame) -> Array:
         return cells[[f"c{index}" for index in range(len(self.types))]].to_numpy(np.float64)

@@ -116,7 +116,8 @@ class Laws(nn.Module):
         _, slopes, intercepts = tables
         loadings = functional.pad(self.loadings, (1, 0), value=1.0)
         parts = functional.silu(earlier + self.bias[column]) @ slopes.unflatten(0, (loadings.shape[1], -1)).mT
-        return (loadings @ parts.flatten(1)).view(-1, *parts.shape[1:]) + intercepts[:, None]
+        logits: Tensor = (loadings @ parts.flatten(1)).view(-1, *parts.shape[1:])
+        return logits + intercepts[:, None]
 
     def tables(self) -> list[Tables]:
         return [head.tables() for head in self.heads]

@@ -69,6 +69,8 @@ class View:
         found: dict[int, list[Array]] = {
             it: [] for it in (range(numbers.shape[1]) if columns is None else sorted(columns))
         }
+        rules: list[Regression | Lookup] = [it for it in mover.relations if isinstance(it, Lookup)]
+        rules += self.regressions
         with np.errstate(all="ignore"):
             for column in found:
                 if column not in mover.donors or mover.donors[column].has_details:
@@ -77,7 +79,7 @@ class View:
                     )
                     of_values = [counts.clip(max=5), *_of_values(values, mover.types.types[column])]
                     found[column] += [each[place] for each in of_values]
-            for each in [*self.regressions, *(it for it in mover.relations if isinstance(it, Lookup))]:
+            for each in rules:
                 if {each.column, *each.sources} <= found.keys():
                     cells, expected = numbers[:, each.column], each.of(numbers)
                     found[each.column].append(
