@@ -16,8 +16,9 @@ _HIDDEN, _MOST_RANK, _BUMPS = 64, 4, 12
 _BATCH, _PASSES, _FEWEST_STEPS, _MOST_STEPS = 384, 7, 300, 500
 _ROWS_TO_STOP = 4_096
 _FLOOR = 1e-4  # of each law is spread evenly, so that no cell is too unlikely to place in float32
-_NEVER = -1e4
-_GAIN = 0.15
+_NEVER = -1e4  # the log share of a level that no row has
+# Small slopes and loadings learn slowly. Any chance difference between groups that is learned moves cells.
+_GAIN, _FIRST_LOADING = 0.15, 0.2
 
 Tables = tuple[Tensor, Tensor, Tensor]
 
@@ -92,7 +93,9 @@ class Laws(nn.Module):
         self.columns = nn.ModuleList(self.heads)
         self.bias = nn.Parameter(torch.zeros(len(variables), _HIDDEN, dtype=torch.float32))
         loadings = torch.randn(n_groups, rank, dtype=torch.float32)
-        self.loadings = nn.Parameter(0.2 * torch.linalg.qr(loadings - loadings.mean(0))[0].contiguous())
+        self.loadings = nn.Parameter(
+            _FIRST_LOADING * torch.linalg.qr(loadings - loadings.mean(0))[0].contiguous()
+        )
 
     def codes(self, rows: Rows) -> list[Tensor]:
         by_name = codes_by_name(rows)

@@ -57,7 +57,7 @@ class Setup:
         learned = numbers[:n_training]
         relations, found = _relations(learned, types, fixed)
         derived = [each for each in relations if each.column not in fixed]
-        for each in reversed(derived):
+        for each in reversed(derived):  # A change to a source changes the derived column too.
             weights[list(each.sources)] += weights[each.column] / len(each.sources)
 
         codes, member = codes_by_name(spec.training), spec.training.membership()
@@ -117,7 +117,7 @@ class Setup:
         blamed = (
             f"{listed(over, 20)} would {'each ' * (len(over) > 1)}break it alone"
             if over
-            else (f"No one column does it alone: {listed(most_first, 20)} tell in this order")
+            else f"No one column does it alone. Those that tell most come first: {listed(most_first, 20)}"
         )
         raise OptionError(
             f"The fixed columns break '{limit.name}': it is at least {together:.3g} on them, and must be "
