@@ -5,7 +5,7 @@ with its own spelling.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -74,3 +74,13 @@ def prefixed(prefix: str, error: ValueError) -> ValueError:
     if isinstance(error, OptionError):
         return OptionError(prefix, *error.args)
     return ValueError(f"{prefix}{error}")
+
+
+def together(errors: Sequence[ValueError], most: int = 20) -> ValueError:
+    """One error for the problems of several columns, so that all can be put right at one try."""
+    if len(errors) == 1:
+        return errors[0]
+    pieces: list[str | Option] = [f"{len(errors):,} columns cannot be read."]
+    for error in errors[:most]:
+        pieces += ["\n- ", *(error.args if isinstance(error, OptionError) else [str(error)])]
+    return OptionError(*pieces, f"\n- And {len(errors) - most:,} more." * (len(errors) > most))

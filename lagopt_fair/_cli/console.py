@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -32,6 +33,8 @@ def plain_messages() -> Iterator[None]:
     Under torchrun, the other processes print nothing but their errors.
     """
     shown: set[str] = set()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that a console cannot show must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         line = " ".join(with_flags(message).splitlines())

@@ -35,14 +35,14 @@ def embedding_columns(frame: pd.DataFrame, stated: Collection[str]) -> set[str]:
     return lists | floats if len(floats) >= _MANY_FLOATS else lists
 
 
-def infer_column(cells: Cells) -> Column:
+def infer_column(cells: Cells, *, is_declared_category: bool = False) -> Column:
     bare = cells.without_markers()
     if looks_like_dates(bare):
         is_constant = len(bare) == 1 and not bare.n_missing
         return LeftOut(cells.name, "constant") if is_constant else Binned.learn_dates(bare)
     if bare.is_numeric:
         cells = bare
-    elif not is_named_as_code(cells.name):
+    elif not (is_declared_category or is_named_as_code(cells.name)):
         refuse_spoilt_numbers(bare)
     if not len(cells):
         return LeftOut(cells.name, "empty")
@@ -50,6 +50,9 @@ def infer_column(cells: Cells) -> Column:
         return LeftOut(cells.name, "constant")
     if len(cells) <= 2:
         return Category.learn(cells) if cells.n_missing else Flag.learn(cells)
+    # Numbers that rarely repeat are measurements, which a writer has only compressed.
+    if is_declared_category and isinstance(category := _infer_text(cells), Category):
+        return category
     return _infer_numbers(cells) if cells.is_numeric else _infer_text(cells)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._options import Option, OptionError
+from .._options import Option, OptionError, together
 from .._table.cells import Cells, Scalar
-from .._table.frame import TableWarning, find_columns
+from .._table.frame import DECLARED_CATEGORIES, TableWarning, find_columns
 from .._table.size import MAX_COLUMNS
 from .._table.spelling import listed
 from .columns import Binned, Category, Column, Flag, LeftOut
@@ -71,14 +71,19 @@ class Schema:
                 "Leave some out, or give one-hot columns as one category column each."
             )
         reals = embedding_columns(frame, stated) if embeddings else set()
-        schema = cls(
-            tuple(
-                Real.learn(frame[name], name)
-                if name in reals
-                else _learn_column(frame, name, stated.get(name))
-                for name in frame.columns
-            )
-        )
+        columns, problems = list[Column](), list[ValueError]()
+        for name in frame.columns:
+            try:
+                columns.append(
+                    Real.learn(frame[name], name)
+                    if name in reals
+                    else _learn_column(frame, name, stated.get(name))
+                )
+            except ValueError as problem:
+                problems.append(problem)
+        if problems:
+            raise together(problems)
+        schema = cls(tuple(columns))
         if schema.n_reals > _MOST_REALS:
             raise ValueError(
                 f"The table's embeddings have {schema.n_reals:,} numbers a row, and the limit is "
@@ -187,7 +192,9 @@ def _learn_column(frame: pd.DataFrame, name: str, kind: str | None) -> Column:
     if kind == "drop":
         return LeftOut(name, "drop")
     cells = Cells.read(frame[name], name)
-    return infer_column(cells) if kind is None else column_of_type(cells, kind)
+    if kind is not None:
+        return column_of_type(cells, kind)
+    return infer_column(cells, is_declared_category=name in frame.attrs.get(DECLARED_CATEGORIES, ()))
 
 
 def _with_reasons(columns: list[LeftOut]) -> str:

@@ -15,6 +15,9 @@ from .._options import NamesOptions
 from .cells import Cells
 from .spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
 
+# The key of `DataFrame.attrs` under which a reader lists the columns that its file calls categories.
+DECLARED_CATEGORIES = "lagopt_categories"
+
 
 class TableWarning(NamesOptions, UserWarning):
     """The table was read, but part of it was not used as its owner may expect."""

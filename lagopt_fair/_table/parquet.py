@@ -1,8 +1,11 @@
 """The rows of a Parquet file, a chunk at a time."""
 
+import base64
+import binascii
+import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
+from .frame import DECLARED_CATEGORIES
 from .size import chunk_rows
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -29,11 +33,14 @@ def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
             if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
                 raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Rename one.")
             size = chunk_rows(len(schema), path, _values_a_row(file.metadata))
+            declared = _dictionaries(file.metadata.metadata or {})
             for batch in file.iter_batches(size, use_threads=False):
                 chunk = pyarrow.Table.from_batches([batch]).to_pandas(use_threads=False)
-                yield _with_named_index(chunk, schema, start, file.metadata.num_rows)
+                chunk = _with_named_index(chunk, schema, start, file.metadata.num_rows)
+                chunk.attrs[DECLARED_CATEGORIES] = declared
+                yield chunk
                 start += len(chunk)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, UnicodeError, json.JSONDecodeError, binascii.Error) as error:
         raise ValueError(f"{path} is not a readable Parquet file ({error}). Export it again.") from error
 
 
@@ -41,6 +48,14 @@ def _values_a_row(metadata: pyarrow.parquet.FileMetaData) -> int:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
     return int(values // max(metadata.num_rows, 1))
+
+
+def _dictionaries(metadata: Mapping[bytes, bytes]) -> list[str]:
+    """The unordered ones. pyarrow reads one of numbers as plain numbers, so only this schema tells."""
+    if (written := metadata.get(b"ARROW:schema")) is None:
+        return []
+    fields = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(written)))
+    return [it.name for it in fields if pyarrow.types.is_dictionary(it.type) and not it.type.ordered]
 
 
 def _with_named_index(chunk: pd.DataFrame, schema: pyarrow.Schema, start: int, rows: int) -> pd.DataFrame:

@@ -22,10 +22,18 @@ from .ids import normalise_ids
 from .layout import TEXT, text_chunks
 from .options import ReadOptions
 from .parquet import is_parquet, parquet_chunks
+from .statistical import READSTAT_FORMATS, arff_chunks, readstat_chunks
 from .values import as_numbers_if_plain, mark_missing, refuse_ambiguous_points, with_decimal_point
 from .workbook import workbook_rows
 
-_UNSUPPORTED = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".zip", ".bz2", ".xz", ".feather", ".pkl", ".sav")
+_UNSUPPORTED = {
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "workbook"),
+    **dict.fromkeys((".zip", ".bz2", ".xz", ".zst", ".7z", ".tar"), "archive"),
+    **dict.fromkeys((".db", ".sqlite", ".duckdb", ".mdb", ".accdb"), "database"),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "file of R"),
+    **dict.fromkeys((".json", ".jsonl", ".xml", ".pdf", ".docx", ".por"), "file"),
+    **dict.fromkeys((".feather", ".arrow", ".orc", ".avro", ".h5", ".npy", ".npz", ".mat", ".pkl"), "file"),
+}
 _DEFAULTS = ReadOptions()
 
 
@@ -34,7 +42,7 @@ class Table:
     """A table on disk, of any size. Iterating over it reads it again, as DataFrames of bounded size.
 
     Args:
-        path: A Parquet file, an xlsx workbook, delimited text, or a folder of Parquet or CSV files.
+        path: Delimited text, Parquet, xlsx, a Stata, SPSS, SAS or ARFF file, or a folder of Parquet or CSV.
         text_columns: Those, such as an id, that are kept as they are written: 007 stays "007".
     """
 
@@ -72,10 +80,18 @@ class Table:
         suffix = path.suffix.lower()
         if suffix in _UNSUPPORTED:
             raise ValueError(
-                f"{path} is a {suffix} file, which cannot be read. Save it as CSV, Parquet or xlsx."
+                f"{path} is a {suffix} {_UNSUPPORTED[suffix]}, which cannot be read. Save it as CSV, Parquet "
+                "or xlsx."
             )
         try:
-            chunks = self._parquet(path) if is_parquet(path) else self._text(path, may_be_empty)
+            if is_parquet(path):
+                chunks = self._typed(parquet_chunks(path))
+            elif suffix in READSTAT_FORMATS:
+                chunks = self._typed(readstat_chunks(path, self.options.encoding))
+            elif suffix == ".arff":
+                chunks = self._typed(arff_chunks(path, self.options.codec))
+            else:
+                chunks = self._text(path, may_be_empty)
             for chunk in chunks:
                 for name in [name for name in spelt if name not in chunk.columns]:
                     column = pd.Series(spelt[name], index=chunk.index, dtype=TEXT, name=name)
@@ -105,8 +121,8 @@ class Table:
             refuse_ambiguous_points(column)
         return as_numbers_if_plain(_as_options_say(column.mask(column.isin(["?"])), self.options))
 
-    def _parquet(self, path: Path) -> Iterator[pd.DataFrame]:
-        for chunk in parquet_chunks(path):
+    def _typed(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        for chunk in chunks:
             if self.options.missing or self.options.decimal:
                 for name in chunk.columns:
                     if not self._is_verbatim(name):

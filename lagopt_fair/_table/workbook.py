@@ -1,6 +1,7 @@
 """The rows of an Excel sheet, as text."""
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -44,7 +45,7 @@ def _opened(path: Path, *, formulas: bool = False) -> Iterator[pd.ExcelFile]:
             warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and charts, which are not read.
             with pd.ExcelFile(path, engine="openpyxl", engine_kwargs={"data_only": not formulas}) as file:
                 yield file
-    except (BadZipFile, KeyError, ParseError, ValueError) as error:
+    except (BadZipFile, EOFError, KeyError, NotImplementedError, ParseError, ValueError, zlib.error) as error:
         raise ValueError(
             f"{path} is not a readable xlsx workbook ({error}). Save it again as xlsx, with no password, or "
             "as CSV."

@@ -82,6 +82,13 @@ def test_spoilt_numbers_do_not_become_categories(values, message):
         Schema.learn(table(values))
 
 
+def test_every_spoilt_column_is_named_in_one_message():
+    numbers = [str(each) for each in range(50)]
+    frame = pd.DataFrame({"debt": [*numbers, ">60%"], "loan": [*numbers, "Exempt"], "due": "2023-02-30"})
+    with pytest.raises(ValueError, match=r"(?s)2 columns.*'debt'.*missing=\['>60%'\].*'loan'.*'Exempt'"):
+        Schema.learn(frame)
+
+
 DATES = pd.to_datetime(["2021-03-04", "1999-12-31", "2021-04-03"])
 
 

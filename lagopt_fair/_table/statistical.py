@@ -1,0 +1,65 @@
+"""The files of statistics programs. A value that has a label is read as that label."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .._options import Option, OptionError
+from .frame import DECLARED_CATEGORIES
+from .size import chunk_rows
+
+# By suffix: the program, and pyreadstat's reader.
+READSTAT_FORMATS = {
+    ".dta": ("Stata", "read_dta"),
+    ".sav": ("SPSS", "read_sav"),
+    ".zsav": ("SPSS", "read_sav"),
+    ".sas7bdat": ("SAS", "read_sas7bdat"),
+    ".xpt": ("SAS transport", "read_xport"),
+}
+
+
+def readstat_chunks(path: Path, encoding: str | None) -> Iterator[pd.DataFrame]:
+    import pyreadstat  # It is slow to import, and few tables need it.
+
+    program, reader = READSTAT_FORMATS[path.suffix.lower()]
+    read = getattr(pyreadstat, reader)
+    path.open("rb").close()  # For the system's own message, if it cannot be opened.
+    try:
+        described = read(path, metadataonly=True, encoding=encoding)[1]
+        size = chunk_rows(len(described.column_names), path)
+        for chunk, _ in pyreadstat.read_file_in_chunks(read, path, chunksize=size, encoding=encoding):
+            labelled = described.variable_value_labels.items()
+            declared = [name for name, labels in labelled if chunk[name].dropna().isin(list(labels)).all()]
+            chunk = chunk.assign(**{name: _labelled(chunk[name], labels) for name, labels in labelled})
+            chunk.attrs[DECLARED_CATEGORIES] = declared
+            yield chunk.reset_index(drop=True)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise ValueError(f"{path} is not a readable {program} file ({error}). Export it again.") from error
+
+
+def _labelled(column: "pd.Series[Any]", labels: dict[Any, str]) -> "pd.Series[Any]":
+    """A value with no label is its own text, so 99 as "refused" among ages is a word among numbers."""
+    return column.map(lambda value: labels.get(value, str(value).removesuffix(".0")), na_action="ignore")
+
+
+def arff_chunks(path: Path, encoding: str) -> Iterator[pd.DataFrame]:
+    import arff
+
+    try:
+        with path.open(encoding=encoding) as file:
+            content = arff.load(file, return_type=arff.DENSE_GEN)
+            names = [name for name, _ in content["attributes"]]
+            declared = [name for name, kind in content["attributes"] if isinstance(kind, list)]
+            while rows := list(islice(content["data"], chunk_rows(len(names), path))):
+                chunk = pd.DataFrame(rows, columns=names)
+                chunk.attrs[DECLARED_CATEGORIES] = declared
+                yield chunk
+    except UnicodeError as error:
+        raise OptionError(
+            f"{path} is not in the encoding expected. Give it with ", Option("encoding"), "."
+        ) from error
+    except arff.ArffException as error:
+        raise ValueError(f"{path} is not a readable ARFF file ({error}). Export it as CSV.") from error
