@@ -39,7 +39,7 @@ def written(path, **columns):
             ["--missing 'ask Bob'", "--type 'pay day=category'"],
         ),
         ({"x": ["01/02/2024", "02/01/2024"] * 30}, ['types={"x": "date-dmy"}'], ["--type x=date-dmy"]),
-        ({"x": [[1], [2]] * 30}, ['types={"x": "drop"}'], ["--drop x"]),
+        ({"x": [["a"], ["b"]] * 30}, ['types={"x": "drop"}'], ["--drop x"]),
     ],
 )
 def test_each_face_words_the_option(run, tmp_path, columns, arguments, flags):

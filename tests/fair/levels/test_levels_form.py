@@ -190,7 +190,7 @@ def test_the_settings_of_a_sweep_share_rungs_and_each_keeps_its_own_limits(needs
             "Gaussian because of the argument solver",
         ),
         ({"parity_gap": 0.1}, {"levels": 1}, "from 2 to 12"),
-        ({"parity_gap": 0.1}, {"form": "table"}, "form must be one of"),
+        ({"parity_gap": 0.1}, {"form": "vector"}, "form must be one of"),
         ({"parity_ratio": 80}, {}, "write 0.8"),
     ],
 )

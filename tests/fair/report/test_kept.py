@@ -35,7 +35,7 @@ def encoder(table):
 
 
 def shares_with(encoder, table, z):
-    form = SimpleNamespace(name="gaussian", apply=lambda chunk, _: pd.DataFrame(z[chunk.positions]))
+    form = SimpleNamespace(has_own_columns=False, apply=lambda chunk, _: pd.DataFrame(z[chunk.positions]))
     (chunk,) = Chunks(table, sensitive="sex").read("reading")
     return kept_by_z(replace(encoder.fitted_, form=form), chunk).shares
 
