@@ -54,7 +54,7 @@ def planned(tasks):
     yield from (("Adult", "income", "table", limit, seed) for limit in ACCURACY_AT for seed in range(SEEDS))
     for seed in range(SEEDS):
         for table, task in tasks.items():
-            methods = ["table", "gaussian", *(PEERS if seed == 0 else ())]
+            methods = ["table", *(("gaussian", *PEERS) if seed == 0 else ())]
             yield from ((table, target, method, LIMIT, seed) for target in task.targets for method in methods)
 
 

@@ -107,7 +107,10 @@ class Net:
         if start is None:
             z = fitting.draw()
             self._centre: Tensor = z.mean(0)
-            self._spread: Tensor = z.std(0, correction=0).clamp(min=1e-12)
+            # A column that is constant here may not be so in the rows that are scored.
+            self._spread: Tensor = (
+                z.std(0, correction=0).clamp(min=1e-12).masked_fill((z == z[0]).all(0), 1.0)
+            )
             n_strata, n_groups = log_prior.shape
             network = perceptron(z.shape[1] + n_strata, 128, 128, n_groups, activation=torch.nn.ReLU)
             if fitting.lean is not None:

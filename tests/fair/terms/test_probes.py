@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 
 from lagopt import RandomStream
 from lagopt_fair._evidence.information import audit_information
-from lagopt_fair._evidence.probes import Trees, fitting_and_stopping
+from lagopt_fair._evidence.probes import Net, Trees, fitting_and_stopping
 from lagopt_fair._evidence.sample import Sample
 
 
@@ -71,3 +71,10 @@ def test_the_trees_find_more_in_small_clusters_than_an_outsider_with_one_draw():
     outsider = HistGradientBoostingClassifier(learning_rate=0.05, max_iter=500, random_state=1)
     theirs = outsider.fit(released.draw(), released.group).predict_proba(z)
     assert log_loss(fresh.group, ours[:, 1]) < log_loss(fresh.group, theirs) < math.log(2) - 0.005
+
+
+def test_a_value_that_no_known_row_had_leaves_the_network_calm():
+    z = torch.cat([torch.randn(300, 1, generator=torch.Generator().manual_seed(0)), torch.zeros(300, 1)], 1)
+    rows = Sample.of(z, (z[:, 0] > 0).long(), torch.zeros(300, dtype=torch.long))
+    network = Net(rows[:250], rows[250:], rows.log_prior(), gently=True)
+    assert network.logits(torch.tensor([[0.0, 0.5]]), rows.stratum[:1]).abs().max() < 30
