@@ -69,7 +69,9 @@ def summary(runs):
         .mean()
         .join(
             runs.groupby(by_method).agg(
-                runs=("seed", "size"), met=("met", "sum"), most_found=("found", "max")
+                runs=("seed", "size"),
+                met=("met", lambda it: it.sum(min_count=1)),
+                most_found=("found", "max"),
             )
         )
     )
