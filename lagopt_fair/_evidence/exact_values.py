@@ -7,7 +7,7 @@ from .._features import membership
 from .sample import Sample
 
 _PRIOR_ROWS = (0.3, 3.0, 30.0)
-_NATS_BEYOND_CHANCE = 4.0
+NATS_BEYOND_CHANCE = 4.0
 
 
 class ExactValues:
@@ -37,7 +37,7 @@ class ExactValues:
                 continue
             empty = member.new_zeros(len(values), len(shares))
             seen, expected = (empty.index_add(0, place, each) for each in (member, known.exp()))
-            best, before = _NATS_BEYOND_CHANCE, _nats(scored, stopping)
+            best, before = NATS_BEYOND_CHANCE, _nats(scored, stopping)
             for rows in _PRIOR_ROWS:
                 table = values, ((seen + rows * shares) / (expected + rows * shares)).log()
                 gain = _nats(_corrected(scored, stopping.mean[:, column], *table), stopping) - before

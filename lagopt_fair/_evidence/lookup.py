@@ -11,13 +11,12 @@ from torch import Tensor
 from lagopt import RandomStream
 
 from .._features import membership
-from .exact_values import ExactValues
+from .exact_values import NATS_BEYOND_CHANCE, ExactValues
 from .probes import Probe, draws_of
 from .sample import Sample
 
 _BAND_QUANTILES = (0.05, 0.15, 0.3, 0.5, 0.75)
 _VOTES = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-_NATS_BEYOND_CHANCE = 4.0
 _BETWEEN_STRATA = 100.0
 _WIDEST_FOR_A_TREE = 14
 
@@ -73,7 +72,7 @@ class Lookup:
             for votes in _VOTES
         ]
         nats = z.new_zeros(len(self._edges) + 1, len(_VOTES)).index_add(0, band, torch.stack(by_row, 1))
-        nats[:, 0] += _NATS_BEYOND_CHANCE
+        nats[:, 0] += NATS_BEYOND_CHANCE
         self._votes = z.new_tensor(_VOTES)[nats.argmax(1)]
 
     def _mean_guess(self, z: Tensor, stratum: Tensor) -> Tensor:

@@ -43,10 +43,12 @@ class Probe(Protocol):
 class Trees:
     """Gradient-boosted trees, stopped when the rows of `stopping` no longer gain.
 
-    `gently` is for a table, whose many columns and exact values they would otherwise learn by heart.
+    `regularised` is for a table, whose many columns and exact values they would otherwise learn by heart.
     """
 
-    def __init__(self, fitting: Sample, stopping: Sample, log_prior: Tensor, *, gently: bool = False) -> None:
+    def __init__(
+        self, fitting: Sample, stopping: Sample, log_prior: Tensor, *, regularised: bool = False
+    ) -> None:
         self._log_prior = log_prior
         self._known = fitting.group.unique()
         stopping = stopping[torch.isin(stopping.group, self._known)]
@@ -56,8 +58,8 @@ class Trees:
         draws = draws_of(fitting)
         stopping_z, stopping_groups = self._drawn(stopping, draws)
         self._model = HistGradientBoostingClassifier(
-            learning_rate=0.1 if gently else 0.2,
-            max_depth=5 if gently else None,
+            learning_rate=0.1 if regularised else 0.2,
+            max_depth=5 if regularised else None,
             max_iter=300,
             min_samples_leaf=min(40, max(2, len(fitting) // 20) * draws),
             l2_regularization=5.0,
@@ -87,7 +89,7 @@ class Net:
     """A network on standardised z, trained on new noise at every step and kept at its best on `stopping`.
 
     Given `start`, it goes on from that network, for a `share` of the steps and at a smaller step size.
-    `gently` is as for `Trees`.
+    `regularised` is as for `Trees`.
     """
 
     BATCH = 256
@@ -101,7 +103,7 @@ class Net:
         start: "Net | None" = None,
         share: float = 0.05,
         *,
-        gently: bool = False,
+        regularised: bool = False,
     ) -> None:
         self._log_prior = log_prior
         if start is None:
@@ -123,7 +125,7 @@ class Net:
             # Small clusters take long to find: a third of these steps misses a third of the leakage.
             steps = min(max(300, 28 * len(fitting) // self.BATCH), 5000)
             steps, lr = (steps, 1e-2) if start is None else (int(share * steps), 1e-2 * share**0.5)
-            self._train(fitting, stopping, *((max(300, steps // 4), lr / 10) if gently else (steps, lr)))
+            self._train(fitting, stopping, *((max(300, steps // 4), lr / 10) if regularised else (steps, lr)))
 
     @without_autocast()
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:

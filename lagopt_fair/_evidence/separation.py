@@ -30,7 +30,7 @@ class Guesses(NamedTuple):
 
 
 @torch.no_grad()
-def guess_groups(rows: Sample, *, trees_only: bool = False, gently: bool = False) -> Guesses | None:
+def guess_groups(rows: Sample, *, trees_only: bool = False, regularised: bool = False) -> Guesses | None:
     """Learn from half of the persons, and guess for the others. None if they are too few."""
     if len(rows.person.unique()) < 8:
         return None
@@ -39,9 +39,9 @@ def guess_groups(rows: Sample, *, trees_only: bool = False, gently: bool = False
     log_prior = log_shares(membership.counts(learning.group, None, learning.stratum, rows.shape))
     log_prior = log_prior.to(rows.mean.device)
     parts = fitting_and_stopping(learning)
-    probe: Probe = Trees(*parts, log_prior, gently=gently)
+    probe: Probe = Trees(*parts, log_prior, regularised=regularised)
     if not trees_only:
-        probe = Lookup([probe, Net(*parts, log_prior, gently=gently)], *parts, log_prior)
+        probe = Lookup([probe, Net(*parts, log_prior, regularised=regularised)], *parts, log_prior)
     logits = probe.logits(scoring.mean, scoring.stratum)
     return Guesses(scoring, logits - log_prior[scoring.stratum], rows.shape, logits)
 

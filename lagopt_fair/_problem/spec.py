@@ -1,8 +1,9 @@
 """The problem that a form of z has to solve."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class ProblemSpec:
     Attributes:
         random: The stream to draw first weights from. The terms have drawn theirs from it.
         training: On the `device`, as are the `held_out` rows.
-        raw: The training rows, and then the held-out ones, as they were read.
+        read_raw: Copies the training rows, and then the held-out ones, as they were read.
         frame: Their `own_columns`.
         label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
         sealed_counts: The sealed persons to expect, groups by classes.
@@ -45,7 +46,7 @@ class ProblemSpec:
     device: torch.device
     training: Rows
     held_out: Rows
-    raw: pd.DataFrame
+    read_raw: Callable[[], pd.DataFrame]
     own_columns: OwnColumns
     frame: pd.DataFrame
     label_values: NDArray[Any]
@@ -69,7 +70,7 @@ class ProblemSpec:
             device=device,
             training=table.training.to(device),
             held_out=table.held_out.to(device),
-            raw=table.raw.iloc[unsealed],
+            read_raw=partial(table.raw.take, unsealed),
             own_columns=table.own_columns,
             frame=table.frame.iloc[unsealed],
             label_values=table.label_values,

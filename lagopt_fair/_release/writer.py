@@ -164,14 +164,9 @@ def _handed_out(table: pyarrow.Table, fitted: Fitted, keys: Keys) -> pd.DataFram
 
 def _frame(table: pyarrow.Table, names: dict[str, str], as_text: bool) -> pd.DataFrame:
     table = table.select(list(names)).rename_columns(list(names.values()))
-    if not as_text:
-        frame: pd.DataFrame = table.to_pandas(
-            types_mapper=pd.ArrowDtype, ignore_metadata=True, use_threads=False
-        )
-        return frame
-    frame = table.to_pandas(ignore_metadata=True, use_threads=False)
-    # A float32 is printed with too few digits for a reader of float64 to get it back.
-    return frame.astype(dict.fromkeys(frame.select_dtypes("float32").columns, "float64"))
+    types = None if as_text else pd.ArrowDtype
+    frame: pd.DataFrame = table.to_pandas(types_mapper=types, ignore_metadata=True, use_threads=False)
+    return frame
 
 
 @contextmanager

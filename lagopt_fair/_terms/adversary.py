@@ -1,7 +1,7 @@
 """The adversary that guesses the group from z, and the limits that train against it."""
 
 from collections.abc import Sequence
-from typing import ClassVar, cast
+from typing import ClassVar, TypeGuard, cast
 
 import torch
 from torch import Tensor, nn
@@ -102,3 +102,8 @@ class GroupLimit(Limit):
 
     def adversaries(self) -> list[Adversary[Encoded]]:
         return [self.group_adversary]
+
+
+def is_built_in(limit: object) -> TypeGuard[GroupLimit]:
+    """A subclass from another package may measure something else."""
+    return isinstance(limit, GroupLimit) and type(limit).__module__.startswith("lagopt_fair._")

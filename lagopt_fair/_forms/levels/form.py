@@ -21,7 +21,7 @@ from ..._problem.spec import ProblemSpec
 from ..._problem.split import SplitPlan
 from ..._problem.terms import Terms
 from ..._table.chunks import Chunk
-from ..._terms.adversary import GroupLimit
+from ..._terms.adversary import GroupLimit, is_built_in
 from ..._terms.gap import ParityRatio
 from ..._terms.objectives import LabelLoss
 from ..folds import Folds
@@ -74,8 +74,7 @@ class LevelsForm(Form[Candidate]):
         if not terms.limits:
             yield "there is no limit"
         for limit in terms.limits:
-            # A subclass from another package may measure something else.
-            if not (isinstance(limit, GroupLimit) and type(limit).__module__.startswith("lagopt_fair._")):
+            if not is_built_in(limit):
                 yield f"'{limit.name}' is no gap, ratio or leakage"
             elif limit.has_own_adversary:
                 yield f"'{limit.name}' has an adversary of its own"

@@ -90,21 +90,26 @@ class Audit:
         view = np.column_stack([level, *details, *coarse]).astype(np.float32)
         training, held_out, strata = self.samples(view, limit)
         rows = Sample.joined([training, held_out])
-        cell = rows.mean[:, 0].long() * len(strata.counts) + rows.stratum
-        shape = int(cell.max()) + 1, strata.counts.shape[1]
-        counts = membership.counts(rows.group, rows.lean, cell, shape) + strata.log_shares.exp().mean(0)
-        guess = (counts / counts.sum(1, keepdim=True)).log().float()[cell]
-        # The guess travels with its row through the split.
-        rows = Sample(rows.mean[:, 1:], guess, rows.group, rows.stratum, rows.person, rows.lean)
-        fitting, stopping = fitting_and_stopping(rows)
-        return bool(ExactValues(fitting, stopping, (fitting.std, stopping.std)).gains)
+
+        def level_of(part: Sample) -> Tensor:
+            return part.mean[:, 0].long() * len(strata.counts) + part.stratum
+
+        shape = int(level_of(rows).max()) + 1, strata.counts.shape[1]
+        counts = membership.counts(
+            rows.group, rows.lean, level_of(rows), shape
+        ) + strata.log_shares.exp().mean(0)
+        log_shares = (counts / counts.sum(1, keepdim=True)).log().float()
+        parts = fitting_and_stopping(rows)
+        fitting, stopping = (replace(each, mean=each.mean[:, 1:]) for each in parts)
+        by_level = log_shares[level_of(parts[0])], log_shares[level_of(parts[1])]
+        return bool(ExactValues(fitting, stopping, by_level).gains)
 
 
 def _probes(
     fitting: Sample, stopping: Sample, log_prior: Tensor, start: Net | None = None
 ) -> tuple[dict[str, Probe], Net]:
-    trees = Trees(fitting, stopping, log_prior, gently=True)
-    network = Net(fitting, stopping, log_prior, start, share=0.25, gently=True)
+    trees = Trees(fitting, stopping, log_prior, regularised=True)
+    network = Net(fitting, stopping, log_prior, start, share=0.25, regularised=True)
     lookup = Lookup([trees, network], fitting, stopping, log_prior)
     return {"trees": trees, "network": network, "lookup": lookup}, network
 

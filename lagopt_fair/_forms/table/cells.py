@@ -57,7 +57,7 @@ class OwnType:
             if not Cells.read(cells, name).n_missing:  # The dtype may have no missing value.
                 values = values[:-1]
             return cls(column, _storable(with_dtype(values, cells.dtype)), known.keys)
-        numbers = cls(column, cells[:0]).read(cells)[0]
+        numbers = values_by_row(cells, column)
         examples = _storable(cells[~np.isnan(numbers)][:1])
         if column.is_date:
             form = Dates.learn(cells, column).form

@@ -26,12 +26,12 @@ from ..._evidence.histograms import Array
 from ..._evidence.information import TRAINING_ROWS
 from ..._features.task import Rows
 from ..._problem.spec import ProblemSpec
-from ..._terms.adversary import GroupLimit
+from ..._terms.adversary import GroupLimit, is_built_in
 from ..._verdict import Verdict
 from .chain import Moved
 from .limits import Change, Forecast, WithinClasses
 from .mover import Mover
-from .setup import Setup, group_limits, is_built_in
+from .setup import Setup, group_limits
 from .view import ranks
 
 _BATCH, _ROWS_TO_STEER = 256, 1_024
@@ -103,7 +103,7 @@ class Fit:
 
     @torch.no_grad()
     def _start(self) -> dict[str, Multiplier]:
-        """Set all columns to the least strength that keeps the aims, and guess the multipliers from that.
+        """Set all columns to the least strength that keeps the forecasts, and guess the multipliers.
 
         A multiplier is a ratio of slopes: the change is about linear in the strength s, and a leakage
         goes as (1 - s)^2.

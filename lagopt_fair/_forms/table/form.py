@@ -20,7 +20,7 @@ from ..._problem.spec import ProblemSpec
 from ..._problem.split import SplitPlan
 from ..._problem.terms import Terms
 from ..._table.chunks import Chunk
-from ..._terms.adversary import GroupLimit
+from ..._terms.adversary import GroupLimit, is_built_in
 from ..._terms.measured import Rate
 from ..._terms.objectives import Reconstruction
 from ..form import ColumnChange, Form, Judged, Stored, Summary
@@ -29,7 +29,7 @@ from . import storage
 from .changes import changes_of
 from .fitting import Candidate, Fit
 from .mover import Mover, differ
-from .setup import Setup, is_built_in
+from .setup import Setup
 from .view import View
 
 

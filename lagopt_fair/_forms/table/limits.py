@@ -33,7 +33,7 @@ class Forecast(ConstraintTerm[Moved]):
         leakage = the mean of the sum over g of p(g | t) ln r_g
         gap     = the sum of the two largest of the groups' means of max(0, 1 - r_g)
 
-    Each of those means is how far a group's law is from that of all rows. Its `limit` is the aim of training.
+    Each of those means is how far a group's law is from that of all rows. Its `limit` is the tightened one.
     """
 
     limit: float
@@ -44,14 +44,14 @@ class Forecast(ConstraintTerm[Moved]):
         self.is_gap = isinstance(stated, Gap)
         self.strata = Strata(task, stated.of, stated.given, stated.name)
         held_out = self.strata.counts * held_out_share
-        self.limit = self._aim(stated.limit, NormalDist().inv_cdf(stated.confidence), held_out)
+        self.limit = self._tightened(stated.limit, NormalDist().inv_cdf(stated.confidence), held_out)
 
     @property
     def tolerance(self) -> float:  # type: ignore[override]
-        """The aim is itself a guess, so it is not worth more steps to hit it exactly."""
+        """The tightened limit is itself a guess, so it is not worth more steps to hit it exactly."""
         return 0.1 * self.limit if math.isfinite(self.limit) else 0.0
 
-    def _aim(self, limit: float, z: float, held_out: Tensor) -> float:
+    def _tightened(self, limit: float, z: float, held_out: Tensor) -> float:
         """Inside the limit by the width that the audit's interval is expected to have."""
         if self.is_gap:
             smallest = held_out[held_out > 0].sort().values[:2].clamp(min=1.0)

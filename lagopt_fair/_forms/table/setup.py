@@ -19,7 +19,7 @@ from ..._options import Option, OptionError
 from ..._problem.spec import ProblemSpec
 from ..._table.frame import find_columns
 from ..._table.spelling import listed
-from ..._terms.adversary import GroupLimit
+from ..._terms.adversary import GroupLimit, is_built_in
 from ..._terms.gap import Gap, refuse_continuous
 from .audit import Audit
 from .cells import OwnTypes
@@ -50,9 +50,10 @@ class Setup:
         """The specs differ in their limits alone. Those that cannot be met are refused before training."""
         spec = specs[0]
         rows, n_training = Rows.joined([spec.training, spec.held_out]), len(spec.training)
-        types = OwnTypes.learn(spec.task.schema, spec.raw)
-        numbers, names = types.read(spec.raw)[0], types.names
-        weights = _weights(spec, names)
+        frame = spec.read_raw()
+        types = OwnTypes.learn(spec.task.schema, frame)
+        numbers, names = types.read(frame)[0], types.names
+        weights = _weights(spec, frame, names)
         fixed = {place for place, weight in enumerate(weights) if math.isinf(weight)}
         learned = numbers[:n_training]
         relations, found = _relations(learned, types, fixed)
@@ -143,15 +144,10 @@ def _relations(
 
 
 def group_limits(spec: ProblemSpec) -> list[GroupLimit]:
-    return [each for each in spec.terms.limits if is_built_in(each)]  # type: ignore[misc]
+    return [each for each in spec.terms.limits if is_built_in(each)]
 
 
-def is_built_in(limit: object) -> bool:
-    """A subclass from another package may measure something else."""
-    return isinstance(limit, GroupLimit) and type(limit).__module__.startswith("lagopt_fair._")
-
-
-def _weights(spec: ProblemSpec, names: list[str]) -> Array:
+def _weights(spec: ProblemSpec, frame: pd.DataFrame, names: list[str]) -> Array:
     """A fixed column's is infinite."""
     stated, fixed = spec.config.weights or {}, spec.config.fixed
     if not isinstance(stated, Mapping):
@@ -162,7 +158,7 @@ def _weights(spec: ProblemSpec, names: list[str]) -> Array:
     fixed = [fixed] if isinstance(fixed, str) else [] if fixed is None else fixed
     stated = {**stated, **dict.fromkeys(fixed, math.inf)}
     weights = pd.Series(1.0, index=names)
-    for name, weight in zip(find_columns(spec.raw, list(stated)), stated.values(), strict=True):
+    for name, weight in zip(find_columns(frame, list(stated)), stated.values(), strict=True):
         if name not in names:
             raise OptionError(
                 f"{name!r} can be neither fixed nor weighed, as it is not released: it is sensitive, the "

@@ -76,7 +76,7 @@ def probed(view: View, limits: Sequence[Comparison], risk: float, form: Form[Any
             if key not in guesses:
                 rows = view.sample(limit)
                 guesses[key] = (
-                    guess_groups(rows, trees_only=not form.is_random, gently=form.has_own_columns)
+                    guess_groups(rows, trees_only=not form.is_random, regularised=form.has_own_columns)
                     if rows.mean.numel()
                     else None
                 )

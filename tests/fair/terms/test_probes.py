@@ -76,5 +76,5 @@ def test_the_trees_find_more_in_small_clusters_than_an_outsider_with_one_draw():
 def test_a_value_that_no_known_row_had_leaves_the_network_calm():
     z = torch.cat([torch.randn(300, 1, generator=torch.Generator().manual_seed(0)), torch.zeros(300, 1)], 1)
     rows = Sample.of(z, (z[:, 0] > 0).long(), torch.zeros(300, dtype=torch.long))
-    network = Net(rows[:250], rows[250:], rows.log_prior(), gently=True)
+    network = Net(rows[:250], rows[250:], rows.log_prior(), regularised=True)
     assert network.logits(torch.tensor([[0.0, 0.5]]), rows.stratum[:1]).abs().max() < 30
