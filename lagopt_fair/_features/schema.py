@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._options import Option, OptionError, together
 from .._table.cells import Cells, Scalar
-from .._table.frame import DECLARED_CATEGORIES, TableWarning, find_columns
+from .._table.frame import DECLARED_CATEGORIES, FREE_TEXT, TableWarning, find_columns
 from .._table.size import MAX_COLUMNS
 from .._table.spelling import listed
 from .columns import Binned, Category, Column, Flag, LeftOut
@@ -191,6 +191,14 @@ def _stated_types(frame: pd.DataFrame, types: Mapping[str, str]) -> dict[str, st
 def _learn_column(frame: pd.DataFrame, name: str, kind: str | None) -> Column:
     if kind == "drop":
         return LeftOut(name, "drop")
+    if name in frame.attrs.get(FREE_TEXT, ()):
+        if kind is not None:
+            raise OptionError(
+                f"Column {name!r} holds too much different text to be a {kind}. Leave it out with ",
+                Option("drop", column=name),
+                ".",
+            )
+        return LeftOut(name, "free text")
     cells = Cells.read(frame[name], name)
     if kind is not None:
         return column_of_type(cells, kind)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._features.columns import LeftOut
 from .._features.drift import Drift
 from .._features.task import Rows, Task, coded_chunk, content_of
 from .._table.alignment import aligned
@@ -51,7 +52,17 @@ def chunks_for(
             X = X.set_axis(fitted.input_columns, axis=1)
     if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
         raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
-    return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress)
+    return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, _codes(fitted))
+
+
+def _codes(fitted: Fitted) -> list[str]:
+    """The columns that the fit dropped, or in whose categories it met a comma."""
+    task = fitted.task
+    keys = {it.name: getattr(it, "keys", ()) for it in (*task.schema.columns, *task.groups.attributes)}
+    if task.label is not None and fitted.label_column is not None:
+        keys[fitted.label_column] = task.label.classes
+    dropped = [it.name for it in task.schema.columns if isinstance(it, LeftOut) and it.reason == "drop"]
+    return dropped + [name for name in keys if any("," in key for key in keys[name])]
 
 
 def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Rows]]:

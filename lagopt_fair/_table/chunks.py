@@ -17,7 +17,7 @@ from .._options import prefixed
 from .._progress import bar
 from .frame import as_frame, find_columns
 from .ids import normalise_ids
-from .read import Table
+from .read import Table, chunks_of
 from .roles import label_column, sensitive_columns
 
 _ROWS_IN_MEMORY_A_CHUNK = 262_144
@@ -66,6 +66,7 @@ class Chunks:
 
     Attributes:
         sensitive: The names of the sensitive columns, or None if they are not needed.
+        codes: The columns in which `1,2` is a category, and no number with a decimal comma.
     """
 
     X: Any
@@ -74,6 +75,7 @@ class Chunks:
     sensitive: str | Sequence[str] | None = None
     id_column: str | None = None
     progress: bool | None = None
+    codes: Sequence[str] = ()
 
     def read(self, stage: str, rows: int | None = None) -> Iterator[Chunk]:
         """One pass, under a progress bar that is named for the `stage`."""
@@ -94,7 +96,7 @@ class Chunks:
         ids = [] if self.id_column is None else [self.id_column]
         start = 0
         table = dataclasses.replace(self.X, text_columns=[*self.X.text_columns, *ids])
-        for read, after in pairwise(chain(table, [None])):
+        for read, after in pairwise(chain(chunks_of(table, self.codes), [None])):
             assert read is not None
             where = _where(start, len(read), is_all=not start and after is None)
             with error_context(where):

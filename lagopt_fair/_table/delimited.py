@@ -1,81 +1,153 @@
-"""The rows of a CSV or TSV file, as text."""
+"""The cells of a CSV or TSV file, as text.
+
+pyarrow parses the body, a block of whole rows at a time. It reads past a stray quotation mark, which joins
+rows without a word, so each block's quoting is checked first.
+"""
 
 import csv
-import gzip
+import io
 import re
-import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+import pyarrow
+import pyarrow.compute
+import pyarrow.csv
 
 from .._options import Option, OptionError
-from .layout import Row
+from .layout import LINE, SAMPLE_ROWS, Layout, Row
+from .opening import File
 from .options import ReadOptions
 
-_SAMPLE_LINES = 200
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+BLOCK_CHARACTERS = 2**22  # Also the longest row.
+_EXCEL_HINT = re.compile(r'"?sep=(.)"? *(?=[\r\n])', re.IGNORECASE)
+_LINE_END = r"\r\n?|\n"
+_INSIDE_QUOTES = '(?:[^"]++|"")*+'
 
 
-def delimited_rows(path: Path, options: ReadOptions) -> tuple[Iterator[Row], str]:
-    """The rows with their line numbers, and the separator."""
-    lines = islice(_lines(path, options.codec), options.skip_rows, None)
-    sample = list(islice(lines, _SAMPLE_LINES))
-    separator = options.delimiter
-    if sample and (hint := _EXCEL_HINT.fullmatch(sample[0])):
-        separator, sample[0] = separator or hint[1], "\n"
-    separator = separator or _find_separator(sample, path)
-    return _rows(chain(sample, lines), separator, options.skip_rows, path), separator
+class _Block(NamedTuple):
+    line: int
+    text: str
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding, newline="") as file:
-            for number, line in enumerate(file, start=1):
-                if "\0" in line:
-                    raise OptionError(
-                        f"Line {number:,} of {path} holds a NUL character, which text does not. Remove it, "
-                        "or give ",
-                        Option("encoding", "utf-16"),
-                        " if that is how the file was saved.",
-                    )
-                yield line
-    except UnicodeError as error:
-        raise OptionError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Give its encoding with ",
-            Option("encoding"),
-            ", such as cp1252 or utf-16, or save it as CSV UTF-8.",
-        ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from error
+def delimited_cells(
+    file: IO[str], options: ReadOptions, path: File
+) -> tuple[Layout | None, Iterator[pyarrow.Table], str]:
+    """The layout if there are rows, the body, and the separator."""
+    for _ in range(options.skip_rows):
+        file.readline(BLOCK_CHARACTERS)
+    start, separator = file.read(BLOCK_CHARACTERS), options.delimiter
+    if hint := _EXCEL_HINT.match(start):
+        separator, start = separator or hint[1], start[hint.end() :]
+    separator = separator or _find_separator(list(islice(_lines(start), SAMPLE_ROWS)), path)
+    blocks = _blocks(start, file, options.skip_rows + 1, separator, path)
+    first = next(blocks, _Block(1, ""))
+    layout = Layout.find(_rows(first, separator, path), options.names, path)
+    if layout is None:
+        return None, iter(()), separator
+    above = sum(map(len, islice(_lines(first.text), layout.first_line - first.line)))
+    first = _Block(layout.first_line, first.text[above:])
+    return layout, (_parsed(it, separator, layout) for it in chain([first], blocks) if it.text), separator
 
 
-def _rows(lines: Iterable[str], separator: str, skipped: int, path: Path) -> Iterator[Row]:
-    # The standard reader, unlike that of pandas, shows a short row as short instead of padding it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skipped + 1
+def _blocks(text: str, file: IO[str], line: int, separator: str, path: File) -> Iterator[_Block]:
+    """Whole rows, with no spaces before a quoted cell."""
+    ends = re.escape(separator) + r"\r\n"
+    starts_cell = f"(?<![^{ends}])"
+    quoted = f'{starts_cell}"{_INSIDE_QUOTES}"(?![^{ends}])'
+    whole_rows = re.compile(rf'(?:(?:[^"\r\n]++|{quoted}|(?<=[^{ends}])")*+[\r\n])*+')
+    while text:
+        more = file.read(BLOCK_CHARACTERS)
+        if text[-1] + more[:1] == "\r\n" or not (more or text.endswith("\n")):
+            text, more = text + "\n", more[1:]
+        if "\0" in text:
+            raise _not_text(line + _line_ends(text[: text.index("\0")]), path)
+        if separator == " " or (' "' in text and re.search(f'{starts_cell} +"', text)):
+            text = re.sub(f'{starts_cell} *+("{_INSIDE_QUOTES}"?)?', r"\1", text)
+        match = whole_rows.match(text) if '"' in text else None
+        end = match.end() if match else max(text.rfind("\n"), text.rfind("\r")) + 1
+        if not end and (not more or len(text) >= BLOCK_CHARACTERS):
+            raise _not_split(line, separator, path) if _line_ends(text) else _too_long(line, path)
+        if block := text[:end]:
+            yield _Block(line, block)
+        line, text = line + _line_ends(block), text[end:] + more
+
+
+def _parsed(block: _Block, separator: str, layout: Layout) -> pyarrow.Table:
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    delimiter = separator if separator.isascii() else "\x1f"  # pyarrow splits at one byte.
+    data = block.text.replace(separator, delimiter).encode()
+    table = pyarrow.csv.read_csv(
+        pyarrow.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.places),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(layout.places, pyarrow.large_string())
+        ),
+    )
+    heights = np.ones(len(table) + len(ragged), dtype=np.int64)
+    regular = np.delete(np.arange(len(heights)), list(ragged))
+    if len(heights) < _line_ends(block.text):
+        heights[list(ragged)] += np.array(list(map(_line_ends, ragged.values())), dtype=np.int64)
+        heights[regular] += sum(_count(column, _LINE_END) for column in table.columns)
+    lines = block.line + heights.cumsum() - heights
+    table = table.append_column(LINE, pyarrow.array(lines[regular]))
+    if ragged:
+        rows = (_rows(_Block(int(lines[at]), text), delimiter, layout.path) for at, text in ragged.items())
+        table = pyarrow.concat_tables([table, layout.table(chain.from_iterable(rows))]).sort_by(LINE)
+    for index, name in enumerate(layout.places):
+        if delimiter != separator:
+            restored = pyarrow.compute.replace_substring(table[name], delimiter, separator)
+            table = table.set_column(index, name, restored)
+        if separator == "\t" and heights.max() > 1:
+            _refuse_rows_in_a_cell(table, name, layout)
+    return table
+
+
+def _rows(block: _Block, separator: str, path: File) -> Iterator[Row]:
+    """Rows whose width is not known: the first of a file, and ragged ones."""
+    reader, line = csv.reader(_lines(block.text), delimiter=separator, skipinitialspace=True), block.line
     try:
         for cells in reader:
-            if separator == "\t" and skipped + reader.line_num > line and _holds_whole_rows(cells):
-                raise csv.Error("a quoted cell takes in the rows under it")
             yield line, cells
-            line = skipped + reader.line_num + 1
+            line = block.line + reader.line_num
     except csv.Error as error:
-        raise OptionError(
-            f"Line {line:,} of {path} cannot be split at {separator!r} ({error}). Look there for a "
-            "quotation mark that is not closed or doubled, or give the right ",
-            Option("separator"),
-            ".",
-        ) from error
+        raise ValueError(f"Line {line:,} of {path} cannot be read ({error}). Shorten that cell.") from error
 
 
-def _holds_whole_rows(cells: list[str]) -> bool:
+def _refuse_rows_in_a_cell(table: pyarrow.Table, name: str, layout: Layout) -> None:
     """Many programs write tabs with no quoting, and two stray quotation marks then join the rows between."""
-    return any(0 < cell.count("\t") == cell.count("\n") * (len(cells) - 1) for cell in cells)
+    tabs, breaks = _count(table[name], "\t"), _count(table[name], "\n")
+    for at in np.flatnonzero((tabs > 0) & (tabs == breaks * (len(layout.places) - 1))):
+        raise _not_split(table[LINE][at].as_py(), "\t", layout.path)
 
 
-def _find_separator(sample: list[str], path: Path) -> str:
+def _count(column: pyarrow.ChunkedArray, pattern: str) -> np.typing.NDArray[np.int64]:
+    return np.asarray(pyarrow.compute.count_substring_regex(column, pattern), dtype=np.int64)
+
+
+def _line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def _lines(text: str) -> Iterator[str]:
+    return io.StringIO(text, newline="")
+
+
+def _find_separator(sample: list[str], path: File) -> str:
     """The separator that splits the most lines into one and the same number of cells."""
     fits = {separator: _fit(sample, separator) for separator in "\t;,|"}
     best = max(fits, key=lambda separator: fits[separator])
@@ -95,3 +167,28 @@ def _fit(sample: list[str], separator: str) -> tuple[float, int]:
     widths = Counter(len(row) for row in rows if "".join(row).strip())
     width, count = widths.most_common(1)[0] if widths else (0, 0)
     return (count / widths.total(), width) if width > 1 else (0.0, 0)
+
+
+def _not_split(line: int, separator: str, path: File) -> ValueError:
+    return OptionError(
+        f"Line {line:,} of {path} cannot be split at {separator!r}, or takes in the rows under it. Look "
+        "there for a quotation mark that is not closed or doubled, or give the right ",
+        Option("separator"),
+        ".",
+    )
+
+
+def _too_long(line: int, path: File) -> ValueError:
+    return ValueError(
+        f"Line {line:,} of {path} is longer than the limit of {BLOCK_CHARACTERS:,} characters. Check that "
+        "the file is a table, with one row on each line."
+    )
+
+
+def _not_text(line: int, path: File) -> ValueError:
+    return OptionError(
+        f"Line {line:,} of {path} holds a NUL character, so the file is damaged or is not text. If it is "
+        "UTF-16 with no byte-order mark, give ",
+        Option("encoding", "utf-16-le"),
+        ".",
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -17,6 +18,9 @@ from .spelling import MISSING_ANYWHERE, fold, key_of, listed, positions
 
 # The key of `DataFrame.attrs` under which a reader lists the columns that its file calls categories.
 DECLARED_CATEGORIES = "lagopt_categories"
+# The same for the columns that a sample has emptied, as they hold too much text to be categories.
+FREE_TEXT = "lagopt_free_text"
+_VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 
 
 class TableWarning(NamesOptions, UserWarning):
@@ -42,6 +46,14 @@ def as_frame(X: object) -> pd.DataFrame:
         )
     frame = frame.copy(deep=False)
     frame.columns = names
+    return without_views(frame)
+
+
+def without_views(frame: pd.DataFrame) -> pd.DataFrame:
+    """Few functions of pandas take Arrow's `string_view` and `binary_view`."""
+    for name, dtype in frame.dtypes.items():
+        if isinstance(dtype, pd.ArrowDtype) and (kind := str(dtype.pyarrow_dtype)) in _VIEWS:
+            frame[name] = pd.arrays.ArrowExtensionArray(pyarrow.array(frame[name]).cast(_VIEWS[kind]))
     return frame
 
 

@@ -1,62 +1,108 @@
 """Finding the table among a file's rows: titles above it, its header, its body."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise
-from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.compute
 
 from .._options import Option, OptionError
+from .opening import File
 from .records import BLANKS, NUMBER, refuse_other_rows
-from .size import chunk_rows
+from .size import chunk_rows, rechunked
 
 Row = tuple[int, list[str]]  # The line number and the cells.
 
 TEXT = pd.StringDtype("pyarrow")
-_SAMPLE_ROWS = 200
-_CELLS_PER_CHUNK = 500_000  # Python strings are large, so only this many exist at once.
+LINE = "line"
+SAMPLE_ROWS = 200
+_CODE = re.compile(r"[A-Za-z]{0,3}_?[0-9][\w.]*")
 
 
-def text_chunks(
-    rows: Iterator[Row], names: Sequence[str] | None, path: Path, may_be_empty: bool = False
-) -> Iterator[pd.DataFrame]:
-    """The body under its column names, every cell as stripped text, indexed by line number."""
-    rows = (row for row in rows if "".join(row[1]).strip())
-    sample = list(islice(rows, _SAMPLE_ROWS))
-    if not sample and may_be_empty:
-        return
-    if not sample:
-        raise OptionError(
-            f"{path} has no rows. Check that it is the right file, and any ", Option("skip_rows"), "."
-        )
-    header, body = _split_named(sample, names, path) if names else _split_headed(sample, path)
-    if not body and may_be_empty:
-        return
-    if not body:
-        raise ValueError(f"{path} has a header but no rows under it. Export the table again with its rows.")
-    width = max(len(header), _commonest([len(cells) for _, cells in body]))
-    header += [""] * (width - len(header))
-    size, rows = chunk_rows(width, path), chain(body, rows)
-    kept: dict[int, str] = {}
-    ahead = list(islice(rows, 1))
-    while ahead:
-        chunk = _read_body(chain(ahead, islice(rows, max(size - len(ahead), 0))), header, path)
-        # A few last rows join this chunk, since the checks that compare rows need many.
-        ahead = list(islice(rows, _SAMPLE_ROWS))
-        if 0 < len(ahead) < _SAMPLE_ROWS:
-            chunk, ahead = pd.concat([chunk, _read_body(iter(ahead), header, path)]), []
-        is_first = not kept
-        kept = kept or _names(chunk, header, path)
-        for index in sorted(set(range(width)) - kept.keys()):
-            if (chunk[index] != "").any():
-                raise _unnamed(index, header, path)
-        chunk = chunk[list(kept)].set_axis(list(kept.values()), axis="columns")
-        refuse_other_rows(chunk, path, is_first=is_first, is_last=not ahead)
-        yield chunk
+@dataclass(frozen=True)
+class Layout:
+    """A body is given as tables of text whose columns are the `places` and then `LINE`."""
+
+    path: File
+    header: list[str]
+    first_line: int  # Of the body.
+
+    @classmethod
+    def find(cls, rows: Iterable[Row], names: Sequence[str] | None, path: File) -> "Layout | None":
+        """From a file's first rows. None if all are empty."""
+        sample = list(islice((row for row in rows if "".join(row[1]).strip()), SAMPLE_ROWS))
+        if not sample:
+            return None
+        header, body = _split_named(sample, names, path) if names else _split_headed(sample, path)
+        width = max(len(header), _commonest([len(cells) for _, cells in body or sample]))
+        chunk_rows(width, path)
+        last_line = sample[-1][0] + len(re.findall(r"\r\n?|\n", "".join(sample[-1][1])))
+        return cls(path, header + [""] * (width - len(header)), body[0][0] if body else last_line + 1)
+
+    @property
+    def places(self) -> list[str]:
+        return [str(index) for index in range(len(self.header))]
+
+    def table(self, rows: Iterable[Row]) -> pyarrow.Table:
+        """Rows that may have more or fewer empty cells at their end than the header."""
+        width, needed = len(self.header), _filled_width(self.header)
+        lines, cell_rows = [], []
+        for line, cells in rows:
+            if not (filled := _filled_width(cells)):
+                continue
+            if len(cells) < needed or filled > width:
+                raise OptionError(
+                    f"Line {line:,} of {self.path} has {len(cells)} cells where the table has {needed} "
+                    "columns. Correct or delete that line, and quote any cell that holds the separator. If "
+                    "the table was misread, give ",
+                    Option("separator"),
+                    ", or ",
+                    Option("skip_rows"),
+                    " for the lines above the header.",
+                )
+            lines.append(line)
+            cell_rows.append((cells + [""] * width)[:width])
+        columns = [pyarrow.array([row[at] for row in cell_rows], "large_string") for at in range(width)]
+        return pyarrow.table([*columns, pyarrow.array(lines, "int64")], [*self.places, LINE])
+
+    def chunks(self, body: Iterable[pyarrow.Table]) -> Iterator[pd.DataFrame]:
+        """The body under its column names, every cell as stripped text, indexed by line number."""
+        header, path = self.header, self.path
+        kept: dict[int, str] = {}
+        # The checks that compare rows need many, also in the last chunk.
+        tables = rechunked(map(_stripped, body), chunk_rows(len(header), path), fewest=SAMPLE_ROWS)
+        for table, after in pairwise(chain(tables, [None])):
+            assert table is not None
+            chunk = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, table.columns[:-1]))))
+            chunk.index = pd.Index(table[LINE].to_numpy())
+            is_first = not kept
+            kept = kept or _names(chunk, header, path)
+            for index in sorted(set(range(len(header))) - kept.keys()):
+                if (chunk[index] != "").any():
+                    raise _unnamed(index, header, path)
+            chunk = chunk[list(kept)].set_axis(list(kept.values()), axis="columns")
+            refuse_other_rows(chunk, path, is_first=is_first, is_last=after is None)
+            yield chunk
 
 
-def _split_named(sample: list[Row], names: Sequence[str], path: Path) -> tuple[list[str], list[Row]]:
+def _stripped(table: pyarrow.Table) -> pyarrow.Table:
+    """Without the spaces around cells, and without empty rows."""
+    columns = [pyarrow.compute.utf8_trim_whitespace(column) for column in table.columns[:-1]]
+    is_filled = np.zeros(len(table), dtype=bool)
+    for column in columns:
+        is_filled |= np.asarray(pyarrow.compute.binary_length(column)) > 0
+        if is_filled.all():
+            break
+    table = pyarrow.table([*columns, table[LINE]], table.column_names)
+    return table if is_filled.all() else table.filter(is_filled)
+
+
+def _split_named(sample: list[Row], names: Sequence[str], path: File) -> tuple[list[str], list[Row]]:
     header = [name.strip() for name in names]
     width = max(_filled_width(cells) for _, cells in sample)
     if width > len(header) or _commonest([len(cells) for _, cells in sample]) < len(header):
@@ -73,9 +119,10 @@ def _split_named(sample: list[Row], names: Sequence[str], path: Path) -> tuple[l
     return header, sample[start:]
 
 
-def _split_headed(sample: list[Row], path: Path) -> tuple[list[str], list[Row]]:
+def _split_headed(sample: list[Row], path: File) -> tuple[list[str], list[Row]]:
     width = _commonest([_filled_width(cells) for _, cells in sample])
     start = next((index for index, (_, cells) in enumerate(sample) if not _is_title(cells, width)), 0)
+    start += _is_row_of_codes([cells for _, cells in sample[start : start + 30]])
     line, cells = sample[start]
     header = [cell.strip().lstrip("\ufeff") for cell in cells[: _filled_width(cells)]]
     body = sample[start + 1 :]
@@ -96,6 +143,19 @@ def _is_title(cells: list[str], width: int) -> bool:
     return filled < width / 2 or (_filled_width(cells) == 1 and width > 1)
 
 
+def _is_row_of_codes(rows: list[list[str]]) -> bool:
+    """Whether X1, X2, ... stand above a row of different names, with numbers under some of those."""
+    if len(rows) < 10 or len({len(cells) for cells in rows}) > 1:
+        return False
+    codes, names, *body = ([cell.strip() for cell in cells[: _filled_width(rows[1])]] for cells in rows)
+    return (
+        sum(bool(_CODE.fullmatch(cell)) for cell in codes) > len(codes) / 2
+        and len(set(names[1:]) - set(BLANKS)) == len(names) - 1
+        and not any(NUMBER.fullmatch(name) for name in names)
+        and sum(all(map(NUMBER.fullmatch, column[1:])) for column in zip(names, *body, strict=True)) > 1
+    )
+
+
 def _looks_like_data(header: list[str], body: list[Row]) -> bool:
     """Whether most cells of the supposed header are like the cells under them."""
     numbers = [float(cell.replace(",", ".")) for cell in header if NUMBER.fullmatch(cell)]
@@ -112,31 +172,7 @@ def _looks_like_data(header: list[str], body: list[Row]) -> bool:
     return alike > 0 and alike >= sum(name not in BLANKS for name in header) / 2
 
 
-def _read_body(rows: Iterator[Row], header: list[str], path: Path) -> pd.DataFrame:
-    width, chunks = len(header), []
-    needed = _filled_width(header)
-    while chunk := list(islice(rows, _CELLS_PER_CHUNK // width + 1)):
-        for line, cells in chunk:
-            if len(cells) == width:
-                continue
-            if len(cells) < needed or _filled_width(cells) > width:
-                raise OptionError(
-                    f"Line {line:,} of {path} has {len(cells)} cells where the table has {needed} columns. "
-                    "Correct or delete that line, and quote any cell that holds the separator. If the "
-                    "table was misread, give ",
-                    Option("separator"),
-                    ", or ",
-                    Option("skip_rows"),
-                    " for the lines above the header.",
-                )
-            cells[:] = (cells + [""] * width)[:width]
-        lines, cell_rows = zip(*chunk, strict=True)
-        chunks.append(pd.DataFrame(list(cell_rows), index=list(lines), dtype=object).astype(TEXT))
-    table = pd.concat(chunks)
-    return pd.DataFrame({index: table[index].str.strip() for index in range(width)})
-
-
-def _names(table: pd.DataFrame, header: list[str], path: Path) -> dict[int, str]:
+def _names(table: pd.DataFrame, header: list[str], path: File) -> dict[int, str]:
     """By place, those of the columns that are kept."""
     kept = [index for index, name in enumerate(header) if name or (table[index] != "").any()]
     names = [header[index] for index in kept]
@@ -156,7 +192,7 @@ def _names(table: pd.DataFrame, header: list[str], path: Path) -> dict[int, str]
     return dict(zip(kept, names, strict=True))
 
 
-def _unnamed(index: int, header: list[str], path: Path) -> ValueError:
+def _unnamed(index: int, header: list[str], path: File) -> ValueError:
     return OptionError(
         f"Column {index + 1} of {path} has values but no name in the header ({', '.join(header[:4])}, ...). "
         "Name it. If that line is not the header, pass over it with ",

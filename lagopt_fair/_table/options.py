@@ -15,8 +15,9 @@ class ReadOptions:
 
     Attributes:
         separator: One character, "tab" or "space". By default it is found from the first lines.
-        decimal: "." or ",", and the other then marks thousands. By default "." and no such marks.
-        encoding: By default UTF-8.
+        decimal: "." or ",", and the other then marks thousands. By default ".", or "," where the numbers
+            between semicolons or tabs show it.
+        encoding: By default UTF-8, UTF-16 with a byte-order mark, or cp1252.
         skip_rows: Lines to pass over before looking for the header.
         names: The column names of a file that has no header.
         missing: More spellings of a missing value.
@@ -45,7 +46,7 @@ class ReadOptions:
                 Option("skip_rows"), f" is {self.skip_rows}. Give a number of lines, 0 or more."
             )
         try:
-            "".encode(self.codec)
+            "".encode(self.codec or "utf-8")
         except LookupError:
             raise OptionError(
                 Option("encoding"),
@@ -58,7 +59,7 @@ class ReadOptions:
         return None if self.separator is None else _SEPARATOR_NAMES.get(self.separator, self.separator)
 
     @property
-    def codec(self) -> str:
+    def codec(self) -> str | None:
         """The encoding, in the form that also accepts the byte-order mark that Excel writes."""
-        name = codecs.lookup(self.encoding or "utf-8").name
+        name = codecs.lookup(self.encoding).name if self.encoding else None
         return "utf-8-sig" if name == "utf-8" else name

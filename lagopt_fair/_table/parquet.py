@@ -13,35 +13,44 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from .frame import DECLARED_CATEGORIES
-from .size import chunk_rows
+from .frame import DECLARED_CATEGORIES, without_views
+from .opening import File, seekable
+from .size import CHUNK_BYTES, chunk_rows, rechunked
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_BATCH_ROWS = 2_048  # A repeated long text is stored once, so only the rows themselves show their size.
 
 
 def is_parquet(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() in PARQUET_SUFFIXES
 
 
-def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
+def parquet_chunks(path: File) -> Iterator[pd.DataFrame]:
     try:
         # With a buffer, even a file of one huge row group is read piece by piece.
-        with pyarrow.parquet.ParquetFile(
-            path, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
-        ) as file:
+        with seekable(path) as source:
+            file = pyarrow.parquet.ParquetFile(
+                source, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
+            )
             schema, start = file.schema_arrow, 0
             if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
                 raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Rename one.")
             size = chunk_rows(len(schema), path, _values_a_row(file.metadata))
             declared = _dictionaries(file.metadata.metadata or {})
-            for batch in file.iter_batches(size, use_threads=False):
-                chunk = pyarrow.Table.from_batches([batch]).to_pandas(use_threads=False)
+            batches = file.iter_batches(min(size, _batch_rows(file.metadata)), use_threads=False)
+            for table in rechunked((pyarrow.Table.from_batches([batch]) for batch in batches), size):
+                chunk = without_views(table.to_pandas(use_threads=False))
                 chunk = _with_named_index(chunk, schema, start, file.metadata.num_rows)
                 chunk.attrs[DECLARED_CATEGORIES] = declared
                 yield chunk
                 start += len(chunk)
     except (pyarrow.ArrowException, UnicodeError, json.JSONDecodeError, binascii.Error) as error:
         raise ValueError(f"{path} is not a readable Parquet file ({error}). Export it again.") from error
+
+
+def _batch_rows(metadata: pyarrow.parquet.FileMetaData) -> int:
+    stored = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
+    return int(min(_BATCH_ROWS, 1 + CHUNK_BYTES * metadata.num_rows // max(stored, 1)))
 
 
 def _values_a_row(metadata: pyarrow.parquet.FileMetaData) -> int:

@@ -4,36 +4,31 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from numpy.typing import NDArray
 
 from .._options import Option, OptionError
-from .delimited import delimited_rows
+from .decimals import DecimalMarks, with_decimal_point
+from .delimited import delimited_cells
 from .folder import files_in
 from .formulas import unescape_formulas
 from .frame import TableWarning, find_columns, holds
 from .ids import normalise_ids
-from .layout import TEXT, text_chunks
+from .layout import TEXT, Layout
+from .opening import File, open_text, refuse_other_format, table_file
 from .options import ReadOptions
 from .parquet import is_parquet, parquet_chunks
 from .statistical import READSTAT_FORMATS, arff_chunks, readstat_chunks
-from .values import as_numbers_if_plain, mark_missing, refuse_ambiguous_points, with_decimal_point
-from .workbook import workbook_rows
+from .values import as_numbers_if_plain, mark_missing
+from .workbook import workbook_cells
 
-_UNSUPPORTED = {
-    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "workbook"),
-    **dict.fromkeys((".zip", ".bz2", ".xz", ".zst", ".7z", ".tar"), "archive"),
-    **dict.fromkeys((".db", ".sqlite", ".duckdb", ".mdb", ".accdb"), "database"),
-    **dict.fromkeys((".rds", ".rda", ".rdata"), "file of R"),
-    **dict.fromkeys((".json", ".jsonl", ".xml", ".pdf", ".docx", ".por"), "file"),
-    **dict.fromkeys((".feather", ".arrow", ".orc", ".avro", ".h5", ".npy", ".npz", ".mat", ".pkl"), "file"),
-}
 _DEFAULTS = ReadOptions()
 
 
@@ -42,7 +37,8 @@ class Table:
     """A table on disk, of any size. Iterating over it reads it again, as DataFrames of bounded size.
 
     Args:
-        path: Delimited text, Parquet, xlsx, a Stata, SPSS, SAS or ARFF file, or a folder of Parquet or CSV.
+        path: Delimited text, Parquet, xlsx, a Stata, SPSS, SAS or ARFF file, a zip of one of them, or a
+            folder of Parquet or CSV.
         text_columns: Those, such as an id, that are kept as they are written: 007 stays "007".
     """
 
@@ -51,7 +47,23 @@ class Table:
     text_columns: Sequence[str] = ()
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        path, columns, rows = Path(self.path), None, 0
+        return chunks_of(self)
+
+
+def chunks_of(table: Table, codes: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
+    """`codes` names the columns in which a comma is no decimal mark, unless the options say so."""
+    return iter(_Reader(Path(table.path), table.options, table.text_columns, DecimalMarks(codes)))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    path: Path
+    options: ReadOptions
+    text_columns: Sequence[str]
+    marks: DecimalMarks
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        path, columns, rows = self.path, None, 0
         unused = set(self.options.drop_rows)
         for file, spelt in (files_in(path) if path.is_dir() else {path: {}}).items():
             for chunk in self._chunks(file, spelt, may_be_empty=file != path):
@@ -77,49 +89,69 @@ class Table:
             )
 
     def _chunks(self, path: Path, spelt: dict[str, str | None], may_be_empty: bool) -> Iterator[pd.DataFrame]:
-        suffix = path.suffix.lower()
-        if suffix in _UNSUPPORTED:
-            raise ValueError(
-                f"{path} is a {suffix} {_UNSUPPORTED[suffix]}, which cannot be read. Save it as CSV, Parquet "
-                "or xlsx."
-            )
-        try:
-            if is_parquet(path):
-                chunks = self._typed(parquet_chunks(path))
-            elif suffix in READSTAT_FORMATS:
-                chunks = self._typed(readstat_chunks(path, self.options.encoding))
-            elif suffix == ".arff":
-                chunks = self._typed(arff_chunks(path, self.options.codec))
-            else:
-                chunks = self._text(path, may_be_empty)
-            for chunk in chunks:
+        with table_file(path) as file:
+            for chunk in self._by_format(file, may_be_empty):
                 for name in [name for name in spelt if name not in chunk.columns]:
                     column = pd.Series(spelt[name], index=chunk.index, dtype=TEXT, name=name)
-                    chunk[name] = self._from_text(column, None)
+                    chunk[name] = self._from_text(column)
                 yield chunk
-        except OSError as error:
-            reason = error.strerror or error
-            raise ValueError(f"{path} cannot be read: {reason}. Check the path and the file.") from error
 
-    def _text(self, path: Path, may_be_empty: bool) -> Iterator[pd.DataFrame]:
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            rows, separator = workbook_rows(path, self.options), None
+    def _by_format(self, path: File, may_be_empty: bool) -> Iterator[pd.DataFrame]:
+        suffix, options = path.suffix.lower(), self.options
+        if is_parquet(path.name):
+            yield from self._typed(parquet_chunks(path))
+        elif suffix in READSTAT_FORMATS:
+            yield from self._typed(readstat_chunks(path, options.encoding))
+        elif suffix == ".arff":
+            yield from self._typed(arff_chunks(path, options.codec))
+        elif suffix in (".xlsx", ".xlsm"):
+            yield from self._text(*workbook_cells(path, options), None, path, may_be_empty)
         else:
-            rows, separator = delimited_rows(path, self.options)
-        for chunk in text_chunks(rows, self.options.names, path, may_be_empty):
-            chunk.columns = pd.Index(unescape_formulas(pd.Series(chunk.columns, dtype=TEXT)).tolist())
-            columns = {
-                name: self._from_text(unescape_formulas(chunk[name]), separator) for name in chunk.columns
-            }
-            yield pd.DataFrame(columns).reset_index(drop=True)
+            refuse_other_format(path)
+            with open_text(path, options.codec) as file:
+                yield from self._text(*delimited_cells(file, options, path), path, may_be_empty)
 
-    def _from_text(self, column: pd.Series[Any], separator: str | None) -> pd.Series[Any]:
-        column = column.mask(column == "")
+    def _text(
+        self,
+        layout: Layout | None,
+        body: Iterable[pyarrow.Table],
+        separator: str | None,
+        path: File,
+        may_be_empty: bool,
+    ) -> Iterator[pd.DataFrame]:
+        is_empty = True
+        for chunk in layout.chunks(body) if layout else ():
+            is_empty = False
+            chunk.columns = pd.Index(unescape_formulas(pd.Series(chunk.columns, dtype=TEXT)).tolist())
+            yield self._values(chunk, separator)
+        if is_empty and not may_be_empty and layout:
+            raise ValueError(
+                f"{path} has a header but no rows under it. Export the table again with its rows."
+            )
+        if is_empty and not may_be_empty:
+            raise OptionError(
+                f"{path} has no rows. Check that it is the right file, and any ", Option("skip_rows"), "."
+            )
+
+    def _values(self, chunk: pd.DataFrame, separator: str | None) -> pd.DataFrame:
+        """Each distinct text of a column is read once."""
+        places, distinct = {}, {}
+        for name in chunk.columns:
+            places[name], texts = pd.factorize(chunk[name])
+            firsts = np.diff(np.maximum.accumulate(places[name]), prepend=-1) > 0
+            distinct[name] = unescape_formulas(pd.Series(texts.array, chunk.index[firsts], name=name))
+        commas = set()
+        if self.options.decimal is None:
+            numbers = {name: texts for name, texts in distinct.items() if not self._is_verbatim(name)}
+            commas = self.marks.columns_with_commas(numbers, separator)
+        values = {name: self._from_text(texts, name in commas) for name, texts in distinct.items()}
+        return pd.DataFrame({name: values[name].array.take(places[name]) for name in values})
+
+    def _from_text(self, column: pd.Series[Any], has_decimal_commas: bool = False) -> pd.Series[Any]:
         if self._is_verbatim(column.name):
-            return column
-        if self.options.decimal is None and separator == ";":
-            refuse_ambiguous_points(column)
-        return as_numbers_if_plain(_as_options_say(column.mask(column.isin(["?"])), self.options))
+            return column.mask(column == "")
+        options = replace(self.options, decimal=",") if has_decimal_commas else self.options
+        return as_numbers_if_plain(_as_options_say(column.mask(column.isin(["", "?"])), options))
 
     def _typed(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         for chunk in chunks:

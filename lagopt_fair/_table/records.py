@@ -1,12 +1,12 @@
 """Refusing rows that are not records: units, a header further down, totals and notes."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from .._options import Option, OptionError
+from .opening import File
 
 NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 BLANKS = ("", "?", "NA")
@@ -14,7 +14,7 @@ _DASHES = re.compile("[-=_:\N{EN DASH}\N{EM DASH}]*")
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
 
 
-def refuse_other_rows(table: pd.DataFrame, path: Path, *, is_first: bool, is_last: bool) -> None:
+def refuse_other_rows(table: pd.DataFrame, path: File, *, is_first: bool, is_last: bool) -> None:
     """The table is one chunk of a file, all stripped text, and indexed by line number."""
     if is_first:
         _refuse_dashes(table, path)
@@ -24,7 +24,7 @@ def refuse_other_rows(table: pd.DataFrame, path: Path, *, is_first: bool, is_las
         _refuse_footer(table, path)
 
 
-def _refuse_dashes(table: pd.DataFrame, path: Path) -> None:
+def _refuse_dashes(table: pd.DataFrame, path: File) -> None:
     if table.shape[1] > 1 and all(_DASHES.fullmatch(cell) for cell in table.iloc[0]):
         raise ValueError(
             f"Line {table.index[0]} of {path} holds only dashes, so it is a rule or a row of units, not a "
@@ -32,7 +32,7 @@ def _refuse_dashes(table: pd.DataFrame, path: Path) -> None:
         )
 
 
-def _refuse_units(table: pd.DataFrame, path: Path) -> None:
+def _refuse_units(table: pd.DataFrame, path: File) -> None:
     """Raise if the first row has words over every column of numbers, as a row of units does."""
     if len(table) < 10:
         return
@@ -57,7 +57,7 @@ def _refuse_units(table: pd.DataFrame, path: Path) -> None:
         )
 
 
-def _refuse_later_header(table: pd.DataFrame, path: Path) -> None:
+def _refuse_later_header(table: pd.DataFrame, path: File) -> None:
     """Raise if a row repeats half of the names, as where exports were joined or tables are stacked."""
     repeats = np.zeros(len(table), dtype=np.int64)
     for name in table.columns:
@@ -75,7 +75,7 @@ def _refuse_later_header(table: pd.DataFrame, path: Path) -> None:
         )
 
 
-def _refuse_footer(table: pd.DataFrame, path: Path) -> None:
+def _refuse_footer(table: pd.DataFrame, path: File) -> None:
     (name, cell), *others = ((name, cell) for name, cell in table.iloc[-1].items() if cell)
     if (table[name] == cell).sum() > 1:
         return

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .chunks import Chunk, Chunks, error_context
+from .frame import FREE_TEXT
+from .long_text import LongText
+from .read import Table
 from .vectors import numbers_a_row
 
 MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 500_000, 20_000_000, 20_000
@@ -38,7 +41,10 @@ class TableSample:
         kept: list[Chunk] = []
         rare: list[Chunk] = []
         n_rows, threshold, most = 0, None, MOST_ROWS
+        long_text = LongText()
         for chunk in table.read("reading"):
+            if isinstance(table.X, Table):
+                chunk = replace(chunk, frame=long_text.shared(chunk.frame))
             most = min(most, max(MOST_CELLS // numbers_a_row(chunk.frame), FEWEST_ROWS))
             with error_context(chunk.where):
                 rare = [rare_rows(Chunk.joined([*rare, rare_rows(chunk)]))]
@@ -48,7 +54,9 @@ class TableSample:
                 kept, threshold = _thinned(kept, most)
         if sum(map(len, kept)) > most:
             kept, _ = _thinned(kept, most)
-        sample = Chunk.joined(kept)
+        sample = Chunk.joined([replace(chunk, frame=long_text.emptied(chunk.frame)) for chunk in kept])
+        if long_text.left_out:
+            sample.frame.attrs[FREE_TEXT] = long_text.left_out
         return cls(table, sample, rare[0][~np.isin(rare[0].positions, sample.positions)], n_rows)
 
     @property

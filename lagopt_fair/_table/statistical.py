@@ -1,15 +1,14 @@
 """The files of statistics programs. A value that has a label is read as that label."""
 
 from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
+from itertools import count, islice
 from typing import Any
 
 import pandas as pd
 
-from .._options import Option, OptionError
 from .frame import DECLARED_CATEGORIES
-from .size import chunk_rows
+from .opening import File, open_text, seekable
+from .size import CHUNK_BYTES, chunk_rows
 
 # By suffix: the program, and pyreadstat's reader.
 READSTAT_FORMATS = {
@@ -21,21 +20,26 @@ READSTAT_FORMATS = {
 }
 
 
-def readstat_chunks(path: Path, encoding: str | None) -> Iterator[pd.DataFrame]:
+def readstat_chunks(path: File, encoding: str | None) -> Iterator[pd.DataFrame]:
     import pyreadstat  # It is slow to import, and few tables need it.
 
     program, reader = READSTAT_FORMATS[path.suffix.lower()]
     read = getattr(pyreadstat, reader)
-    path.open("rb").close()  # For the system's own message, if it cannot be opened.
     try:
-        described = read(path, metadataonly=True, encoding=encoding)[1]
-        size = chunk_rows(len(described.column_names), path)
-        for chunk, _ in pyreadstat.read_file_in_chunks(read, path, chunksize=size, encoding=encoding):
+        with seekable(path) as file:
+            described = read(file, metadataonly=True, encoding=encoding)[1]
+            size = chunk_rows(len(described.column_names), path)
+            size = min(size, 1 + CHUNK_BYTES // max(sum(described.variable_storage_width.values()), 1))
             labelled = described.variable_value_labels.items()
-            declared = [name for name, labels in labelled if chunk[name].dropna().isin(list(labels)).all()]
-            chunk = chunk.assign(**{name: _labelled(chunk[name], labels) for name, labels in labelled})
-            chunk.attrs[DECLARED_CATEGORIES] = declared
-            yield chunk.reset_index(drop=True)
+            for start in count(0, size):
+                file.seek(0)
+                chunk = read(file, row_offset=start, row_limit=size, encoding=encoding)[0]
+                if not len(chunk):
+                    break
+                declared = [name for name, codes in labelled if chunk[name].dropna().isin(list(codes)).all()]
+                chunk = chunk.assign(**{name: _labelled(chunk[name], labels) for name, labels in labelled})
+                chunk.attrs[DECLARED_CATEGORIES] = declared
+                yield chunk.reset_index(drop=True)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(f"{path} is not a readable {program} file ({error}). Export it again.") from error
 
@@ -45,11 +49,11 @@ def _labelled(column: "pd.Series[Any]", labels: dict[Any, str]) -> "pd.Series[An
     return column.map(lambda value: labels.get(value, str(value).removesuffix(".0")), na_action="ignore")
 
 
-def arff_chunks(path: Path, encoding: str) -> Iterator[pd.DataFrame]:
+def arff_chunks(path: File, encoding: str | None) -> Iterator[pd.DataFrame]:
     import arff
 
     try:
-        with path.open(encoding=encoding) as file:
+        with open_text(path, encoding) as file:
             content = arff.load(file, return_type=arff.DENSE_GEN)
             names = [name for name, _ in content["attributes"]]
             declared = [name for name, kind in content["attributes"] if isinstance(kind, list)]
@@ -57,9 +61,5 @@ def arff_chunks(path: Path, encoding: str) -> Iterator[pd.DataFrame]:
                 chunk = pd.DataFrame(rows, columns=names)
                 chunk.attrs[DECLARED_CATEGORIES] = declared
                 yield chunk
-    except UnicodeError as error:
-        raise OptionError(
-            f"{path} is not in the encoding expected. Give it with ", Option("encoding"), "."
-        ) from error
     except arff.ArffException as error:
         raise ValueError(f"{path} is not a readable ARFF file ({error}). Export it as CSV.") from error

@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._options import Option, OptionError
 from .cells import text_of
 
 # No leading zeros, and no more digits than a float holds: anything else may be a code, and stays text.
 _WHOLE = r"[-+]?(?:0|[1-9][0-9]{0,14})"
 _NUMBER = rf"(?:{_WHOLE}|[-+]?\.[0-9]+|{_WHOLE}\.[0-9]*)(?:[eE][-+]?[0-9]{{1,2}})?"
-_SIGNS = "[-+()%$€£¥₹ \N{NO-BREAK SPACE}\N{MINUS SIGN}]*"
-_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
 def mark_missing(column: pd.Series[Any], markers: Sequence[str], decimal: str | None) -> pd.Series[Any]:
@@ -49,41 +46,17 @@ def _spellings(marker: str, decimal: str | None) -> str:
     return re.escape(marker) + not_thousands + "(?:[.,]0+)?"
 
 
-def with_decimal_point(column: pd.Series[Any], decimal: str) -> pd.Series[Any]:
-    """The column with its numbers rewritten to have a decimal point and no thousands marks."""
-    marks = f"[{'.' if decimal == ',' else ','}{_SPACES}]"
-    whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{2,3}})*{marks}[0-9]{{3}})"
-    pattern = rf"{_SIGNS}{whole}(?:[{decimal}][0-9]+)?(?:[eE][-+]?[0-9]+)?{_SIGNS}"
-    rewritten = column.str.replace(marks, "", regex=True).str.replace(decimal, ".", regex=False)
-    return column.mask(_matches(column, pattern), rewritten)
-
-
-def refuse_ambiguous_points(column: pd.Series[Any]) -> None:
-    """Files with semicolons mostly come from places where 1.234 is a thousand and more."""
-    pointed = column[_matches(column, r"[-+]?[0-9.]*\.[0-9]+")]
-    if len(pointed) and _matches(pointed, r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+").all():
-        raise OptionError(
-            f"Column {column.name!r} holds {pointed.iloc[0]!r} on line {pointed.index[0]:,}, where the "
-            "point could mark decimals or thousands. Say which mark is the decimal one: ",
-            Option("decimal", "."),
-            " or ",
-            Option("decimal", ","),
-            ".",
-        )
-
-
 def as_numbers_if_plain(column: pd.Series[Any]) -> pd.Series[Any]:
     present = column.dropna()
-    if (
-        not len(present)
-        or not _matches(present.iloc[:20], _NUMBER).all()
-        or not _matches(present, _NUMBER).all()
-    ):
+    if not len(present) or not all(re.fullmatch(_NUMBER, text) for text in present.iloc[:20]):
+        return column
+    others = present[~matches(present, _WHOLE)]
+    if len(others) and not matches(others, _NUMBER).all():
         return column
     numbers = column.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
-    is_whole = len(present) == len(column) and _matches(present, _WHOLE).all()
+    is_whole = len(present) == len(column) and not len(others)
     return pd.Series(numbers.astype(np.int64) if is_whole else numbers, index=column.index)
 
 
-def _matches(column: pd.Series[Any], pattern: str) -> pd.Series[bool]:
+def matches(column: pd.Series[Any], pattern: str) -> pd.Series[bool]:
     return column.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)

@@ -1,0 +1,120 @@
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from lagopt import DescentAscent
+from lagopt_fair import FairEncoder, Table
+
+RANDOM = np.random.default_rng(0)
+PEOPLE = pd.DataFrame(
+    {
+        "id": np.arange(300),
+        "sex": RANDOM.choice(["female", "male"], 300),
+        "town": RANDOM.choice(["Köln", "Gießen", "Ulm"], 300),
+        "pay": RANDOM.uniform(900, 20_000, 300).round(2),
+        "hours": RANDOM.choice([0.5, 1.0], 300),
+    }
+)
+
+
+def read(path):
+    return pd.concat(Table(path), ignore_index=True)
+
+
+def fitted(table, **settings):
+    solver = DescentAscent(steps=5, repairs=0)
+    encoder = FairEncoder("sex", {"rate": np.inf}, id_column="id", solver=solver, random_state=0, **settings)
+    return encoder.fit(table)
+
+
+def same(table, expected):
+    assert table.to_dict("list") == expected.to_dict("list")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.xlsx", "t.dta"])
+def test_one_table_in_a_zip(tmp_path, name):
+    writers = {"t.csv": PEOPLE.to_csv, "t.parquet": PEOPLE.to_parquet, "t.xlsx": PEOPLE.to_excel}
+    if name in writers:
+        writers[name](tmp_path / name, index=False)
+    else:
+        PEOPLE.to_stata(tmp_path / name, write_index=False, version=118)
+    with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(tmp_path / name, f"data/{name}")
+        for other in ("README.txt", "codebook.pdf", f"__MACOSX/._{name}"):
+            archive.writestr(other, "x")
+    same(read(tmp_path / "t.zip"), PEOPLE)
+    with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
+        archive.writestr("more.csv", "a\n1\n")
+    with pytest.raises(ValueError, match=r"several files.*more\.csv"):
+        read(tmp_path / "t.zip")
+
+
+def test_cp1252_is_found_far_down(tmp_path):
+    (tmp_path / "t.csv").write_bytes(("n,town\n" + "1,Ulm\n" * 200_000 + "2,Köln\n").encode("cp1252"))
+    assert read(tmp_path / "t.csv")["town"].iloc[-1] == "Köln"
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_row_of_codes_above_the_header(tmp_path, name):
+    rows = pd.DataFrame([list(PEOPLE), *PEOPLE.to_numpy()], columns=["", "X1", "X2", "X3", "Y"])
+    (rows.to_csv if name == "t.csv" else rows.to_excel)(tmp_path / name, index=False)
+    same(read(tmp_path / name), PEOPLE)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_and_their_lines_do_not_depend_on_the_blocks(tmp_path, monkeypatch, end):
+    table = PEOPLE.assign(note=RANDOM.choice(["plain", 'a "b", c', f"two{end}lines"], 300))
+    text = table.to_csv(index=False, lineterminator=end)
+    (tmp_path / "t.csv").write_text(text, newline="")
+    (tmp_path / "short.csv").write_text(text + "1,2" + end, newline="")
+    for size in range(400, 420):
+        monkeypatch.setattr("lagopt_fair._table.delimited.BLOCK_CHARACTERS", size)
+        same(read(tmp_path / "t.csv"), table)
+        with pytest.raises(ValueError, match=f"Line {len(text.splitlines()) + 1} "):
+            read(tmp_path / "short.csv")
+
+
+def test_decimal_commas_settle_the_other_columns(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b;c;d;e\n2,5;1.234;1,234;1,2;R$ 1.000,50\n3;7;NA;1,2,4;5,5 kr\n")
+    assert read(tmp_path / "t.csv").to_dict("list") == {
+        "a": [2.5, 3],
+        "b": [1234, 7],
+        "c": ["1.234", "NA"],
+        "d": ["1,2", "1,2,4"],
+        "e": ["R$1000.50", "5.5 kr"],
+    }
+
+
+def test_decimal_commas_give_the_same_z(tmp_path):
+    PEOPLE.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",", encoding="cp1252")
+    z = fitted(PEOPLE).transform(PEOPLE)
+    np.testing.assert_array_equal(fitted(PEOPLE).transform(Table(tmp_path / "t.csv")), z)
+    np.testing.assert_array_equal(fitted(Table(tmp_path / "t.csv")).transform(PEOPLE), z)
+
+
+def test_categories_with_commas_stay_apart(tmp_path):
+    table = PEOPLE.assign(ticks=RANDOM.choice(["1,1", "1,10", "2"], 300))
+    table.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",")
+    z = fitted(table, types={"ticks": "category"}).transform(table)
+    encoder = fitted(Table(tmp_path / "t.csv"), types={"ticks": "category"})
+    np.testing.assert_array_equal(encoder.transform(Table(tmp_path / "t.csv")), z)
+
+
+@pytest.mark.skipif(not hasattr(pyarrow, "string_view"), reason="needs a newer pyarrow")
+def test_string_views(tmp_path):
+    table = pyarrow.table({"town": pyarrow.array(["Ulm", None], pyarrow.string_view())})
+    try:
+        pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    except pyarrow.ArrowNotImplementedError:
+        pytest.skip("needs a newer pyarrow")
+    assert read(tmp_path / "t.parquet")["town"].str.upper().dropna().tolist() == ["ULM"]
+    frame = PEOPLE.astype({"town": "string[pyarrow]", "sex": "string[pyarrow]"})
+    viewed = pyarrow.table(
+        {name: pyarrow.array(PEOPLE[name].tolist(), "string_view") for name in ("sex", "town")}
+    ).to_pandas(types_mapper=pd.ArrowDtype)
+    viewed = frame.assign(**viewed)
+    np.testing.assert_array_equal(fitted(viewed).transform(viewed), fitted(frame).transform(frame))
