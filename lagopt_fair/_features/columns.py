@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from .._table.cells import Cells
 from .._table.frame import TableWarning
-from .._table.spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, positions
+from .._table.spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, number_key, positions
 from .bins import bin_medians, learn_bins
 from .dates import dates_of
+from .notation import Notation, without_marks
 from .numbers import numbers_of
+from .plain import plain_values
 from .reals import Real
 
 MAX_CATEGORIES = 100
@@ -40,7 +44,8 @@ class Flag:
         values = _own_values(cells, np.array([0, len(cells) - 1]))
         return cls(cells.name, tuple(cells.keys), int(np.argmax(cells.counts)), values)
 
-    def encode(self, cells: Cells) -> NDArray[np.int64]:
+    def encode(self, column: pd.Series[Any], name: str) -> NDArray[np.int64]:
+        cells = Cells.read(column, name)
         codes = cells.per_row(positions(cells.keys, self.keys), -1)
         _warn_if_mostly_new(self.name, codes < 0)
         return np.where(codes < 0, self.commoner, codes)
@@ -71,12 +76,13 @@ class Category:
     def size(self) -> int:
         return len(self.keys) + self.has_missing + 1
 
-    def encode(self, cells: Cells) -> NDArray[np.int64]:
+    def encode(self, column: pd.Series[Any], name: str) -> NDArray[np.int64]:
+        cells = Cells.read(column, name)
         missing, pooled = len(self.keys), self.size - 1
         codes = positions(cells.keys, self.keys)
         if self.n_pooled < len(self.keys):
             _warn_if_mostly_new(self.name, cells.per_row(codes < 0, False))
-        is_marker = np.array([key in MISSING_AMONG_NUMBERS for key in cells.keys], dtype=bool)
+        is_marker = cells.are_among(MISSING_AMONG_NUMBERS)
         return cells.per_row(np.where(codes >= 0, codes, np.where(is_marker, missing, pooled)), missing)
 
     def describe(self) -> tuple[str, str]:
@@ -97,10 +103,20 @@ class Binned:
     is_date: bool = False
     day_first: bool | None = None
     medians: tuple[float, ...] = field(default=(), compare=False)  # Of each bin.
+    notation: Notation | None = None  # If there were bands or words among the numbers.
+
+    def __post_init__(self) -> None:
+        if isinstance(self.notation, dict):  # As a file has it.
+            object.__setattr__(self, "notation", Notation.from_json(self.notation))
 
     @classmethod
     def learn_numbers(cls, cells: Cells) -> Binned:
-        return cls._of(cells, numbers_of(cells), False, None)
+        if cells.is_numeric:
+            return cls._of(cells, cells.numbers, False, None)
+        notation = Notation.learn(cells)
+        numbers = notation.numbers(cells)
+        is_number = ~np.isnan(numbers)
+        return replace(cls._of(cells.only(is_number), numbers[is_number], False, None), notation=notation)
 
     @classmethod
     def learn_dates(cls, cells: Cells, day_first: bool | None = None) -> Binned:
@@ -113,17 +129,43 @@ class Binned:
         medians = tuple(bin_medians(values, cells.counts, shares))
         return cls(cells.name, tuple(edges), tuple(shares), cells.n_missing > 0, is_date, day_first, medians)
 
-    def encode(self, cells: Cells) -> NDArray[np.int64]:
-        cells = cells.without_markers()
-        return cells.per_row(np.searchsorted(self.edges, self.numbers(cells)), -1)
+    def encode(self, column: pd.Series[Any], name: str) -> NDArray[np.int64]:
+        values = self.values(column, name)
+        return np.where(np.isnan(values), -1, np.searchsorted(self.edges, values))
 
-    def numbers(self, cells: Cells) -> NDArray[np.float64]:
-        """The distinct values. A date is its seconds."""
-        return dates_of(cells, self.day_first, self.edges)[0] if self.is_date else numbers_of(cells)
+    def values(self, column: pd.Series[Any], name: str) -> NDArray[np.float64]:
+        """Each row's number, or NaN. A date is its seconds."""
+        values = plain_values(column, is_date=self.is_date)
+        if (others := np.isnan(values)).any():
+            cells = self._bare(Cells.read(column if others.all() else column[others], name))
+            values[others] = cells.per_row(self._numbers(cells, int((~others).sum())), np.nan)
+        return values
+
+    def _bare(self, cells: Cells) -> Cells:
+        cells = cells.without_markers()
+        return cells if self.is_date or (self.notation and self.notation.words) else without_marks(cells)
+
+    def _numbers(self, cells: Cells, n_other_rows: int = 0) -> NDArray[np.float64]:
+        """The distinct values, with NaN for a word."""
+        if self.is_date:
+            return dates_of(cells, self.day_first, self.edges)[0]
+        return self.notation.numbers(cells, n_other_rows) if self.notation else numbers_of(cells)
+
+    def keyed(self, cells: Cells) -> tuple[Cells, list[str]]:
+        """With one key for all spellings of a number. A word that the fit lacked becomes a missing cell."""
+        cells = self._bare(cells)
+        numbers = self._numbers(cells)
+        keys = [number_key(number) for number in numbers.tolist()]
+        if not self.notation:
+            return cells, keys
+        is_known = cells.are_among(self.notation.words + self.notation.bands)
+        kept = is_known | ~np.isnan(numbers)
+        return cells.only(kept), np.where(is_known, cells.keys, keys)[kept].tolist()
 
     def describe(self) -> tuple[str, str]:
         missing = ", and a flag for missing" if self.has_missing else ""
-        return "date" if self.is_date else "number", f"{len(self.shares)} ordered bins{missing}"
+        notation = self.notation.describe() if self.notation else ""
+        return "date" if self.is_date else "number", f"{len(self.shares)} ordered bins{missing}{notation}"
 
 
 @dataclass(frozen=True)

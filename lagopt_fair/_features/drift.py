@@ -60,6 +60,9 @@ def _change(column: Binned | Real, missing: float, present: NDArray[np.float64])
         return "is empty"
     if not column.has_missing and missing >= _FEWEST_ROWS and missing > present.sum():
         return "is mostly missing"
+    notation = column.notation if isinstance(column, Binned) else None
+    if notation and missing >= max(_FEWEST_ROWS, (notation.missing_share + 0.5) * (missing + present.sum())):
+        return "is mostly words or missing"
     if present.sum() < _FEWEST_ROWS:
         return None
     if isinstance(column, Real):

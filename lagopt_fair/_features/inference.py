@@ -1,7 +1,10 @@
 """Choosing how to code a column, from its training cells and the user's word."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,8 @@ from .._table.spelling import listed
 from .._table.vectors import list_length
 from .columns import MAX_CATEGORIES, Binned, Category, Column, Flag, LeftOut
 from .dates import looks_like_dates
-from .numbers import refuse_spoilt_numbers
+from .numbers import is_mostly_numbers
+from .plain import as_typed
 from .reals import holds_fractions
 
 TYPES = ("boolean", "category", "number", "date", "date-dmy", "date-mdy", "drop")
@@ -35,15 +39,18 @@ def embedding_columns(frame: pd.DataFrame, stated: Collection[str]) -> set[str]:
     return lists | floats if len(floats) >= _MANY_FLOATS else lists
 
 
-def infer_column(cells: Cells, *, is_declared_category: bool = False) -> Column:
+def infer_column(column: pd.Series[Any], name: str, *, is_declared_category: bool = False) -> Column:
+    may_be_codes = is_declared_category or is_named_as_code(name)
+    cells = Cells.read(column if may_be_codes else as_typed(column, name), name)
     bare = cells.without_markers()
     if looks_like_dates(bare):
         is_constant = len(bare) == 1 and not bare.n_missing
         return LeftOut(cells.name, "constant") if is_constant else Binned.learn_dates(bare)
     if bare.is_numeric:
         cells = bare
-    elif not (is_declared_category or is_named_as_code(cells.name)):
-        refuse_spoilt_numbers(bare)
+    elif not may_be_codes and is_mostly_numbers(bare):
+        binned = Binned.learn_numbers(bare)
+        return LeftOut(cells.name, "id") if _are_ids(bare.only(~np.isnan(bare.numbers))) else binned
     if not len(cells):
         return LeftOut(cells.name, "empty")
     if len(cells) == 1 and not cells.n_missing and cells.keys[0] not in ("true", "false"):
@@ -82,14 +89,18 @@ def is_named_as_code(name: str) -> bool:
 
 
 def _infer_numbers(cells: Cells) -> Column:
+    if _are_ids(cells):
+        return LeftOut(cells.name, "id")
+    return _infer_text(cells) if is_named_as_code(cells.name) else Binned.learn_numbers(cells)
+
+
+def _are_ids(cells: Cells) -> bool:
     numbers, rows = cells.numbers, cells.n_present
     is_whole = (np.isfinite(numbers) & (numbers == np.floor(numbers))).all()
     named_id = _last_word(cells.name) in _ID_WORDS and rows >= _ENOUGH_ROWS and len(cells) > rows / 2
     # Whole numbers this close together would repeat by chance if they were measurements.
     counter = len(cells) == rows >= 50 and np.ptp(numbers) < max(4 * rows, rows**2 / 40)
-    if is_whole and (named_id or counter):
-        return LeftOut(cells.name, "id")
-    return _infer_text(cells) if is_named_as_code(cells.name) else Binned.learn_numbers(cells)
+    return bool(is_whole and (named_id or counter))
 
 
 def _infer_text(cells: Cells) -> Column:

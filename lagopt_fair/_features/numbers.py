@@ -1,4 +1,4 @@
-"""Telling a number column from a text column, and refusing one that is a little of both."""
+"""Telling a number column from a text column, and refusing the cells that spoil one."""
 
 import re
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .._options import Option, OptionError
 from .._table.cells import Cells
 
-_FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
+FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
 _WITH_MARKS = re.compile(r"[-+($€£¥₹ ]*[0-9]*([.,' ][0-9]{3})*(,[0-9]+|[.,][0-9]{3}(\.[0-9]+)?)[-)%$€£¥₹ ]*")
 _WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^\W\d]{1,10}|°[cf]?)|[a-z]{3} [-+]?[0-9][0-9.,]*")
 _CODE = re.compile(r"[a-z]{1,3}-?[0-9][0-9a-z.]*")  # V57 among the diagnoses 250.01 and 428.
@@ -18,32 +18,36 @@ def numbers_of(cells: Cells) -> NDArray[np.float64]:
     """The distinct values of a column that has to be numeric."""
     strays = np.flatnonzero(np.isnan(cells.numbers))
     if len(strays):
-        raise _not_a_number(cells, strays)
+        raise not_a_number(cells, strays)
     return cells.numbers
 
 
-def refuse_spoilt_numbers(cells: Cells) -> None:
-    """Raise if the column is numbers but for their notation or a few stray cells."""
+def is_mostly_numbers(cells: Cells) -> bool:
+    """Whether the column is numbers but for their notation or some stray cells, and so is no category."""
     is_number = ~np.isnan(cells.numbers)
     strays = np.flatnonzero(~is_number)
     if not len(strays):
-        return
-    marked = np.array([bool(_WITH_MARKS.fullmatch(key)) for key in cells.keys]) & ~is_number
+        return False
+    marked = _among(cells, strays, _WITH_MARKS)
     if marked.any() and cells.counts[marked | is_number].sum() >= 0.9 * cells.n_present:
-        raise _not_a_number(cells, strays)
+        return True
     codes = [index for index in strays if _CODE.fullmatch(cells.keys[index])]
     # One alone is as likely a slip or a marker.
     if len(codes) > 1 and cells.counts[codes].sum() > cells.counts[strays].sum() / 2:
-        return
-    with_unit = np.array([bool(_WITH_UNIT.fullmatch(key)) for key in cells.keys]) & ~is_number
-    numeric = is_number | with_unit
-    mostly_numeric = numeric.sum() > max(_FEW_VALUES, len(cells) / 2)
+        return False
+    numeric = is_number | _among(cells, strays, _WITH_UNIT)
+    mostly_numeric = numeric.sum() > max(FEW_VALUES, len(cells) / 2)
     lone_stray = cells.counts[strays].sum() == 1 and cells.n_present >= 20 and is_number.sum() > 1
-    if mostly_numeric or lone_stray:
-        raise _not_a_number(cells, strays)
+    return bool(mostly_numeric or lone_stray)
 
 
-def _not_a_number(cells: Cells, strays: NDArray[np.int64]) -> ValueError:
+def _among(cells: Cells, strays: NDArray[np.int64], pattern: re.Pattern[str]) -> NDArray[np.bool_]:
+    found = np.zeros(len(cells), dtype=bool)
+    found[strays] = [bool(pattern.fullmatch(cells.keys[at])) for at in strays]
+    return found
+
+
+def not_a_number(cells: Cells, strays: NDArray[np.int64]) -> ValueError:
     name = cells.name
     marked = next((i for i in strays if _WITH_MARKS.fullmatch(cells.keys[i])), None)
     if marked is not None:

@@ -121,7 +121,7 @@ class Schema:
                 if column.has_missing:
                     flags.append((reals[-1] == MISSING).all(1).astype(np.int16))
                 continue
-            codes = column.encode(Cells.read(frame[name], name)).astype(np.int16)
+            codes = column.encode(frame[name], name).astype(np.int16)
             if isinstance(column, Flag):
                 flags.append(codes)
             elif isinstance(column, Category):
@@ -191,10 +191,11 @@ def _stated_types(frame: pd.DataFrame, types: Mapping[str, str]) -> dict[str, st
 def _learn_column(frame: pd.DataFrame, name: str, kind: str | None) -> Column:
     if kind == "drop":
         return LeftOut(name, "drop")
-    cells = Cells.read(frame[name], name)
     if kind is not None:
-        return column_of_type(cells, kind)
-    return infer_column(cells, is_declared_category=name in frame.attrs.get(DECLARED_CATEGORIES, ()))
+        return column_of_type(Cells.read(frame[name], name), kind)
+    return infer_column(
+        frame[name], name, is_declared_category=name in frame.attrs.get(DECLARED_CATEGORIES, ())
+    )
 
 
 def _with_reasons(columns: list[LeftOut]) -> str:

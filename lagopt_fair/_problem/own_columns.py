@@ -22,7 +22,7 @@ from .._features.task import Task
 from .._table.cells import Cells
 from .._table.chunks import Chunk
 from .._table.frame import find_columns
-from .._table.spelling import MISSING_AMONG_NUMBERS, is_boolean, number_key, positions
+from .._table.spelling import MISSING_AMONG_NUMBERS, is_boolean, positions
 from .config import Config
 
 Series: TypeAlias = "pd.Series[Any]"
@@ -77,8 +77,7 @@ def numbers_by_row(column: Series, name: str) -> Any:
 
 def values_by_row(column: Series, coded: Binned) -> Any:
     """A date is its seconds."""
-    cells = Cells.read(column, coded.name).without_markers()
-    return cells.per_row(coded.numbers(cells), np.nan)
+    return coded.values(column, coded.name)
 
 
 def _style(column: Series, name: str, coded: Column | None) -> "_Constant | _Numbers | Dates | Spellings":
@@ -93,7 +92,7 @@ def _style(column: Series, name: str, coded: Column | None) -> "_Constant | _Num
         is_binned or (coded is None and not is_boolean(Cells.read(column, name).keys))
     ):
         return _Numbers(column.dtype)
-    return Spellings.learn(column, name, is_binned)
+    return Spellings.learn(column, name, coded if isinstance(coded, Binned) else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,20 +170,20 @@ class Spellings:
     dtype: Any
     keys: list[str]
     values: NDArray[Any]
-    are_numbers: bool
+    binned: Binned | None
 
     @classmethod
-    def learn(cls, column: Series, name: str, are_numbers: bool) -> "Spellings":
-        cells, keys = _keyed(column, name, are_numbers)
+    def learn(cls, column: Series, name: str, binned: Binned | None) -> "Spellings":
+        cells, keys = _keyed(column, name, binned)
         spelling = pd.factorize(column)[0] + 1
         commonest_first = np.argsort(-np.bincount(spelling)[spelling], kind="stable")
         places, first = np.unique(cells.places[commonest_first], return_index=True)
         values = np.full(len(keys) + 1, np.nan, dtype=object)
         values[places] = column.iloc[commonest_first[first]].to_numpy(dtype=object)
-        return cls(column.dtype, keys, values, are_numbers)
+        return cls(column.dtype, keys, values, binned)
 
     def write(self, column: Series, name: str) -> Series:
-        cells, keys = _keyed(column, name, self.are_numbers)
+        cells, keys = _keyed(column, name, self.binned)
         place = positions(keys, self.keys)
         values = self.values[cells.per_row(place, -1)]
         is_marker = np.array([key in MISSING_AMONG_NUMBERS for key in keys], dtype=bool)
@@ -198,12 +197,11 @@ class Spellings:
         return with_dtype(pd.Series(values, dtype=object), self.dtype)
 
 
-def _keyed(column: Series, name: str, are_numbers: bool) -> tuple[Cells, list[str]]:
+def _keyed(column: Series, name: str, binned: Binned | None) -> tuple[Cells, list[str]]:
     cells = Cells.read(column, name)
-    if not are_numbers:
+    if binned is None:
         return cells, cells.keys
-    cells = cells.without_markers()
-    return cells, [number_key(number) for number in numbers_of(cells).tolist()]
+    return binned.keyed(cells)
 
 
 def with_dtype(column: Series, dtype: Any) -> Series:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from .spelling import (
     listed,
     number_key,
     number_of,
+    order_of,
     same_in_two_spellings,
 )
 
@@ -60,23 +62,23 @@ class Cells:
         if values.dtype.kind == "f" and values.itemsize < 8:
             values = values.astype(str).astype(np.float64)  # The 0.1 of a CSV, not 0.10000000149.
         ordered, rank = np.unique(values, return_inverse=True)
-        return cls(name, np.append(rank, -1)[places], ordered)._only(ordered == ordered)
+        return cls(name, np.append(rank, -1)[places], ordered).only(ordered == ordered)
 
     @classmethod
     def _from_text(cls, name: str, places: NDArray[np.int64], texts: list[str]) -> Cells:
         merged, distinct = pd.factorize(np.array(texts, dtype=object))  # " Male" and "Male" are equal by now.
         places, texts = np.append(merged, -1)[places], distinct.tolist()
-        keys = [key_of(text) for text in texts]
-        ordered = sorted(set(keys) - MISSING_ANYWHERE, key=key_order)
-        rank = {key: index for index, key in enumerate(ordered)}
-        counts = np.bincount(places[places >= 0], minlength=len(texts)).tolist()
-        spelling = {key: text for _, text, key in sorted(zip(counts, texts, keys, strict=True))}
-        return cls(
-            name,
-            np.array([rank.get(key, -1) for key in keys] + [-1], dtype=np.int64)[places],
-            np.array(ordered, dtype=object),
-            np.array([spelling[key] for key in ordered], dtype=object),
-        )
+        key_places, keys = pd.factorize(np.array([key_of(text) for text in texts], dtype=object))
+        spellings = np.empty(len(keys), dtype=object)
+        spellings[key_places] = distinct
+        counts = np.bincount(places[places >= 0], minlength=len(texts))
+        rivals = np.flatnonzero(np.bincount(key_places)[key_places] > 1)
+        for at in sorted(rivals, key=lambda at: (counts[at], texts[at])):
+            spellings[key_places[at]] = texts[at]
+        order = order_of(keys.tolist())
+        rank = np.append(np.argsort(order)[key_places], -1)
+        is_value = np.array([key not in MISSING_ANYWHERE for key in keys], dtype=bool)
+        return cls(name, rank[places], keys[order], spellings[order]).only(is_value[order])
 
     def __len__(self) -> int:
         return len(self.values)
@@ -135,17 +137,21 @@ class Cells:
     def per_row(self, per_value: NDArray[Scalar], missing: float) -> NDArray[Scalar]:
         return np.append(per_value, np.array(missing, dtype=per_value.dtype))[self.places]
 
+    def are_among(self, keys: Collection[str]) -> NDArray[np.bool_]:
+        return np.array([key in keys for key in self.keys], dtype=bool)
+
     def without_markers(self) -> Cells:
         """The column with "NA", "None", "-" and the like counted as missing."""
         if not self.is_text:
             return self
-        return self._only(np.array([key not in MISSING_AMONG_NUMBERS for key in self.keys], dtype=bool))
+        return self.only(~self.are_among(MISSING_AMONG_NUMBERS))
 
     def without_markers_if_numeric(self) -> Cells:
         bare = self.without_markers()
         return bare if bare.is_numeric else self
 
-    def _only(self, kept: NDArray[np.bool_]) -> Cells:
+    def only(self, kept: NDArray[np.bool_]) -> Cells:
+        """With the other distinct values as missing."""
         if kept.all():
             return self
         places = self.per_row(np.where(kept, np.cumsum(kept) - 1, -1), -1)

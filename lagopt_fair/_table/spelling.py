@@ -79,6 +79,17 @@ def key_order(key: str) -> tuple[float, str]:
     return (float(key) if _DECIMAL.fullmatch(key) else math.inf, key)
 
 
+def order_of(keys: Sequence[str]) -> NDArray[np.int64]:
+    """The places of the keys in `key_order`. Only those that tie as numbers are compared as text."""
+    numbers = np.array([float(key) if _DECIMAL.fullmatch(key) else math.inf for key in keys])
+    order = np.argsort(numbers)
+    same = numbers[order][1:] == numbers[order][:-1]
+    ties = np.append(same, False)[: len(keys)] | np.append(False, same)[: len(keys)]
+    by_text = np.array(sorted(order[ties].tolist(), key=keys.__getitem__), dtype=np.int64)
+    order[ties] = by_text[np.argsort(numbers[by_text], kind="stable")]
+    return order
+
+
 def is_boolean(keys: Sequence[str]) -> bool:
     """Whether the keys are a yes and a no, or one of the two."""
     return all(key in TRUTH for key in keys) and len({TRUTH[key] for key in keys}) == len(keys)

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ..._evidence.histograms import Array
 from ..._features.columns import Binned, Column, LeftOut
+from ..._features.notation import Notation
 from ..._features.schema import Schema
 from ..._problem.own_columns import Dates, Series, Spellings, values_by_row, with_dtype
 from ..._table.cells import Cells
@@ -52,7 +53,7 @@ class OwnType:
     def learn(cls, column: Column, cells: Series) -> Self:
         name, cells = column.name, cells.reset_index(drop=True)
         if not isinstance(column, Binned):
-            known = Spellings.learn(cells, name, are_numbers=False)
+            known = Spellings.learn(cells, name, None)
             values = pd.Series(known.values, dtype=object)
             if not Cells.read(cells, name).n_missing:  # The dtype may have no missing value.
                 values = values[:-1]
@@ -73,6 +74,10 @@ class OwnType:
     def is_date(self) -> bool:
         return isinstance(self.column, Binned) and self.column.is_date
 
+    @property
+    def notation(self) -> Notation | None:
+        return self.column.notation if isinstance(self.column, Binned) else None
+
     def read(self, given: Series) -> tuple[Array, Array | None]:
         """The numbers, and for a category the text of each that the fit lacked. Its number is below 0."""
         column = self.column
@@ -86,7 +91,9 @@ class OwnType:
         return cells.per_row(numbers, np.nan), np.append(texts, np.array([None]))[cells.places]
 
     def rounded(self, numbers: Array) -> Array:
-        """As they would be read back, after they were written in a narrow float."""
+        """As they would be read back, after they were written in a narrow float or as a band."""
+        if self.notation:
+            return self.notation.snapped(numbers)
         narrow: Any = getattr(self.examples.dtype, "numpy_dtype", self.examples.dtype)
         if not self.is_number or narrow.kind != "f" or narrow.itemsize == 8:
             return numbers
@@ -111,6 +118,10 @@ class OwnType:
 
     def _numbers(self, numbers: Series, as_text: bool) -> Series:
         dtype, example = _without_categories(self.examples.dtype), self.examples.iloc[0]
+        if self.notation:
+            bands = {span.number: span.spelling for span in reversed(self.notation.spans)}
+            texts = numbers.map(lambda it: bands.get(it) or number_key(it), na_action="ignore").astype(object)
+            return (texts.fillna(self.notation.gap) if self.notation.gap else texts).astype(dtype)
         if isinstance(example, str):
             return numbers.map(number_key, na_action="ignore").astype(dtype)
         if isinstance(example, Decimal):

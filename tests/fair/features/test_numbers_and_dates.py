@@ -71,7 +71,7 @@ def test_notations_that_have_one_reading(values):
     [
         (["1,5", "2,25", "3"], "'1,5'.*decimal=','"),
         (["1,200", "950", "12,000"], "'1,200'.*decimal=','"),
-        ([*map(str, range(50)), "ask Bob", "ask Bob"], r"2 of its cells.*missing=\['ask Bob'\]"),
+        ([*map(str, range(50)), "ask Bob"], r"1 of its cells.*missing=\['ask Bob'\]"),
         (["1", "2", "3"] * 10 + ["tree"], r"missing=\['tree'\]"),
         ([*map(str, range(50)), "x1"], r"missing=\['x1'\].*types={\"x\": \"category\"}"),
         ([f"{n} kg" for n in range(50)], "remove units"),
@@ -84,8 +84,8 @@ def test_spoilt_numbers_do_not_become_categories(values, message):
 
 def test_every_spoilt_column_is_named_in_one_message():
     numbers = [str(each) for each in range(50)]
-    frame = pd.DataFrame({"debt": [*numbers, ">60%"], "loan": [*numbers, "Exempt"], "due": "2023-02-30"})
-    with pytest.raises(ValueError, match=r"(?s)2 columns.*'debt'.*missing=\['>60%'\].*'loan'.*'Exempt'"):
+    frame = pd.DataFrame({"debt": [*numbers, "12O"], "loan": [*numbers, "Exempt"], "due": "2023-02-30"})
+    with pytest.raises(ValueError, match=r"(?s)2 columns.*'debt'.*missing=\['12O'\].*'loan'.*'Exempt'"):
         Schema.learn(frame)
 
 
@@ -105,6 +105,9 @@ DATES = pd.to_datetime(["2021-03-04", "1999-12-31", "2021-04-03"])
         "%Y-%m-%dT00:00:00.000Z",
         "%Y-%m-%d 05:30:00+05:30",
         "%m/%d/%Y 12:00 AM",
+        "%d%b%Y",
+        "%dth %B, %y",
+        "%d. %m. %Y, 1:00:00.000 +0100",
     ],
 )
 def test_date_spellings(form):
@@ -165,3 +168,27 @@ def test_times_with_a_zone_are_the_same_typed_or_written():
 def test_dates_as_categories_are_the_same_typed_or_written():
     types = {"x": "category"}
     assert Schema.learn(table(DATES), types) == Schema.learn(table(DATES.strftime("%Y-%m-%d")), types)
+
+
+@pytest.mark.parametrize("form", ["1.2.{}", "10-{}", "May 20{}", "2020-01-{}T10", "30/02/20{}", "0000-01-{}"])
+def test_text_that_a_lenient_parser_would_take_is_no_date(form):
+    values = [form.format(each) for each in range(13, 18)] * 5
+    assert Schema.learn(table(values)).describe()["type"].tolist() == ["category"]
+
+
+def test_years_at_the_ends_of_the_calendar():
+    assert bins_of(["12/31/9999", "1/1/0001", "2/29/2000"]).tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("dtype", [object, "string[pyarrow]"])
+def test_a_long_text_column_is_coded_as_the_typed_one(dtype):
+    random = np.random.default_rng(0)
+    typed = pd.DataFrame(
+        {"at": random.integers(0, 10**15, 1_500).astype("datetime64[us]"), "x": random.normal(size=1_500)}
+    ).mask(random.random((1_500, 2)) < 0.1)
+    text = typed.astype(str).mask(typed.isna(), "NA").astype(dtype)
+    padded = (" " + text).astype(dtype)  # Arrow converts none of these.
+    schema = Schema.learn(typed)
+    assert Schema.learn(text) == Schema.learn(padded) == schema
+    mixed = pd.concat([text[:700], padded[700:]])
+    assert np.array_equal(schema.encode(mixed).bins, schema.encode(typed).bins)
