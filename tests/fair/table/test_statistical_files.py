@@ -47,13 +47,13 @@ def test_a_statistics_file_codes_as_its_frame_does(tmp_path, name, write):
 @pytest.mark.parametrize(
     ("name", "write"), [("t.dta", pyreadstat.write_dta), ("t.sav", pyreadstat.write_sav)]
 )
-def test_labelled_values_are_categories_and_a_label_among_numbers_is_named(tmp_path, name, write):
+def test_labelled_values_are_categories_and_a_label_among_numbers_is_missing(tmp_path, name, write):
     write(PEOPLE, path := tmp_path / name, variable_value_labels=JOBS)
     assert read(path).job[:3].tolist() == ["clerk", "cook", "none"]
     assert types_in(path)["job"] == "category"
-    write(PEOPLE.assign(age=[99, 99, *range(20, 78)]), path, variable_value_labels={"age": {99: "refused"}})
-    with pytest.raises(ValueError, match=r"'age' should hold numbers.*missing=\['refused'\]"):
-        types_in(path)
+    ages = PEOPLE.assign(age=[99, 99, *range(20, 49), *range(20, 49)])
+    write(ages, path, variable_value_labels={"age": {99: "refused"}})
+    assert Schema.learn(read(path)[["age"]]).encode(read(path)).bins[:3, 0].tolist() == [-1, -1, 0]
 
 
 def test_arff_declares_its_categories(tmp_path):
