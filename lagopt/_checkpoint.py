@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .files import replacing
+from .files import _naming, replacing, require_room
 
 FORMAT = 2
 _HASHED_AT_ONCE = 2**20
@@ -30,8 +30,9 @@ class Checkpoint:
         self._identity = dict(identity)
 
     def read(self) -> dict[str, Any] | None:
-        if not self._path.exists():
-            return None
+        with _naming(self._path):
+            if not self._path.exists():
+                return None
         try:
             # torch.load does not look at the archive's checksums, so it would take damaged numbers.
             with zipfile.ZipFile(self._path) as archive:
@@ -39,6 +40,8 @@ class Checkpoint:
                     raise zipfile.BadZipFile(damaged)
             saved = torch.load(self._path, map_location="cpu", weights_only=True)
             version = int(saved["lagopt_checkpoint"])
+        except PermissionError as error:
+            raise ValueError(f"The checkpoint {self._path} cannot be read: {error.strerror}.") from error
         except Exception as error:
             raise self.refusal("is cut short, damaged, or not a lagopt checkpoint") from error
         if version > FORMAT:
@@ -52,9 +55,15 @@ class Checkpoint:
 
     def write(self, state: dict[str, Any]) -> None:
         content = {"lagopt_checkpoint": FORMAT, "identity": self._identity, "state": _plain(state)}
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self._path, sole_writer=True) as partial, partial.open("wb") as file:
-            torch.save(content, file)
+        with _naming(self._path):
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(self._path, sole_writer=True) as partial:
+            partial.touch(mode=0o600)
+            _save(content, partial)
+
+    def require_room(self) -> None:
+        """The next save is written beside the last."""
+        require_room(self._path, self._path.stat().st_size)
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -86,6 +95,17 @@ def require_same_terms(saved: tuple[float, Tensor], found: tuple[float, Tensor])
     )
     if then.shape != now.shape or not torch.allclose(then, now, rtol=1e-4, atol=1e-9, equal_nan=True):
         raise CheckpointMismatch("the values of the terms, or the data they are judged on")
+
+
+def _save(content: dict[str, Any], path: Path) -> None:
+    with path.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:
+            # After a failed write, torch fails again in closing its archive, and that error hides the cause.
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def _plain(value: Any) -> Any:

@@ -86,6 +86,8 @@ class Run:
         self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, spec, seed))
         if self._checkpoint is not None:
             self._resume(self._checkpoint)
+            if self._ending is None and communicator.writes:
+                self._checkpoint.require_room()
         communicator.every("the first step", None)
 
     @property

@@ -1,5 +1,6 @@
 """For plugins that store what they learned: files that are written whole or not at all."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -15,7 +16,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-__all__ = ["WeightsFile", "add_folder", "replacing", "replacing_together"]
+__all__ = ["WeightsFile", "add_folder", "replacing", "replacing_together", "require_room"]
+
+_STAGING = ".partial-"
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BLOCK = 2**20
 
 
 @contextmanager
@@ -25,8 +30,11 @@ def replacing(path: Path, *, sole_writer: bool = False) -> Iterator[Path]:
     A `sole_writer` always gets the same place, so that kills in mid-write leave one stray file at most.
     """
     with _naming(path), ExitStack() as cleanup:
+        if path.is_dir() and not path.is_symlink():
+            raise ValueError(f"{path} is a folder, where a file must go. Move it, or choose another name.")
         if sole_writer:
             partial = path.with_name(f"{path.name}.partial")
+            partial.unlink(missing_ok=True)  # A stray one would keep its permissions.
             cleanup.callback(partial.unlink, missing_ok=True)
         else:
             # A folder, so that the file keeps its name inside a gzip header and gets the usual permissions.
@@ -73,9 +81,20 @@ def add_folder(written: Path, place: Path) -> bool:
     return True
 
 
+def require_room(path: Path, size: int) -> None:
+    """Raise `ValueError` unless `size` more bytes can be written in the folder `path`, or beside the file.
+
+    The bytes are written and deleted, since the free space that a disk reports leaves out quotas.
+    """
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.isdir(each))  # noqa: PTH112
+    with _naming(path), tempfile.TemporaryFile(dir=nearest) as file:
+        for start in range(0, size, _BLOCK):
+            file.write(bytes(min(_BLOCK, size - start)))
+
+
 @contextmanager
 def _staging(parent: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=_STAGING, dir=parent) as folder:
         yield Path(folder)
 
 
@@ -84,10 +103,15 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ValueError(
-            f"{path} cannot be written: {error.strerror or error}. Check that its folder exists and is "
-            "writable."
-        ) from error
+        if any(part.startswith(_STAGING) for part in path.parts):
+            raise  # The user knows no such path, so the writer of the whole names its own.
+        advice = (
+            "Make room, or choose another place."
+            if error.errno in _OUT_OF_ROOM
+            else "Check that its folder exists and is writable."
+        )
+        cause = os.strerror(error.errno) if error.errno else error
+        raise ValueError(f"{path} cannot be written: {cause}. {advice}") from error
 
 
 def _move(partial: Path, path: Path) -> None:

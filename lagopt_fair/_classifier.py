@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
@@ -19,8 +21,11 @@ from ._problem.terms import Limits
 from ._release import storage
 from ._release.encoding import released
 from ._release.fitted import Fitted
+from ._release.partitions import lazy_z
+from ._release.predictions import COLUMN
 from ._table.alignment import aligned
 from ._table.chunks import Chunk, Chunks
+from ._table.dask_frames import is_dask_frame
 from ._table.sample import TableSample
 from ._verdict import LimitNotMetError, Verdict, carries_nothing
 
@@ -116,16 +121,24 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
             fitted, table.label_values.astype(y.dtype) if is_numpy_text else table.label_values
         )
 
-    def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
-        """Each row's class. It follows from the row's content alone."""
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> Any:
+        """Each row's class. It follows from the row's content alone. A Dask DataFrame gives a lazy Series."""
+        if is_dask_frame(X):
+            decisions = self.classes_[self._shares_by_level().argmax(1)]
+            return self._lazily(X, sensitive_features, pd.Series(decisions, name=COLUMN))
         table = self._to_release(X, sensitive_features, with_ids=False)
         return np.concatenate([decided for _, decided in self._decisions(table)])
 
-    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Any:
         """The shares of `classes_` among the training rows at a row's level.
 
         There are no more levels than classes. A finer score would tell of the group beyond the limits.
+
+        A Dask DataFrame gives a lazy one, with a column for each class.
         """
+        if is_dask_frame(X):
+            shares = pd.DataFrame(self._shares_by_level(), columns=self.classes_)
+            return self._lazily(X, sensitive_features, shares)
         table = self._to_release(X, sensitive_features, with_ids=False)
         return np.concatenate([shares for _, shares in self._shares(table)])
 
@@ -159,8 +172,15 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         self.classes_ = label_values[_sorting(label_values)]
         return self._holding(fitted)
 
+    def _shares_by_level(self) -> NDArray[np.float64]:
+        return _class_shares(self.fitted_)[:, _sorting(self.label_values_)]
+
+    def _lazily(self, X: Any, sensitive_features: Any, by_level: "pd.DataFrame | pd.Series[Any]") -> Any:
+        table = self._partitions(X, sensitive_features, with_ids=False)
+        return lazy_z(self.fitted_, table, partial(_at_levels, by_level))
+
     def _shares(self, table: Chunks | TableSample) -> Iterator[tuple[Chunk, NDArray[np.float64]]]:
-        by_level = _class_shares(self.fitted_)[:, _sorting(self.label_values_)]
+        by_level = self._shares_by_level()
         for chunk, _, z in released(self.fitted_, table):
             yield chunk, by_level[z.to_numpy(np.int64)[:, 0]]
 
@@ -185,6 +205,10 @@ class UselessClassifierError(LimitNotMetError):
             "for nearly all rows, rank them with FairEncoder(objective='label') instead."
         )
         return f"Only a classifier that is constant, or next to useless, keeps the limits. {advice}"
+
+
+def _at_levels(by_level: "pd.DataFrame | pd.Series[Any]", z: pd.DataFrame) -> Any:
+    return by_level.iloc[z.to_numpy(np.int64)[:, 0]]
 
 
 def _class_shares(fitted: Fitted) -> NDArray[np.float64]:

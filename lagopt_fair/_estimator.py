@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -33,8 +34,10 @@ from ._release.files import LEDGER
 from ._release.fitted import Fitted
 from ._release.ledger.place import Ledger
 from ._release.ledger.series import PSEUDONYMS, Series
+from ._release.partitions import lazy_z, partitions_for
 from ._release.record import FileRecord
 from ._table.chunks import Chunks
+from ._table.dask_frames import Partitions, is_dask_frame, refuse_dask
 from ._table.read import Table
 from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
@@ -84,12 +87,21 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(fitted.input_columns, dtype=object)
         return self
 
-    def _to_release(
-        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
-    ) -> Chunks | TableSample:
+    def _require_usable(self) -> None:
         check_is_fitted(self)
         if self.on_unmet == "raise" and (miss := self._miss(self.verdict_)):
             raise miss
+
+    def _partitions(
+        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None
+    ) -> Partitions:
+        self._require_usable()
+        return partitions_for(self.fitted_, X, y, sensitive_features, self.progress, with_ids=with_ids)
+
+    def _to_release(
+        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
+    ) -> Chunks | TableSample:
+        self._require_usable()
         return chunks_for(
             self.fitted_ if with_ids else replace(self.fitted_, id_column=None),
             X,
@@ -236,9 +248,13 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         A Gaussian z is one sample, on a grid of 2^-14, which stays the same while the row's id and content
         do. With no id, the same table gets the same z again. A few rows, or rows so alike that they could be
         other people's, get new noise at every call.
+
+        A Dask DataFrame gives a lazy one, with its index. That needs an encoder with an `id_column`.
         """
-        table = self._to_release(X, sensitive_features)
-        z = z_of(self.fitted_, table)
+        if is_dask_frame(X):
+            table = self._partitions(X, sensitive_features)
+            return lazy_z(self.fitted_, table, partial(self.fitted_.form.as_released, as_text=False))
+        z = z_of(self.fitted_, self._to_release(X, sensitive_features))
         return z.set_axis(X.index) if isinstance(z, pd.DataFrame) and isinstance(X, pd.DataFrame) else z
 
     def inverse_transform(self, z: Any, sensitive_features: Any = None) -> pd.DataFrame:
@@ -253,6 +269,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             ValueError: If there is no decoder: z is not Gaussian, or the objective has no "reconstruction".
         """
         check_is_fitted(self)
+        refuse_dask(z=z, sensitive_features=sensitive_features)
         return decoded(self.fitted_.form, self.fitted_.task, z, sensitive_features)
 
     def write_release(
@@ -271,7 +288,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         """Write the ids and z as CSV or Parquet, in bounded memory. Returns the number of rows.
 
         The file is judged first, with its ids, its order and the recipient's earlier files. If the order
-        tells of the groups and there is an id, the rows are shuffled.
+        tells of the groups and there is an id, the rows are shuffled. A Dask DataFrame is encoded by its
+        workers, and judged as a whole in this process.
 
         Args:
             y: The label, to judge the odds and opportunity limits by. By default the column of X that is
@@ -286,7 +304,11 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         Raises:
             FileRefusedError: If the file is over a limit beyond chance, unless `on_unmet="warn"`.
         """
-        table = self._to_release(X, sensitive_features, y=y, to_judge=True)
+        table = (
+            self._partitions(X, sensitive_features, y=y)
+            if is_dask_frame(X)
+            else self._to_release(X, sensitive_features, y=y, to_judge=True)
+        )
         if ledger is not None:
             self.ledger_.move_to(Path(ledger), self.fitted_.key)
         how = writer.Handover(row_id, pseudonyms, recipient, keep_earlier, self.on_unmet)

@@ -62,6 +62,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
     params, sample = params_and_sample(table, reading, settings)
+    release.refuse_full(out)
     classifier = FairClassifier(**params)
     # A fit that misses a limit is kept for its verdict. The stored classifier gets the safe setting back.
     classifier.set_params(on_unmet="warn").fit(sample, None).set_params(on_unmet="raise")

@@ -23,7 +23,8 @@ def refuse_unwritable(folder: Path) -> None:
     if not nearest.is_dir():
         raise ValueError(f"{nearest} is not a folder. Choose another --out.")
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        with tempfile.TemporaryFile(dir=nearest) as file:
+            file.write(b"\0")  # A full disk may still take an empty file.
     except OSError as error:
         raise ValueError(f"{folder} cannot be written: {error.strerror}. Choose another --out.") from error
 

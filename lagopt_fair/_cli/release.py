@@ -5,14 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import click
 
 from lagopt import Processes
+from lagopt.files import require_room
 
 from .._estimator import FairEncoder, FairEstimator
 from .._problem.config import Config
+from .._problem.resuming import LEAST_ROOM
 from .._release.files import DATA_SHEET, ENCODER, LEDGER, RELEASE, REPORT, VERDICT
 from .._release.ledger.place import Ledger
 from .._release.report.page import report_page
@@ -37,6 +40,7 @@ from .folder import VERDICT_FORMAT, Folder
 from .record import print_record
 from .strict_json import write_json
 
+_LEAST_BYTES_A_ROW = 64  # Of the release, its two private copies and the ledger's entry.
 _PURPOSES = {
     RELEASE: "hand this out",
     DATA_SHEET: "and this: what z is, and how to use it",
@@ -51,10 +55,20 @@ def fit_and_publish(
     encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]
 ) -> Written | None:
     """Write the verdict and the report, and only if every limit is met, the release and the encoder."""
+    if encoder.checkpoint is not None:
+        refuse_full(Path(encoder.checkpoint))
+    refuse_full(folder.path, sample.n_rows * _LEAST_BYTES_A_ROW)
     # A fit that misses a limit is kept for its report. The stored encoder gets the safe setting back.
     encoder.set_params(on_unmet="warn").fit(sample).set_params(on_unmet="raise")
     with Processes().together():
         return _publish(encoder, sample, folder, notes) if is_writer() else None
+
+
+def refuse_full(folder: Path, more_bytes: int = 0) -> None:
+    """Before training. The size of z is not known yet, so this asks for the least that could do."""
+    with Processes().together():
+        if is_writer():
+            require_room(folder, LEAST_ROOM + more_bytes)
 
 
 def reading_notes(reading: ReadOptions) -> dict[str, Any]:

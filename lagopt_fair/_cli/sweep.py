@@ -78,6 +78,7 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
     swept = {name: values for name, values in settings["limits"].items() if len(values) > 1}
     settings["limits"] = {name: values[0] for name, values in settings["limits"].items()}
     encoder, sample = encoder_and_sample(table, reading, settings)
+    release.refuse_full(out)
     found = _sweep.sweep(encoder, swept, sample)
     if not is_writer():
         return

@@ -33,6 +33,11 @@ class Drift:
             missing, near = (rows.reals == MISSING).sum(0).numpy(), (rows.reals.abs() <= _FAR).sum(0).numpy()
             self._real_counts += [missing, near, len(rows) - missing - near]
 
+    def merge(self, other: "Drift") -> None:
+        for counts, more in zip(self._counts, other._counts, strict=True):
+            counts += more
+        self._real_counts += other._real_counts
+
     def warn(self) -> None:
         changes = [
             f"{column.name!r} {change}"

@@ -5,15 +5,17 @@ could end up sealed, and the certificate would be worthless.
 """
 
 import hashlib
+import os
 from os import PathLike
 from pathlib import Path
 
 from lagopt import Processes
-from lagopt.files import replacing
+from lagopt.files import replacing, require_room
 
 from .._features.task import Rows
 
 _FINGERPRINT = "rows.sha256"
+LEAST_ROOM = 2**17  # Bytes. Not even a small fit can be saved twice in less.
 
 
 def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:
@@ -26,6 +28,9 @@ def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:
     with processes.together():
         if not processes.writes:
             return
+        if os.path.lexists(folder) and not Path(folder).is_dir():
+            raise ValueError(f"{folder} is not a folder. Give a folder for the checkpoints.")
+        require_room(Path(folder), LEAST_ROOM)
         if any(Path(folder).glob("run-*.pt")):
             if not mark.is_file() or mark.read_text() != digest.hexdigest():
                 raise ValueError(
@@ -33,6 +38,10 @@ def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:
                     "seed. They are left as they are: to start afresh, delete them or give another folder."
                 )
             return
-        mark.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ValueError(f"{folder} cannot be made: {error.strerror}. Give another folder.") from error
         with replacing(mark) as partial:
+            partial.touch(mode=0o600)
             partial.write_text(digest.hexdigest())

@@ -12,14 +12,12 @@ import pyarrow
 import pyarrow.parquet
 
 from .._options import Option, OptionError
-from .._table.chunks import Chunks
 from .._table.ranges import Range, sorted_ranges
-from .._table.sample import TableSample
 from .fitted import Fitted
 from .judging.findings import Findings
 from .ledger.people import compare, no_rows
 from .ledger.series import Series, writing_given
-from .staging import Keys, stage, staged_tables
+from .staging import Keys, staged_tables
 
 
 @dataclass(frozen=True)
@@ -43,19 +41,17 @@ class Draft:
     def of(
         cls,
         fitted: Fitted,
-        table: Chunks | TableSample,
+        staged: Path,
         keys: Keys,
         series: Series,
         entry: Path,
-        scratch: Path,
         *,
         keep_earlier: bool,
         is_new_table: bool,
     ) -> "Draft":
         """The new versions are written into `entry`."""
-        staged, by_person, no_z = scratch / "staged.parquet", scratch / "by_person.parquet", fitted.form.no_z
-        z = list(no_z)
-        stage(fitted, table, keys, series, staged)
+        scratch, no_z = staged.parent, fitted.form.no_z
+        by_person, z = scratch / "by_person.parquet", list(no_z)
         n_rows, schema = pyarrow.parquet.read_metadata(staged).num_rows, pyarrow.parquet.read_schema(staged)
         findings, people = Findings(fitted.task, fitted.form, bool(keys.names)), Counter[str]()
         ranges = sorted_ranges(staged_tables(staged), "person", 2**64, n_rows + series.n_rows(), scratch)

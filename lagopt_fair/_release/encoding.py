@@ -61,9 +61,14 @@ def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, R
         yield chunk, rows
 
 
-def released(fitted: Fitted, table: Chunks | TableSample) -> Iterator[tuple[Chunk, Rows, pd.DataFrame]]:
-    """Each chunk with its coded rows and its z."""
-    form, drift, contexts = fitted.form, Drift(fitted.task.schema), None
+def released(
+    fitted: Fitted, table: Chunks | TableSample, part_of: Drift | None = None
+) -> Iterator[tuple[Chunk, Rows, pd.DataFrame]]:
+    """Each chunk with its coded rows and its z.
+
+    A part of a table may be unlike the whole. So it is only counted, in `part_of`, and warns of no drift.
+    """
+    form, drift, contexts = fitted.form, part_of or Drift(fitted.task.schema), None
     for chunk, rows in _inputs(fitted, table.read("encoding")):
         ids = chunk.ids
         if form.is_random and fitted.id_column is None:
@@ -72,7 +77,8 @@ def released(fitted: Fitted, table: Chunks | TableSample) -> Iterator[tuple[Chun
             ids = contexts.ids(content)
         drift.add(rows)
         yield chunk, rows, form.apply(replace(chunk, ids=ids), rows)
-    drift.warn()
+    if part_of is None:
+        drift.warn()
 
 
 def z_of(fitted: Fitted, table: Chunks | TableSample) -> NDArray[np.float32] | pd.DataFrame:

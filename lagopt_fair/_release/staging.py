@@ -12,12 +12,14 @@ import pyarrow
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from .._features.drift import Drift
 from .._options import Name, Option, OptionError
 from .._table.chunks import Chunk, Chunks, error_context
 from .._table.frame import find_columns
 from .._table.ids import normalise_ids, without_dictionary
 from .._table.read import Table
 from .._table.sample import TableSample
+from .._table.source import Source, source_of
 from .._table.spelling import fold
 from .._table.write import write_table
 from .encoding import released
@@ -76,34 +78,39 @@ class Keys:
             )
 
 
-def stage(fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, path: Path) -> None:
-    """A row has the ledger's columns, its `position`, its keys, and `real_KEY` beside a pseudonym."""
+def stage(fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, path: Path) -> Source:
+    """Write the rows to `path`. Returns the table's name and hash."""
+    source = source_of(table.table if isinstance(table, TableSample) else table)
     if "row_id" in keys.names:
         table = _with_verbatim(table, keys.names["row_id"])
+    write_table(staged_frames(fitted, table, keys, series), path)
+    return source
 
-    def tables() -> Iterator[pd.DataFrame]:
-        for chunk, rows, z in released(fitted, table):
-            with error_context(chunk.where):
-                ids = {key: _normalised(chunk, key, name) for key, name in keys.names.items()}
-            person = next(iter(ids.values())) if ids else chunk.positions.astype(str)
-            own: dict[str, Any] = {
-                "person": series.hashed(person, "person"),
-                "row": series.hashed(ids["row_id"], "row") if "row_id" in ids else np.uint64(0),
-                "position": chunk.positions.astype(np.uint64),
-                "group": rows.group.numpy().astype(np.int16)
-                if fitted.form.needs_sensitive
-                else known_groups(fitted, chunk),
-                "label": known_classes(fitted, chunk),
-            }
-            for key, name in keys.names.items():
-                as_written = ids_to_write(chunk, name, keys.as_text or keys.pseudonyms, ids[key])
-                own[f"real_{key}" if keys.pseudonyms else key] = as_written
-                if keys.pseudonyms:
-                    # With the person, or a row id such as "spouse" would give all spouses one pseudonym.
-                    own[key] = series.pseudonyms(person + "\n" + ids[key], key)
-            yield z.assign(**own)
 
-    write_table(tables(), path)
+def staged_frames(
+    fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, part_of: Drift | None = None
+) -> Iterator[pd.DataFrame]:
+    """A row has the ledger's columns, its `position`, its keys, and `real_KEY` beside a pseudonym."""
+    for chunk, rows, z in released(fitted, table, part_of):
+        with error_context(chunk.where):
+            ids = {key: _normalised(chunk, key, name) for key, name in keys.names.items()}
+        person = next(iter(ids.values())) if ids else chunk.positions.astype(str)
+        own: dict[str, Any] = {
+            "person": series.hashed(person, "person"),
+            "row": series.hashed(ids["row_id"], "row") if "row_id" in ids else np.uint64(0),
+            "position": chunk.positions.astype(np.uint64),
+            "group": rows.group.numpy().astype(np.int16)
+            if fitted.form.needs_sensitive
+            else known_groups(fitted, chunk),
+            "label": known_classes(fitted, chunk),
+        }
+        for key, name in keys.names.items():
+            as_written = ids_to_write(chunk, name, keys.as_text or keys.pseudonyms, ids[key])
+            own[f"real_{key}" if keys.pseudonyms else key] = as_written
+            if keys.pseudonyms:
+                # With the person, or a row id such as "spouse" would give all spouses one pseudonym.
+                own[key] = series.pseudonyms(person + "\n" + ids[key], key)
+        yield z.assign(**own)
 
 
 def staged_tables(path: Path) -> Iterator[pyarrow.Table]:

@@ -1,5 +1,6 @@
 """The file that is handed out: staged, judged, entered in the ledger, and only then put in place."""
 
+import os
 import shutil
 import tempfile
 import warnings
@@ -17,9 +18,10 @@ from lagopt.files import replacing
 
 from .._options import Option, OptionError
 from .._table.chunks import Chunks
+from .._table.dask_frames import Partitions
 from .._table.parquet import is_parquet
 from .._table.sample import TableSample
-from .._table.source import sha256_of, source_of
+from .._table.source import sha256_of
 from .._table.write import separator_for, write_table
 from .._verdict import LimitWarning
 from .draft import Draft
@@ -29,10 +31,11 @@ from .judging.judge import judge
 from .ledger.first_entry import start_from_release
 from .ledger.place import Ledger
 from .ledger.series import PSEUDONYMS, RECORD_PAGE, Series, write_record
+from .partitions import stage_partitions
 from .record import FileRecord
 from .refusal import FileRefusedError
 from .report.sheets import record_page
-from .staging import Keys, staged_tables
+from .staging import Keys, stage, staged_tables
 
 SHUFFLED = (
     "The order of the table could tell of the groups, so the rows were shuffled. Join them by their id."
@@ -62,7 +65,7 @@ class _Overtaken(Exception):
 
 
 def write_release(
-    fitted: Fitted, table: Chunks | TableSample, path: Path, ledger: Ledger, how: Handover
+    fitted: Fitted, table: Chunks | TableSample | Partitions, path: Path, ledger: Ledger, how: Handover
 ) -> Written:
     separator_for(path)
     while True:
@@ -80,7 +83,12 @@ def write_release(
 
 
 def _enter(
-    fitted: Fitted, table: Chunks | TableSample, path: Path, series: Series, how: Handover, scratch: Path
+    fitted: Fitted,
+    table: Chunks | TableSample | Partitions,
+    path: Path,
+    series: Series,
+    how: Handover,
+    scratch: Path,
 ) -> Written:
     earlier = series.records()
     # Real ids after pseudonyms would undo them.
@@ -90,11 +98,13 @@ def _enter(
     if not keys.names and any(each.has_ids for each in earlier):
         raise OptionError("This recipient's earlier files have row ids. Give ", Option("row_id"), " again.")
     (entry := scratch / "entry").mkdir(mode=0o700)
-    source = source_of(table.table if isinstance(table, TableSample) else table)
+    staged = scratch / "staged.parquet"
+    if isinstance(table, Partitions):
+        source = stage_partitions(fitted, table, keys, series, staged)
+    else:
+        source = stage(fitted, table, keys, series, staged)
     is_new = source.sha256 not in {each.table_sha256 for each in earlier}
-    draft = Draft.of(
-        fitted, table, keys, series, entry, scratch, keep_earlier=how.keep_earlier, is_new_table=is_new
-    )
+    draft = Draft.of(fitted, staged, keys, series, entry, keep_earlier=how.keep_earlier, is_new_table=is_new)
     covered = coverage(fitted, draft.findings)
     judged = judge(draft.findings, covered.limits, keys.shown)
     record = FileRecord(
@@ -178,7 +188,8 @@ def _scratch(ledger: Ledger) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
             yield Path(folder)
     except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
         raise ValueError(
-            f"The ledger {ledger.folder} cannot be written: {error.strerror or error}. No file is released "
-            f"without it. Check that {home} is writable and has room."
+            f"The ledger {ledger.folder} cannot be written: {cause}. No file is released without it. "
+            f"Check that {home} is writable and has room."
         ) from error

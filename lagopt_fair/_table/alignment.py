@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from .dask_frames import refuse_dask
+
 
 def aligned(table_name: str, table: Any, /, **arguments: Any) -> list[Any]:
     """The arguments, each in the order of the table's rows.
@@ -14,6 +16,7 @@ def aligned(table_name: str, table: Any, /, **arguments: Any) -> list[Any]:
     Rows are paired by position, unless an argument has the labels of the table's index in another order. It
     is then aligned by label, or refused where the labels may not mean the same rows.
     """
+    refuse_dask(**{table_name: table}, **arguments)
     index = _index_of(table)
     for name, value in arguments.items():
         own = _index_of(value)

@@ -1,4 +1,5 @@
 import itertools
+import resource
 import shutil
 import signal
 import subprocess
@@ -176,3 +177,22 @@ def test_format_1_resumes_for_good(path, name, solver, steps):
     solution = run.solve()
     assert solution.feasible
     assert solution.variables.tolist() == pytest.approx([0.5, 0.5], abs=0.03)
+
+
+def test_a_run_is_not_resumed_where_it_could_not_be_saved(path):
+    stop_after(5, learning(0, False), brief(), path)
+    saved, usual = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(saved) // 2, usual[1]))
+    try:
+        with pytest.raises(ValueError, match=r"run\.pt cannot be written: File too large"):
+            learning(0, False).start(brief(), checkpoint=path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert path.read_bytes() == saved
+
+
+def test_a_checkpoint_is_private_though_a_killed_run_left_a_file_that_is_not(path):
+    (stray := path.with_name("run.pt.partial")).touch()
+    stray.chmod(0o666)
+    learning(0, False).start(brief(), checkpoint=path)
+    assert path.stat().st_mode & 0o777 == 0o600
