@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -34,7 +33,7 @@ from ._release.files import LEDGER
 from ._release.fitted import Fitted
 from ._release.ledger.place import Ledger
 from ._release.ledger.series import PSEUDONYMS, Series
-from ._release.partitions import lazy_z, partitions_for
+from ._release.partitions import lazy_transform, partitions_for
 from ._release.record import FileRecord
 from ._table.chunks import Chunks
 from ._table.dask_frames import Partitions, is_dask_frame, refuse_dask
@@ -253,8 +252,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         """
         if is_dask_frame(X):
             table = self._partitions(X, sensitive_features)
-            return lazy_z(self.fitted_, table, partial(self.fitted_.form.as_released, as_text=False))
-        z = z_of(self.fitted_, self._to_release(X, sensitive_features))
+            return lazy_transform(self.fitted_, table)
+        rows = self._to_release(X, sensitive_features)
+        z = z_of(self.fitted_, rows)
         return z.set_axis(X.index) if isinstance(z, pd.DataFrame) and isinstance(X, pd.DataFrame) else z
 
     def inverse_transform(self, z: Any, sensitive_features: Any = None) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from lagopt.files import replacing, require_room
 from .._features.task import Rows
 
 _FINGERPRINT = "rows.sha256"
-LEAST_ROOM = 2**17  # Bytes. Not even a small fit can be saved twice in less.
+LEAST_ROOM = 2**17  # Bytes. A disk with less counts as full.
 
 
 def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:

@@ -52,6 +52,19 @@ def lazy_z(fitted: Fitted, table: Partitions, finish: Callable[[pd.DataFrame], A
     return table.mapped(partial(_finished, fitted, finish), finish(fitted.form.no_z))
 
 
+def lazy_transform(fitted: Fitted, table: Partitions) -> Any:
+    return lazy_z(fitted, table, partial(_as_released, fitted, table.frame.dtypes))
+
+
+def _as_released(fitted: Fitted, dtypes: "pd.Series[Any]", z: pd.DataFrame) -> pd.DataFrame:
+    """A column that Dask holds as text stays text, as Dask cannot write Python objects to Parquet."""
+    given = fitted.form.as_released(z, as_text=False)
+    objects = [name for name in given.columns if given[name].dtype == object]
+    return given.astype(
+        {name: dtypes[name] for name in objects if isinstance(dtypes.get(name), pd.StringDtype)}
+    )
+
+
 def _finished(fitted: Fitted, finish: Callable[[pd.DataFrame], Any], table: Chunks) -> Any:
     chunks = released(fitted, table, part_of=Drift(fitted.task.schema))
     return finish(pd.concat([z for _, _, z in chunks], ignore_index=True))

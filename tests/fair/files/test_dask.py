@@ -24,7 +24,7 @@ from lagopt_fair import (
 
 @pytest.fixture(scope="module")
 def forms(fits, population):
-    table = population(600, 0).drop(columns="hired")[["id", "sex", "height", "job", "score"]]
+    table = population(600, 0).drop(columns="hired")[["id", "sex", "height", "job"]].astype({"job": object})
     moved = FairEncoder("sex", {"leakage": 0.2}, form="table", id_column="id", random_state=0).fit(table)
     return {**fits, "table": moved}
 
@@ -40,7 +40,9 @@ def assert_as_in_memory(encoder, table, anew, folder):
     z = encoder.transform(frame)
     assert (type(z), z.npartitions) == (dd.DataFrame, 4)
     expected = pd.DataFrame(encoder.transform(table), columns=encoder.get_feature_names_out())
-    computed = z.assign(id=frame["id"]).compute()
+    expected = expected.astype({name: frame.dtypes[name] for name in ["job"] if name in expected})
+    z.assign(id=frame["id"]).to_parquet(folder / encoder.form_)
+    computed = pd.read_parquet(folder / encoder.form_)
     pd.testing.assert_frame_equal(
         computed.reset_index(drop=True), expected.assign(id=table["id"]), check_exact=True
     )
