@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
 
-from ._fit import fit_one, state_problem
+from ._fit import fit_one
 from ._forms import form_for
 from ._forms.gaussian.inverse import decoded
 from ._networks import Network
@@ -34,6 +34,7 @@ from ._release.fitted import Fitted
 from ._release.ledger.place import Ledger
 from ._release.ledger.series import PSEUDONYMS, Series
 from ._release.record import FileRecord
+from ._stating import state_problem
 from ._table.chunks import Chunks
 from ._table.read import Table
 from ._table.sample import TableSample

@@ -1,26 +1,19 @@
-"""From a table to a stated problem, and on to fitted encoders, in whichever form of z suits it."""
+"""From a stated problem to fitted encoders, in whichever form of z suits it."""
 
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from lagopt import RandomStream
-
-from ._forms import chosen_form, form_for, limits_of
+from ._forms import form_for
 from ._forms.form import Judged
 from ._forms.keys import new_key
 from ._precision import for_training
-from ._problem.coding import CodedTable, code_table
-from ._problem.config import Config
-from ._problem.reading import read_sample
+from ._problem.coding import CodedTable
 from ._problem.resuming import claim_folder
 from ._problem.spec import ProblemSpec
-from ._problem.split import split_sample
-from ._problem.terms import Terms
 from ._progress import bar
 from ._release.file_limits import file_limits_of
 from ._release.fitted import Fitted
@@ -31,21 +24,6 @@ _REPEATED_IDS = (
     "when every row is counted, or when a person's rows are used together. Each file is judged for that "
     "before it is written."
 )
-
-
-@for_training()
-def state_problem(
-    config: Config, seed: int, X: Any, y: Any = None, sensitive_features: Any = None
-) -> tuple[ProblemSpec, CodedTable]:
-    """Check the settings and every row. Nothing is trained."""
-    random = RandomStream(seed, config.usable_device())
-    with random:  # Before the table, so that a bad limit need not wait for a long read.
-        terms = Terms.of(config.objective, limits_of(config), config.confidence)
-    form = chosen_form(config, terms)
-    config = replace(config, form=form.name)
-    sample = read_sample(config, X, y, sensitive_features)
-    table = code_table(split_sample(sample, config, terms, seed, form.split_plan(terms)), config)
-    return ProblemSpec.of(config, form.name, terms, table, seed, random), table
 
 
 @for_training()

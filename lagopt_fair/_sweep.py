@@ -15,9 +15,10 @@ import lagopt
 from lagopt import RandomStream
 
 from ._estimator import FairEncoder
-from ._fit import fit_each, state_problem
+from ._fit import fit_each
 from ._problem.config import Config
 from ._problem.terms import PAPERS_LIMITS, constraints_of, refuse_repeated_limits
+from ._stating import state_problem
 from ._verdict import carries_nothing
 
 if TYPE_CHECKING:

@@ -4,14 +4,17 @@ import click
 
 from .audit import audit
 from .classify import classify, predict
+from .correction import Remembering
 from .demo import demo
 from .fit import fit
+from .inspect import inspect
 from .sweep import sweep
 from .transform import transform
 
 
 @click.group(
-    commands=[fit, transform, classify, predict, audit, sweep, demo],
+    cls=Remembering,
+    commands=[inspect, fit, transform, classify, predict, audit, sweep, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="lagopt")

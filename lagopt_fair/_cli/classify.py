@@ -19,7 +19,6 @@ from .options import (
     out_table_option,
     reading_options,
 )
-from .transform import as_the_fit_read
 
 if TYPE_CHECKING:
     from .._table.options import ReadOptions
@@ -61,7 +60,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
 
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
-    params, sample = params_and_sample(table, reading, settings)
+    params, sample = params_and_sample(table, reading, settings, decides=True)
     classifier = FairClassifier(**params)
     # A fit that misses a limit is kept for its verdict. The stored classifier gets the safe setting back.
     classifier.set_params(on_unmet="warn").fit(sample, None).set_params(on_unmet="raise")
@@ -106,15 +105,17 @@ def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> No
     from .._table.read import Table
     from .._verdict import LimitNotMetError
     from . import checks
+    from .later import as_the_fit_read, later_faults_at_once
     from .record import print_dropped_rows
 
     checks.refuse_to_replace(out, [table, *folder.files])
     classifier = FairClassifier.load(directory / CLASSIFIER, on_unmet="raise")
-    reading = as_the_fit_read(reading, recorded)
+    reading = as_the_fit_read(table, reading, recorded, classifier.fitted_.label_column)
     try:
         chunks = classifier._to_release(Table(table, reading), None)
     except LimitNotMetError as error:
         raise NotMet(f"{error} Nothing was written.") from error
-    rows = write_predictions(classifier._decisions(chunks), classifier.id_column, out)
+    with later_faults_at_once(classifier.fitted_, Table(table, reading)):
+        rows = write_predictions(classifier._decisions(chunks), classifier.id_column, out)
     click.echo(f"Wrote {rows:,} rows to {out}.")
     print_dropped_rows(reading, has_ids=classifier.id_column is not None)

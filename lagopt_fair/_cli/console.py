@@ -9,6 +9,8 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 
 import click
 
+from .._problem.faults import TableError
+from .correction import with_command
 from .flags import with_flags
 
 
@@ -50,7 +52,8 @@ def plain_messages() -> Iterator[None]:
         except BrokenPipeError:
             raise  # The reader of our output has left, which click handles.
         except (ValueError, OSError) as error:
-            raise BadInput(with_flags(error)) from error
+            faults = error.faults if isinstance(error, TableError) else ()
+            raise BadInput(with_command(with_flags(error), faults)) from error
         except RuntimeError as error:
             from .._release.refusal import FileRefusedError
 
@@ -60,6 +63,6 @@ def plain_messages() -> Iterator[None]:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    from lagopt.text import format_table
-
-    click.echo(f"{format_table(rows)}\n")
+    # Not by lagopt.text, whose package imports torch.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    click.echo("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows))

@@ -77,16 +77,18 @@ def _edges(text: str) -> list[float]:
     return [float(edge) for edge in text.split(",")]
 
 
-_sensitive_options = _together(
-    click.option(
-        "--sensitive",
-        metavar="COL",
-        multiple=True,
-        required=True,
-        help="A sensitive column. Repeat it for the intersections of several.",
-    ),
-    assignments("--cut", "cuts", "COL=EDGE[,EDGE]", _edges, help="Cut a sensitive number into groups."),
-)
+def _sensitive_options(*, required: bool = True) -> Callable[[Command], Command]:
+    return _together(
+        click.option(
+            "--sensitive",
+            metavar="COL",
+            multiple=True,
+            required=required,
+            help="A sensitive column. Repeat it for the intersections of several.",
+        ),
+        assignments("--cut", "cuts", "COL=EDGE[,EDGE]", _edges, help="Cut a sensitive number into groups."),
+    )
+
 
 _keep_missing_option = click.option(
     "--keep-missing", is_flag=True, help="Keep rows with no sensitive value, as a group."
@@ -101,13 +103,14 @@ _judging_options = _together(
     ),
 )
 
-group_options = _together(
-    _sensitive_options,
+_other_role_options = _together(
     click.option("--continuous", metavar="COL", help="Keep a sensitive number whole, to limit its leakage."),
     _keep_missing_option,
     click.option("--label", metavar="COL", help="The outcome that will be predicted from z."),
     _judging_options,
 )
+
+group_options = _together(_sensitive_options(), _other_role_options)
 
 SEED = click.IntRange(0, 2**32 - 1)
 
@@ -190,7 +193,7 @@ encoder_options = _together(
 )
 
 classifier_options = _together(
-    _sensitive_options,
+    _sensitive_options(),
     _keep_missing_option,
     click.option("--label", metavar="COL", required=True, help="The class to predict."),
     _judging_options,
@@ -202,6 +205,10 @@ classifier_options = _together(
         help="Whether decisions may depend on the group, so that predict needs its columns. [default: no]",
     ),
     _seed_option,
+)
+
+inspect_options = _together(
+    _sensitive_options(required=False), _other_role_options, _column_options, _small_groups_option
 )
 
 _reading_options = _together(

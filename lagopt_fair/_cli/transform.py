@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,6 +61,7 @@ def transform(
     from .._report import write_data_sheet
     from .._table.read import Table
     from . import checks, release
+    from .later import as_the_fit_read, later_faults_at_once
     from .record import print_people, print_record
 
     checks.refuse_to_replace(out, [table, *folder.files])
@@ -78,11 +78,12 @@ def transform(
             "had any, give them again before you hand out this file.",
             stacklevel=1,
         )
-    reading = as_the_fit_read(reading, recorded)
+    reading = as_the_fit_read(table, reading, recorded, encoder.fitted_.label_column)
     # The fit's choices hold for later files too, as they may be what keeps the ids from telling.
     how |= {name: how[name] or recorded[name] for name in ("row_id", "pseudonyms") if name in recorded}
     chunks = encoder._to_release(Table(table, reading), None, y=label)
-    written = write_release(encoder.fitted_, chunks, out, encoder.ledger_, Handover(**how))
+    with later_faults_at_once(encoder.fitted_, Table(table, reading)):
+        written = write_release(encoder.fitted_, chunks, out, encoder.ledger_, Handover(**how))
     if not (directory / DATA_SHEET).exists():
         write_data_sheet(encoder, directory / DATA_SHEET)
     print_people(written)
@@ -94,16 +95,3 @@ def transform(
             "The fit had no --id, so a row's noise follows its position and the rows around it. Do not hand "
             "out a row again from another table: the limits cover one release of each row."
         )
-
-
-def as_the_fit_read(reading: ReadOptions, recorded: dict[str, Any]) -> ReadOptions:
-    if reading.decimal is None and recorded.get("decimal") == ",":
-        raise ValueError(
-            "The fit's table had decimal commas, so 1.234 in this one could be a thousand and more. Say "
-            "which mark is its decimal one: --decimal ',' or --decimal '.'."
-        )
-    # A marker that was missing at the fit and is a number now would give its row a second z.
-    missing = [*recorded.get("missing", ()), *reading.missing]
-    # Rows that the fit left out, perhaps for want of consent, must not get out this way.
-    dropped = [*((name, value) for name, value in recorded.get("drop_rows", ())), *reading.drop_rows]
-    return dataclasses.replace(reading, missing=missing, drop_rows=list(dict.fromkeys(dropped)))

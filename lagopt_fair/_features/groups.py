@@ -48,18 +48,25 @@ class Groups:
         attributes, per_row = [], []
         for name in frame.columns:
             cells = Cells.read(frame[name], name)
-            attribute = _stated(name, edges, whole) or Attribute.from_values(cells)
+            attribute = stated_attribute(name, edges, whole) or Attribute.from_values(cells)
             attributes.append(attribute)
             per_row.append(attribute.encode(cells))
             if not keep_missing:
-                _refuse_missing(attribute, per_row[-1])
-        levels, group_of_row = _intersections(per_row)
-        groups = cls(tuple(attributes), levels)
+                refuse_missing(attribute, per_row[-1])
+        groups, group_of_row = cls.of(attributes, per_row)
         finer = groups if whole is None else groups._with_knots(Cells.read(frame[whole], whole))
-        finer._check_number()
+        finer.check_number()
         if not any_size:
-            groups._check_sizes(np.bincount(group_of_row))
+            groups.check_sizes(np.bincount(group_of_row))
         return finer
+
+    @classmethod
+    def of(
+        cls, attributes: Sequence[Attribute], per_row: list[NDArray[np.int64]]
+    ) -> tuple[Groups, NDArray[np.int64]]:
+        """The groups that occur, unchecked, and each row's. `per_row` holds each attribute's levels."""
+        levels, group_of_row = _intersections(per_row)
+        return cls(tuple(attributes), levels), group_of_row
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -90,7 +97,7 @@ class Groups:
             attribute = self.attributes[index]
             per_row.append(attribute.encode(Cells.read(frame[name], name)))
             if all(levels[index] != attribute.missing_level for levels in self.levels):
-                _refuse_missing(attribute, per_row[-1])
+                refuse_missing(attribute, per_row[-1])
         seen, seen_of_row = _intersections(per_row)
         known = {levels: index for index, levels in enumerate(self.levels)}
         if unknown := [self._name(levels) for levels in seen if levels not in known]:
@@ -109,13 +116,13 @@ class Groups:
 
     def project(self, columns: Sequence[str]) -> tuple[Groups, NDArray[np.int64]]:
         """The coarser groups of some of the columns, and the coarser group that each group falls in."""
-        chosen = [self.columns.index(name) for name in _find_sensitive(self.columns, columns)]
+        chosen = [self.columns.index(name) for name in find_sensitive(self.columns, columns)]
         if not chosen:
             raise ValueError(f"No sensitive column was chosen. Choose from {listed(self.columns)}.")
         chosen.sort(key=lambda index: bool(self.attributes[index].knots))
         levels, coarser = _intersections([np.array(self.levels)[:, index] for index in chosen])
         groups = Groups(tuple(self.attributes[index] for index in chosen), levels)
-        groups._check_number()
+        groups.check_number()
         return groups, coarser
 
     def to_json(self) -> dict[str, Any]:
@@ -156,7 +163,7 @@ class Groups:
         values = [repr(value) if "," in value else value for value in self._member(levels)]
         return ", ".join(f"{column}={value}" for column, value in zip(self.columns, values, strict=True))
 
-    def _check_number(self) -> None:
+    def check_number(self) -> None:
         if len(self) < 2:
             raise ValueError(
                 f"There is only one group ({listed(self.names)}), and fairness compares two or more. Add "
@@ -170,7 +177,7 @@ class Groups:
                 ".",
             )
 
-    def _check_sizes(self, sizes: NDArray[np.int64]) -> None:
+    def check_sizes(self, sizes: NDArray[np.int64]) -> None:
         small = [
             f"{name} ({size})" for name, size in zip(self.names, sizes, strict=True) if size < MIN_GROUP_ROWS
         ]
@@ -196,20 +203,22 @@ def first_rows_of_groups(
     whole = _continuous_column(frame, continuous, edges)
     per_row = []
     for name in frame.columns:
-        cells, stated = Cells.read(frame[name], name), _stated(name, edges, whole)
+        cells, stated = Cells.read(frame[name], name), stated_attribute(name, edges, whole)
         per_row.append(cells.places + 1 if stated is None else stated.encode(cells))
     group = pd.Series(_intersections(per_row)[1])
     return group.groupby(group).cumcount().to_numpy() < each
 
 
-def _stated(name: str, edges: Mapping[str, Sequence[float]], continuous: str | None) -> Attribute | None:
+def stated_attribute(
+    name: str, edges: Mapping[str, Sequence[float]], continuous: str | None
+) -> Attribute | None:
     """The levels of a column that do not depend on its values. A continuous one has one until its knots."""
     if name == continuous:
         return Attribute(name, ("any", MISSING), knots=(0.0,))
     return Attribute.from_cuts(name, edges[name]) if name in edges else None
 
 
-def _find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]:
+def find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]:
     try:
         return find_columns(pd.DataFrame(columns=list(sensitive)), names)
     except ValueError as error:
@@ -220,7 +229,7 @@ def _find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]
 
 
 def _cuts_by_column(frame: pd.DataFrame, cuts: Mapping[str, Sequence[float]]) -> dict[str, Sequence[float]]:
-    return dict(zip(_find_sensitive(list(frame.columns), list(cuts)), cuts.values(), strict=True))
+    return dict(zip(find_sensitive(list(frame.columns), list(cuts)), cuts.values(), strict=True))
 
 
 def _continuous_column(frame: pd.DataFrame, name: str | None, cut: Mapping[str, object]) -> str | None:
@@ -228,13 +237,13 @@ def _continuous_column(frame: pd.DataFrame, name: str | None, cut: Mapping[str, 
         return None
     if not isinstance(name, str):
         raise ValueError(f"continuous must name one sensitive column, not {name!r}. Cut the others.")
-    (name,) = _find_sensitive(list(frame.columns), [name])
+    (name,) = find_sensitive(list(frame.columns), [name])
     if name in cut:
         raise ValueError(f"The column {name!r} cannot be both cut and continuous. Choose one.")
     return name
 
 
-def _refuse_missing(attribute: Attribute, levels: NDArray[np.int64]) -> None:
+def refuse_missing(attribute: Attribute, levels: NDArray[np.int64]) -> None:
     if count := int((levels == attribute.missing_level).sum()):
         raise OptionError(
             f"The sensitive column {attribute.name!r} is missing in {count:,} of {len(levels):,} rows. Fill "

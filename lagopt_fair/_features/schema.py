@@ -70,20 +70,10 @@ class Schema:
                 f"The table has {n_columns:,} feature columns, and the limit is {MAX_COLUMNS:,}. "
                 "Leave some out, or give one-hot columns as one category column each."
             )
-        reals = embedding_columns(frame, stated) if embeddings else set()
-        columns, problems = list[Column](), list[ValueError]()
-        for name in frame.columns:
-            try:
-                columns.append(
-                    Real.learn(frame[name], name)
-                    if name in reals
-                    else _learn_column(frame, name, stated.get(name))
-                )
-            except ValueError as problem:
-                problems.append(problem)
-        if problems:
+        learned = learn_columns(frame, stated, embeddings=embeddings).values()
+        if problems := [each for each in learned if isinstance(each, ValueError)]:
             raise together(problems)
-        schema = cls(tuple(columns))
+        schema = cls(tuple(each for each in learned if not isinstance(each, ValueError)))
         if schema.n_reals > _MOST_REALS:
             raise ValueError(
                 f"The table's embeddings have {schema.n_reals:,} numbers a row, and the limit is "
@@ -177,6 +167,25 @@ class Schema:
     def from_json(cls, stored: Mapping[str, Any]) -> Schema:
         entries = [_recast(entry, tuple) for entry in stored["columns"]]
         return cls(tuple(_STORED_AS[entry.pop("kind")](**entry) for entry in entries))
+
+
+def learn_columns(
+    frame: pd.DataFrame, types: Mapping[str, str], *, embeddings: bool = True
+) -> dict[str, Column | ValueError]:
+    """Each column's coding, or why it has none."""
+    stated = _stated_types(frame, types)
+    reals = embedding_columns(frame, stated) if embeddings else set()
+    columns: dict[str, Column | ValueError] = {}
+    for name in frame.columns:
+        try:
+            columns[name] = (
+                Real.learn(frame[name], name)
+                if name in reals
+                else _learn_column(frame, name, stated.get(name))
+            )
+        except ValueError as problem:
+            columns[name] = problem
+    return columns
 
 
 def _stated_types(frame: pd.DataFrame, types: Mapping[str, str]) -> dict[str, str]:

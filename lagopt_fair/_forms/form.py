@@ -112,6 +112,10 @@ class Form(ABC, Generic[Candidate]):
     def split_plan(cls, terms: Terms) -> SplitPlan: ...
 
     @classmethod
+    def refuse_unsupported(cls, spec: ProblemSpec) -> None:
+        """Raise what `fit` would, for a limit that these rows cannot support."""
+
+    @classmethod
     @abstractmethod
     def fit(cls, spec: ProblemSpec) -> Candidate:
         """Train. Raise `ValueError` first, for a limit that these rows cannot support."""

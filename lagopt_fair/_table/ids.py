@@ -20,7 +20,7 @@ _UUID_BYTES = 16
 _FEWEST_DIGEST_BYTES = 8
 
 
-def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
+def normalise_ids(series: pd.Series[Any], *, may_be_empty: bool = False) -> NDArray[Any]:
     """Each id as text: the same for 7, 7.0, Decimal("7.00"), b"7" and "7", while "007" stays "007"."""
     series = without_dictionary(series)
     if isinstance(series.dtype, pd.ArrowDtype) and isinstance(
@@ -36,7 +36,7 @@ def normalise_ids(series: pd.Series[Any]) -> NDArray[Any]:
     texts = [_without_exponent(text) if "e+" in text else text for text in texts]
     ids: NDArray[Any] = np.array([*_without_scale(texts, series.name), ""], dtype=object)[places]
     missing = np.flatnonzero(ids == "")
-    if len(missing):
+    if len(missing) and not may_be_empty:
         raise ValueError(
             f"The id column {series.name!r} is empty in {len(missing):,} of its rows, first in row "
             f"{missing[0] + 1:,}. Give every row an id, or remove those rows."

@@ -32,7 +32,7 @@ LAYERS = {
         "_problem _verdict",
         "_forms",
         "_release",
-        "_fit",
+        "_stating _fit _supported",
         "_estimator _classifier _audit",
         "_sweep _report _measures methods datasets",
         "_cli __main__",

@@ -8,6 +8,7 @@ fixed test, so every test may have the whole risk. docs/promises.md gives the ar
 import dataclasses
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -17,6 +18,8 @@ from ..._features.task import Rows
 from ..._problem.spec import ProblemSpec
 from ..._progress import bar
 from ..._terms.encoded import Encoded
+from ..._terms.gap import Gap
+from ..._terms.strata import Strata
 from ..._verdict import Verdict
 from .certificate import Certificate, least_bounds
 from .encoder import NoisyEncoder, outputs_of
@@ -45,7 +48,7 @@ def planned(problem: Problem[Encoded], spec: ProblemSpec) -> Problem[Encoded]:
             first = problem.model(spec.training[:2])
         for gap in gaps:
             gap.prepare(first)
-            _refuse_if_unsupported(gap, gap.strata.of_counts(spec.sealed_counts), spec.sealed_share)
+            refuse_if_unsupported(gap, spec)
     return restated(problem, gaps)
 
 
@@ -103,12 +106,19 @@ def _certificates(
     return Processes().first(found)  # All must take the same next step, whatever their rounding.
 
 
-def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor, sealed_share: float | None) -> None:
-    def least(rows_at_least: float) -> float:
-        return min(1.0, float(least_bounds(counts.clamp(min=rows_at_least), gap.risk).max()))
+def gap_floor(gap: Gap, spec: ProblemSpec, rows_at_least: float = 1e-9) -> float:
+    """The bound that pure noise gets on the sealed rows."""
+    counts = Strata(spec.task, gap.of, gap.given, gap.name).of_counts(spec.sealed_counts)
+    risk = (1 - gap.confidence) * spec.risk_share
+    return min(1.0, float(least_bounds(counts.clamp(min=rows_at_least), risk).max()))
 
+
+def refuse_if_unsupported(gap: Gap, spec: ProblemSpec) -> None:
+    least = partial(gap_floor, gap, spec)
     if least(1e-9) < gap.limit:
         return
+    strata, sealed_share = Strata(spec.task, gap.of, gap.given, gap.name), spec.sealed_share
+    counts = strata.of_counts(spec.sealed_counts)
     stratum, group = divmod(int(counts.argmin()), counts.shape[1])
     among = {"nothing": "", "label": " in one class of the label", "positive": " in the positive class"}[
         gap.given
@@ -116,7 +126,7 @@ def _refuse_if_unsupported(gap: ParityGap, counts: torch.Tensor, sealed_share: f
     share, rows = (1.0, "sealed rows") if sealed_share is None else (sealed_share, "rows")
     problem = (
         f"'{gap.name}' cannot be certified at {gap.limit:g}: even pure noise would get {least(1e-9):.3g}. "
-        f"The group {gap.strata.groups.names[group]} has about {counts[stratum, group] / share:,.0f} "
+        f"The group {strata.groups.names[group]} has about {counts[stratum, group] / share:,.0f} "
         f"independent {rows}{among}"
     )
     sizes = (math.ceil(10 * 1.1**power) for power in range(90))

@@ -21,11 +21,11 @@ from ..._problem.split import SplitPlan
 from ..._problem.terms import Terms, weighted_objectives
 from ..._table.chunks import Chunk
 from ..._terms.encoded import Encoded, mean_rate
-from ..._terms.gap import Gap
+from ..._terms.gap import Gap, gaps_among
 from ..._verdict import Verdict
 from ..form import Form, Judged, Stored, Summary
 from ..keys import new_key
-from .certification import certify_gaps, gaps_in, planned
+from .certification import certify_gaps, gaps_in, planned, refuse_if_unsupported
 from .classes import recoded, with_classes, without_sealed_classes
 from .encoder import Encoder, NoisyEncoder, mean_over
 from .gaps import ParityGap
@@ -66,6 +66,11 @@ class GaussianForm(Form[Trainer]):
     @classmethod
     def split_plan(cls, terms: Terms) -> SplitPlan:
         return SplitPlan([each for each in terms.limits if isinstance(each, Gap)])
+
+    @classmethod
+    def refuse_unsupported(cls, spec: ProblemSpec) -> None:
+        for gap in gaps_among(spec.terms.limits):
+            refuse_if_unsupported(gap, spec)
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Trainer:
@@ -187,7 +192,7 @@ class GaussianForm(Form[Trainer]):
 
 def _carrying_nothing(verdict: Mapping[str, Verdict], gaps: Sequence[ParityGap]) -> dict[str, Verdict]:
     """A limit that is switched off has no part in the failure."""
-    workable = {gap.name: workable_gap(gap) for gap in gaps}
+    workable = {gap.name: workable_gap(gap.forecast.floor) for gap in gaps}
     return {
         name: each
         if math.isinf(each.limit)

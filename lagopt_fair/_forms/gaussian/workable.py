@@ -20,7 +20,6 @@ from ..._terms.objectives import Reconstruction
 from ..._terms.strata import Strata
 from . import defaults
 from .encoder import BATCH_TO_JUDGE, Encoder, mean_over
-from .gaps import ParityGap
 
 _FLOORS_FOR_A_USEFUL_Z = 3
 
@@ -51,9 +50,9 @@ def workable_limits(spec: ProblemSpec, untrained: Encoder) -> dict[str, float]:
     return found
 
 
-def workable_gap(gap: ParityGap) -> float:
-    """About the tightest limit at which the sealed rows can certify a useful z, rounded up."""
-    return min(1.0, math.ceil(100 * _FLOORS_FOR_A_USEFUL_Z * gap.forecast.floor) / 100)
+def workable_gap(floor: float) -> float:
+    """About the tightest limit at which a useful z can be certified, if pure noise gets `floor`."""
+    return min(1.0, math.ceil(100 * _FLOORS_FOR_A_USEFUL_Z * floor) / 100)
 
 
 def _entropy(counts: Tensor) -> float:

@@ -69,8 +69,7 @@ class Candidate:
     @classmethod
     def each_of(cls, specs: Sequence[ProblemSpec]) -> list["Candidate"]:
         """For problems that differ only in the values of their limits."""
-        expected = specs[0].sealed_counts.cpu().numpy()
-        expected = expected if _is_conditional(specs[0]) else expected.sum(1, keepdims=True)
+        expected = expected_counts(specs[0])
         limits = [compared(spec, expected) for spec in specs]
         learned, config = Learned.of(specs[0]), specs[0].config
         decision = DECISION if len(learned.scorer.classes) == 2 else None
@@ -113,6 +112,12 @@ class Candidate:
                 },
             )
         return verdicts
+
+
+def expected_counts(spec: ProblemSpec) -> Array:
+    """The sealed rows, groups by classes. There is one class unless a limit compares within the classes."""
+    expected: Array = spec.sealed_counts.cpu().numpy()
+    return expected if _is_conditional(spec) else expected.sum(1, keepdims=True)
 
 
 def classes_of(rows: Rows) -> Array:

@@ -28,7 +28,7 @@ from ..folds import Folds
 from ..form import Form, Judged, Stored, Summary
 from ..trees import Trees
 from .certification import Certifier
-from .fitting import Candidate, classes_of, labelled, one_row_a_person
+from .fitting import Candidate, classes_of, expected_counts, labelled, one_row_a_person
 from .rule import Rule
 from .scorer import Scorer
 from .small_groups import compared, workable
@@ -85,6 +85,10 @@ class LevelsForm(Form[Candidate]):
     def split_plan(cls, terms: Terms) -> SplitPlan:
         certified = [each for each in terms.limits if isinstance(each, GroupLimit)]
         return SplitPlan(certified, takes_numbers=True, favours_small_groups=True)
+
+    @classmethod
+    def refuse_unsupported(cls, spec: ProblemSpec) -> None:
+        compared(spec, expected_counts(spec))
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Candidate:
