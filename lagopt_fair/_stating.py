@@ -55,10 +55,10 @@ def all_faults_at_once(
 
         first = error
 
-        def verify(mended: Request) -> None:
+        def verify(mended: Request, sample: TableSample) -> None:
             if mended is request:
                 raise first
-            spec, _ = stated(replace(config, **mended.settings), seed, mended.X, mended.y, sensitive_features)
+            spec, _ = stated(replace(config, **mended.settings), seed, sample)
             form_for(spec).refuse_unsupported(spec)
 
         with warnings.catch_warnings(action="ignore"):

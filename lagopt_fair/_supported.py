@@ -9,10 +9,10 @@ from ._forms.gaussian.certification import gap_floor
 from ._forms.gaussian.workable import workable_gap
 from ._forms.levels.form import LevelsForm
 from ._problem.config import Config
-from ._problem.reading import read_sample
 from ._problem.request import Request
 from ._problem.spec import ProblemSpec
 from ._stating import stated
+from ._table.sample import TableSample
 from ._terms.gap import gaps_among
 
 _GAPS = ("parity_gap", "odds_gap", "opportunity_gap")
@@ -32,10 +32,9 @@ class Supported(NamedTuple):
     gaussian: GaussianGap | None
 
 
-def supported_limits(request: Request, confidence: float) -> list[Supported]:
+def supported_limits(request: Request, sample: TableSample, confidence: float) -> list[Supported]:
     """Raises what a fit would raise of the table."""
     config = Config(**request.settings, positive=request.positive, confidence=confidence)
-    sample = read_sample(config, request.X, request.y)
 
     def spec_of(names: Sequence[str], form: str) -> ProblemSpec:
         """Which rows are sealed depends on the form and on the kind of limit, but not on its value."""

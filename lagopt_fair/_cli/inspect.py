@@ -13,6 +13,7 @@ from .options import EXISTING_TABLE, inspect_options, reading_options
 if TYPE_CHECKING:
     from .._problem.request import Request
     from .._table.options import ReadOptions
+    from .._table.sample import TableSample
 
 
 @click.command(short_help="Show how a table is read, and the limits that it can support.")
@@ -38,11 +39,11 @@ def inspect(table: Path, reading: ReadOptions, confidence: float, **settings: An
     request = Request(Table(table, reading), settings.pop("label"), may_pool=True, **settings)
     limits = []
 
-    def verify(mended: Request) -> None:
+    def verify(mended: Request, sample: TableSample) -> None:
         if mended.sensitive:  # Only this part needs torch.
             from .._supported import supported_limits
 
-            limits.extend(supported_limits(mended, confidence))
+            limits.extend(supported_limits(mended, sample, confidence))
 
     faults, survey = all_faults(request, Survey.of, verify)
     overview.print_survey(survey, faults)

@@ -32,7 +32,11 @@ def as_the_fit_read(
     dropped = [(name, value) for name, value in recorded.get("drop_rows", ())]
     unlabelled = [pair for pair in dropped if label and fold(pair[0]) == fold(label) and _is_missing(pair[1])]
     # A table with no label column is of new people, and not of those whose label was missing.
-    if label and unlabelled and fold(label) not in map(fold, Request(Table(path, reading)).header().columns):
+    if (
+        label
+        and unlabelled
+        and fold(label) not in map(fold, Request(Table(path, reading)).read_header().columns)
+    ):
         dropped = [pair for pair in dropped if pair not in unlabelled]
     dropped += reading.drop_rows
     return dataclasses.replace(reading, missing=missing, drop_rows=list(dict.fromkeys(dropped)))
@@ -52,7 +56,7 @@ def later_faults_at_once(fitted: Fitted, table: Table) -> Iterator[None]:
                 request, sensitive=groups.columns, cuts=cuts, continuous=groups.continuous
             )
         with warnings.catch_warnings(action="ignore"):
-            faults, _ = all_faults(request, partial(later_survey, schema, groups), lambda _: None)
+            faults, _ = all_faults(request, partial(later_survey, schema, groups), lambda *_: None)
         if not faults:
             raise
         raise TableError.of(faults) from None

@@ -20,24 +20,23 @@ from .survey import Survey, in_context, known_rows, reading_fault, sample_of
 _NO_RESULT = "leaves those rows out, so they get no result"
 
 
-def later_survey(schema: Schema, groups: Groups, request: Request) -> Survey:
+def later_survey(schema: Schema, groups: Groups, request: Request, header: pd.DataFrame) -> Survey:
     """`request.sensitive` is empty if the encoder does not see the groups."""
     used = [column for column in schema.columns if not isinstance(column, LeftOut)]
     faults = []
     own: dict[str, str | None] = {}
+    for name in [*request.sensitive, *filter(None, [request.id_column]), *(each.name for each in used)]:
+        try:
+            (own[name],) = find_columns(header, [name])
+        except ValueError as error:
+            own[name] = None
+            faults.append(Fault(error, otherwise=request.needs_an_edit))
+    request = request.renamed(own)
     try:
-        header = request.header()
-        for name in [*request.sensitive, *filter(None, [request.id_column]), *(each.name for each in used)]:
-            try:
-                (own[name],) = find_columns(header, [name])
-            except ValueError as error:
-                own[name] = None
-                faults.append(Fault(error, otherwise=request.needs_an_edit))
-        request = request.renamed(own)
         sample = sample_of(request)
     except ValueError as error:
         return Survey(request, [*faults, reading_fault(request, error)])
-    frame, found = known_rows(sample).frame, []
+    frame, found = known_rows(sample).frame, list[Fault]()
     if len(request.sensitive) == len(groups.columns):
         found += _group_faults(request, groups, frame)
     if request.id_column is not None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import pandas as pd
 
 from .._options import Option
+from .._table.frame import as_frame
 from .._table.read import Table
 from .faults import Remedy
 
@@ -99,11 +100,12 @@ class Request:
     def reading(self, **options: Any) -> Self:
         return replace(self, X=replace(self.X, options=replace(self.X.options, **options)))
 
-    def header(self) -> pd.DataFrame:
-        """The first rows of a file."""
-        table = self.reading(drop_rows=()).X
-        first: pd.DataFrame = next(iter(replace(table, text_columns=self.text_columns)))
-        return first
+    def read_header(self) -> pd.DataFrame:
+        """The table's columns, with no rows."""
+        if not self.is_file:
+            return as_frame(self.X).iloc[:0]
+        table = replace(self.reading(drop_rows=()).X, text_columns=self.text_columns)
+        return pd.DataFrame(columns=next(iter(table)).columns)
 
     @property
     def text_columns(self) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from .._features.columns import Column
 from .._features.rare import rare_rows
@@ -15,7 +16,6 @@ from .._features.schema import learn_columns
 from .._options import OptionError, prefixed
 from .._table.alignment import aligned
 from .._table.chunks import Chunk, Chunks
-from .._table.frame import as_frame
 from .._table.roles import feature_columns
 from .._table.sample import TableSample
 from .faults import NEEDS_A_CHOICE, Fault, Remedy, options_in
@@ -41,11 +41,9 @@ class Survey:
     columns: dict[str, Column | ValueError] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, request: Request) -> Survey:
-        faults: list[Fault] = []
+    def of(cls, request: Request, header: pd.DataFrame) -> Survey:
+        request, faults = with_own_names(request, header)
         try:
-            header = request.header() if request.is_file else as_frame(request.X)
-            request, faults = with_own_names(request, header)
             sample = sample_of(request)
         except ValueError as error:
             return cls(request, [*faults, reading_fault(request, error)])
@@ -74,7 +72,9 @@ class Survey:
 
 
 def all_faults(
-    request: Request, survey: Callable[[Request], Survey], verify: Callable[[Request], object]
+    request: Request,
+    survey: Callable[[Request, pd.DataFrame], Survey],
+    verify: Callable[[Request, TableSample], object],
 ) -> tuple[list[Fault], Survey]:
     """The faults, with those that show only once others are mended, and the last survey.
 
@@ -82,12 +82,18 @@ def all_faults(
     remedies suffice.
     """
     mended: list[Fault] = []
+    header = None
     while True:
-        found = survey(request)
+        try:
+            header = request.read_header() if header is None else header
+        except ValueError as error:
+            found = Survey(request, [reading_fault(request, error)])
+        else:
+            found = survey(request, header)
         faults = list(found.faults)
         try:
-            if not faults:
-                verify(request)
+            if not faults and found.sample is not None:
+                verify(request, _by_persons(found.sample, found.request.id_column))
         except ValueError as error:
             faults = [_outside_the_survey(error, found)]
         tried = [fault.remedy for fault in mended]
@@ -104,7 +110,11 @@ def sample_of(request: Request) -> TableSample:
     X = replace(request.X, text_columns=request.text_columns) if request.is_file else request.X
     y, given = aligned("X", X, y=request.y, sensitive_features=request.sensitive_features)
     sensitive = request.sensitive if request.sensitive or given is not None else None
-    return TableSample.of(Chunks(X, y, given, sensitive, None, request.progress), partial(_rare, request))
+    table = Chunks(X, y, given, sensitive, None, request.progress)
+    if request.id_column is not None:
+        with suppress(ValueError):  # `id_faults` finds it in a sample that is drawn by rows.
+            return TableSample.of(replace(table, id_column=request.id_column), partial(_rare, request))
+    return TableSample.of(table, partial(_rare, request))
 
 
 def known_rows(sample: TableSample) -> Chunk:
@@ -123,6 +133,15 @@ def reading_fault(request: Request, error: ValueError) -> Fault:
         if option.name == "encoding" and option.value and request.X.options.encoding is None:
             return Fault(error, Remedy((option,), f"assumes that the file is in {option.value}"))
     return Fault(error, otherwise=NEEDS_A_CHOICE if isinstance(error, OptionError) else request.needs_an_edit)
+
+
+def _by_persons(sample: TableSample, id_column: str | None) -> TableSample:
+    """If the sample had to be drawn by rows, this raises why."""
+    return (
+        sample
+        if sample.table.id_column == id_column
+        else TableSample.of(replace(sample.table, id_column=id_column))
+    )
 
 
 def _rare(request: Request, chunk: Chunk) -> Chunk:
