@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .._features.columns import Column
+from .._features.groups import MIN_GROUP_ROWS
 from .._features.rare import rare_rows
 from .._features.schema import learn_columns
 from .._options import OptionError, prefixed
@@ -49,7 +50,8 @@ class Survey:
             return cls(request, [*faults, reading_fault(request, error)])
         known, frame = known_rows(sample), sample.kept.frame
         found: list[Fault] = []
-        if known.sensitive is not None:
+        # With too few rows for any two groups, the fit's own message says more.
+        if known.sensitive is not None and sample.n_rows >= 2 * MIN_GROUP_ROWS:
             found += group_faults(request, known.sensitive, known.frame)
         if known.labels is not None and request.label_use != "unused":
             found += label_faults(request, known.labels)

@@ -89,7 +89,7 @@ def test_python_names_them_all_too(spoilt, tmp_path, on_disk):
         else (spoilt.drop(columns="hired"), spoilt["hired"])
     )
     with pytest.raises(ValueError, match="There are 7 problems") as refused:
-        FairClassifier("sxe", id_column="person").fit(*data)
+        FairClassifier("sxe", {"parity_gap": 0.9}, id_column="person").fit(*data)
     message = str(pickle.loads(pickle.dumps(refused.value)))
     assert [each for each in FOUND if each not in message] == []
     assert "--" not in message

@@ -35,7 +35,7 @@ def test_that_needs_no_torch(table):
         "import sys; from lagopt_fair._cli import main; "
         "main(['inspect', sys.argv[1]], standalone_mode=False); sys.exit('torch' in sys.modules)"
     )
-    assert subprocess.command([sys.executable, "-c", script, table], capture_output=True).returncode == 0
+    assert subprocess.run([sys.executable, "-c", script, table], capture_output=True).returncode == 0
 
 
 @pytest.fixture(scope="module")
