@@ -49,6 +49,8 @@ def all_faults_at_once(
     try:
         yield
     except ValueError as error:
+        if not isinstance(config.continuous, str | None):  # The error is of the settings.
+            raise
         if isinstance(X, TableSample):
             X, y, sensitive_features = X.table.X, X.table.y, X.table.sensitive_features
         request = _request(config, seed, X, y, sensitive_features, checks_label)

@@ -15,6 +15,7 @@ _FLAGS = {
     "limits": "--limit",
     "random_state": "--seed N",
     "types": "--type COL=TYPE",
+    "drop": "--drop COL",
     "cuts": "--cut COL=EDGE",
     "weights": "--weight COL=WEIGHT",
     "fixed": "--fix COL",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._options import NamesOptions, Option, OptionError
 
-NEEDS_A_CHOICE = "No remedy is chosen for you here."
+NEEDS_A_CHOICE = "No remedy is chosen for you."
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _pieces(faults: Sequence[Fault]) -> Iterator[str | Option]:
             yield f"\n{number}. "
         yield from fault.error.args if isinstance(fault.error, NamesOptions) else [str(fault.error)]
         if fault.remedy is None:
-            yield f"\n   {fault.otherwise}"
+            yield f" {fault.otherwise}"
             continue
         yield "\n   Remedy:"
         if fault.remedy.respelling is not None:

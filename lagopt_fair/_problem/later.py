@@ -14,7 +14,7 @@ from .._table.spelling import positions
 from .faults import Fault
 from .remedies import dropping, rereading
 from .request import Request
-from .role_faults import id_faults
+from .role_faults import id_fault
 from .survey import Survey, in_context, known_rows, reading_fault, sample_of
 
 _NO_RESULT = "leaves those rows out, so they get no result"
@@ -33,14 +33,14 @@ def later_survey(schema: Schema, groups: Groups, request: Request, header: pd.Da
             faults.append(Fault(error, otherwise=request.needs_an_edit))
     request = request.renamed(own)
     try:
-        sample = sample_of(request)
+        sample, of_ids = sample_of(request)
     except ValueError as error:
         return Survey(request, [*faults, reading_fault(request, error)])
     frame, found = known_rows(sample).frame, list[Fault]()
     if len(request.sensitive) == len(groups.columns):
         found += _group_faults(request, groups, frame)
-    if request.id_column is not None:
-        found += id_faults(request, frame[request.id_column], _NO_RESULT)
+    if of_ids is not None:
+        faults.append(id_fault(request, of_ids, frame, _NO_RESULT))
     for column in used:
         if (in_table := own[column.name]) is not None:
             try:

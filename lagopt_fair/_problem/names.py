@@ -49,6 +49,8 @@ def with_own_names(request: Request, header: pd.DataFrame) -> tuple[Request, lis
             faults.append(Fault(_two_roles(column, role_of[column], role)))
             if role == "label":
                 request = replace(request, y=None)
+            if role == "id_column":
+                request = replace(request, id_column=None)
             types = {each: kind for each, kind in request.types.items() if each != column}
             request = replace(request, types=types)
     if request.sensitive_features is None:

@@ -31,16 +31,14 @@ _POOLED = Remedy(
 )
 
 
-def id_faults(request: Request, ids: pd.Series[Any], effect: str = _LEFT_OUT) -> Iterator[Fault]:
+def id_fault(request: Request, error: ValueError, frame: pd.DataFrame, effect: str = _LEFT_OUT) -> Fault:
+    """Of the faults that ids can have, only an empty one has a remedy."""
+    ids = frame[str(request.id_column)]
     try:
         is_empty = normalise_ids(ids, may_be_empty=True) == ""
-    except ValueError as error:
-        yield Fault(error, otherwise=request.needs_an_edit)
-        return
-    try:
-        normalise_ids(ids)
-    except ValueError as error:
-        yield Fault(error, dropping(request, ids, is_empty, effect), request.needs_an_edit)
+    except ValueError:
+        return Fault(error, otherwise=request.needs_an_edit)
+    return Fault(error, dropping(request, ids, is_empty, effect), request.needs_an_edit)
 
 
 def label_faults(request: Request, labels: pd.Series[Any]) -> Iterator[Fault]:

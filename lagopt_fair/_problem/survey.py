@@ -23,7 +23,7 @@ from .faults import NEEDS_A_CHOICE, Fault, Remedy, options_in
 from .names import with_own_names
 from .remedies import decimal_mark, leaving_out, rereading
 from .request import Request
-from .role_faults import group_faults, id_faults, label_faults
+from .role_faults import group_faults, id_fault, label_faults
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Survey:
     def of(cls, request: Request, header: pd.DataFrame) -> Survey:
         request, faults = with_own_names(request, header)
         try:
-            sample = sample_of(request)
+            sample, of_ids = sample_of(request)
         except ValueError as error:
             return cls(request, [*faults, reading_fault(request, error)])
         known, frame = known_rows(sample), sample.kept.frame
@@ -55,8 +55,8 @@ class Survey:
             found += group_faults(request, known.sensitive, known.frame)
         if known.labels is not None and request.label_use != "unused":
             found += label_faults(request, known.labels)
-        if request.id_column is not None:
-            found += id_faults(request, known.frame[request.id_column])
+        if of_ids is not None:
+            faults.append(id_fault(request, of_ids, known.frame))
         sensitive = frame[[]] if known.sensitive is None else known.sensitive
         features = feature_columns(frame, sensitive, request.id_column, sample.kept.labels)
         columns = {}
@@ -95,7 +95,7 @@ def all_faults(
         faults = list(found.faults)
         try:
             if not faults and found.sample is not None:
-                verify(request, _by_persons(found.sample, found.request.id_column))
+                verify(request, found.sample)
         except ValueError as error:
             faults = [_outside_the_survey(error, found)]
         tried = [fault.remedy for fault in mended]
@@ -107,16 +107,19 @@ def all_faults(
             request = request.amended(remedy)
 
 
-def sample_of(request: Request) -> TableSample:
-    """As for a fit, but no bad id or group stops it."""
+def sample_of(request: Request) -> tuple[TableSample, ValueError | None]:
+    """As for a fit, but no bad id or group stops it. With bad ids it is drawn by rows, beside their error."""
     X = replace(request.X, text_columns=request.text_columns) if request.is_file else request.X
     y, given = aligned("X", X, y=request.y, sensitive_features=request.sensitive_features)
     sensitive = request.sensitive if request.sensitive or given is not None else None
     table = Chunks(X, y, given, sensitive, None, request.progress)
-    if request.id_column is not None:
-        with suppress(ValueError):  # `id_faults` finds it in a sample that is drawn by rows.
-            return TableSample.of(replace(table, id_column=request.id_column), partial(_rare, request))
-    return TableSample.of(table, partial(_rare, request))
+    rare = partial(_rare, request)
+    try:
+        return TableSample.of(replace(table, id_column=request.id_column), rare), None
+    except ValueError as error:
+        if request.id_column is None:
+            raise
+        return TableSample.of(table, rare), error  # If the ids were not the cause, this fails too.
 
 
 def known_rows(sample: TableSample) -> Chunk:
@@ -135,15 +138,6 @@ def reading_fault(request: Request, error: ValueError) -> Fault:
         if option.name == "encoding" and option.value and request.X.options.encoding is None:
             return Fault(error, Remedy((option,), f"assumes that the file is in {option.value}"))
     return Fault(error, otherwise=NEEDS_A_CHOICE if isinstance(error, OptionError) else request.needs_an_edit)
-
-
-def _by_persons(sample: TableSample, id_column: str | None) -> TableSample:
-    """If the sample had to be drawn by rows, this raises why."""
-    return (
-        sample
-        if sample.table.id_column == id_column
-        else TableSample.of(replace(sample.table, id_column=id_column))
-    )
 
 
 def _rare(request: Request, chunk: Chunk) -> Chunk:

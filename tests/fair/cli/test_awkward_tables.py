@@ -33,7 +33,9 @@ def test_an_unusable_table_gets_one_message_and_no_output(run, people, tmp_path,
     options = f"--sensitive sex --id person --limit rate=5 {options}".split()
     result = run("fit", tmp_path / "t.csv", *options, "--out", tmp_path / "out")
     assert (result.exit_code, result.stdout) == (2, "")
-    (message,) = result.stderr.splitlines()
+    message = result.stderr
+    assert message.startswith("Error: ")
+    assert message.count("Error") == 1
     assert [part for part in parts if part not in message] == []
     assert [path.name for path in tmp_path.iterdir()] == ["t.csv"]
 
