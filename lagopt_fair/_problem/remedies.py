@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from .._options import Option
 from .._table.cells import Cells
 from .._table.frame import holds
+from .._table.spelling import key_of
 from .faults import Remedy, options_in
 from .request import Request
 
@@ -26,6 +26,8 @@ def dropping(request: Request, column: pd.Series[Any], rows: NDArray[Any], effec
         return None
     cells = Cells.read(column[rows], name)
     values = [""] * bool(cells.n_missing) + [cells.shown(index) for index in range(len(cells))]
+    if any((holds(column, value) & ~rows).any() for value in values):  # To that option, N is also 0.
+        return None
     return Remedy(tuple(Option("drop_rows", value, name) for value in values), effect)
 
 
@@ -50,20 +52,20 @@ def rereading(request: Request, error: ValueError, frame: pd.DataFrame, name: st
     if (marker := offered.get("missing")) is None or marker in request.X.options.missing:
         return None
     # A text with a digit, as in "12 kg", is a value. And a marker applies to every column.
-    if re.search(r"\d", marker) or any(_is_word_in(frame[other], marker) for other in frame.columns):
+    if re.search(r"\d", marker):
         return None
-    if any(holds(frame[other], marker).any() for other in request.sensitive if other != name):
-        return None
+    key = key_of(marker)
+    for other in frame.columns:
+        words = _words_in(frame[other])
+        if key in words and (len(words) > 1 or (other != name and other in request.sensitive)):
+            return None
     return Remedy((Option("missing", marker),), f"assumes that {marker!r} means a missing value")
 
 
-def _is_word_in(column: pd.Series[Any], marker: str) -> bool:
-    """Whether the marker is one of the column's categories, as opposed to a stray among numbers or dates."""
+def _words_in(column: pd.Series[Any]) -> list[str]:
+    """The values with no digit. Among several, a marker is a category, and not a stray among numbers."""
     try:
-        found = holds(column, marker)
+        cells = Cells.read(column, str(column.name)).without_markers()
     except ValueError:
-        return False
-    if not found.any():
-        return False
-    others = Cells.read(column[~found], str(column.name)).without_markers()
-    return not np.all([bool(re.search(r"\d", key)) for key in others.keys])
+        return []
+    return [key for key in cells.keys if not re.search(r"\d", key)] if cells.is_text else []

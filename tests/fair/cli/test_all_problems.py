@@ -205,3 +205,9 @@ def test_newcomers_need_no_label_after_unlabelled_rows_were_dropped(run, people,
     refused = run("predict", tmp_path / "fit", lacking, "--out", tmp_path / "p.csv").stderr
     assert "no column 'score'" in refused
     assert "no column 'height'" in refused
+
+
+def test_no_remedy_drops_more_rows_than_it_says(run, people, tmp_path):
+    result = run("inspect", saved(people.assign(sex=["N", *[0, 2] * 299, 2]), tmp_path), "--sensitive", "sex")
+    assert "'sex=N (1)'" in result.stderr
+    assert "Remedy:" not in result.stderr
