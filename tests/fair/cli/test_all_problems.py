@@ -210,4 +210,4 @@ def test_newcomers_need_no_label_after_unlabelled_rows_were_dropped(run, people,
 def test_no_remedy_drops_more_rows_than_it_says(run, people, tmp_path):
     result = run("inspect", saved(people.assign(sex=["N", *[0, 2] * 299, 2]), tmp_path), "--sensitive", "sex")
     assert "'sex=N (1)'" in result.stderr
-    assert "Remedy:" not in result.stderr
+    assert "--drop-rows" not in pasted(result)
