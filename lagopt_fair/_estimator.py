@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lagopt import DescentAscent, Multiplier
 
-from ._fit import fit_one, state_problem
+from ._fit import fit_one
 from ._forms import form_for
 from ._forms.gaussian.inverse import decoded
 from ._networks import Network
@@ -35,6 +35,7 @@ from ._release.ledger.place import Ledger
 from ._release.ledger.series import PSEUDONYMS, Series
 from ._release.partitions import lazy_transform, partitions_for
 from ._release.record import FileRecord
+from ._stating import state_problem
 from ._table.chunks import Chunks
 from ._table.dask_frames import Partitions, is_dask_frame, refuse_dask
 from ._table.read import Table

@@ -1,17 +1,22 @@
 """The `lagopt-fair` command. Each command imports torch and pandas only when it runs, so --help is quick."""
 
+import os
+
 import click
 
 from .audit import audit
 from .classify import classify, predict
+from .correction import Remembering
 from .demo import demo
 from .fit import fit
+from .inspect import inspect
 from .sweep import sweep
 from .transform import transform
 
 
 @click.group(
-    commands=[fit, transform, classify, predict, audit, sweep, demo],
+    cls=Remembering,
+    commands=[inspect, fit, transform, classify, predict, audit, sweep, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="lagopt")
@@ -20,3 +25,5 @@ def main() -> None:
 
     Exit status: 0 done, 2 bad input, 3 a limit not met.
     """
+    # pyarrow's own allocator reserves a gigabyte of addresses, which counts against `ulimit -v`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from lagopt import DescentAscent
-from lagopt_fair import FairEncoder, Table
+from lagopt_fair import FairEncoder, ReadOptions, Table
 
 RANDOM = np.random.default_rng(0)
 PEOPLE = pd.DataFrame(
@@ -118,3 +118,10 @@ def test_string_views(tmp_path):
     ).to_pandas(types_mapper=pd.ArrowDtype)
     viewed = frame.assign(**viewed)
     np.testing.assert_array_equal(fitted(viewed).transform(viewed), fitted(frame).transform(frame))
+
+
+def test_dropping_n_keeps_the_zeros(tmp_path):
+    (tmp_path / "t.csv").write_text("kids,owns\n0,yes\nN,no\n2,no\n")
+    for column, left in {"kids": ["0", "2"], "owns": ["0"]}.items():
+        table = Table(tmp_path / "t.csv", ReadOptions(drop_rows=[(column, "N")]))
+        assert pd.concat(table)["kids"].tolist() == left
