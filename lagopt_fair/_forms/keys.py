@@ -3,7 +3,7 @@
 import hashlib
 import operator
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,10 @@ from torch import Tensor
 from lagopt import Processes
 
 from .._features.task import Rows, content_of
+from .._table.ids import id_texts
+from . import aes
+
+NEW_GENERATOR = "aes-256"
 
 
 def new_key(seed: int | None, rows: Rows, weights: Iterable[Tensor]) -> bytes:
@@ -26,15 +30,34 @@ def new_key(seed: int | None, rows: Rows, weights: Iterable[Tensor]) -> bytes:
 
 
 def keyed_uniforms(
-    key: bytes, content: NDArray[np.int16], ids: NDArray[Any], count: int
+    key: bytes, generator: str, content: NDArray[np.int16], ids: NDArray[Any], count: int
 ) -> NDArray[np.float64]:
     """For each row, `count` numbers between 0 and 1, from a keyed hash of its content and id."""
-    # Every row's content has one length, so the id after it cannot be mistaken for a part of it.
     cells = np.ascontiguousarray(content, dtype="<i2").view(np.uint8)
+    words = _GENERATORS[generator](key, cells, ids, count)
+    uniform: NDArray[np.float64] = ((words >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
+    return uniform
+
+
+def stored_generator(description: Mapping[str, Any]) -> str:
+    """An encoder keeps its generator for good: another would give every row a second z."""
+    if (name := description.get("generator", "shake-256")) not in _GENERATORS:
+        raise ValueError(f"Its noise comes from {name!r}, which this lagopt lacks. Upgrade lagopt.")
+    return str(name)
+
+
+def _aes(key: bytes, cells: NDArray[np.uint8], ids: NDArray[Any], count: int) -> NDArray[np.uint64]:
+    digests = aes.digests(aes.subkey(key, "digest"), id_texts(ids), cells)
+    return aes.stream(aes.subkey(key, "stream"), digests, count)
+
+
+def _shake(key: bytes, cells: NDArray[np.uint8], ids: NDArray[Any], count: int) -> NDArray[np.uint64]:
+    # Every row's content has one length, so the id after it cannot be mistaken for a part of it.
     heads = np.hstack([np.broadcast_to(np.frombuffer(key, np.uint8), (len(cells), len(key))), cells])
-    # This is most of a transform's time, so no Python code runs for a row.
     names = map(str.encode, map(str, ids.tolist()))
     messages = map(operator.add, heads.view(f"V{heads.shape[1]}").ravel().tolist(), names)
     digests = b"".join(map(operator.methodcaller("digest", 8 * count), map(hashlib.shake_256, messages)))
-    uniform: NDArray[np.float64] = ((np.frombuffer(digests, dtype="<u8") >> np.uint64(12)) + 0.5) / 2.0**52
-    return uniform.reshape(-1, count)
+    return np.frombuffer(digests, dtype="<u8").reshape(-1, count)
+
+
+_GENERATORS = {"aes-256": _aes, "shake-256": _shake}

@@ -11,7 +11,9 @@ from .._features.attribute import STEPS_BETWEEN_KNOTS
 from .._features.reals import MISSING
 from .._features.task import Rows, content_of
 
-_BLOCK_CELLS = 100_000  # rows times trees, so that a block stays in the processor's cache
+# So that a block stays in the processor's cache.
+_BLOCK_ROWS = 8_192
+_BLOCK_CELLS = 30_000  # rows times trees
 
 
 def codes_of(rows: Rows, sees_group: bool) -> tuple[Array, Array]:
@@ -93,9 +95,7 @@ class Trees:
 
     def predict(self, codes: Array, n_classes: int) -> Array:
         """Rows by the classes' shares or, for a regression, by the one mean."""
-        blocks = np.array_split(
-            _ranked(self.ranks, codes), min(len(codes), 1 + len(codes) * len(self.value) // _BLOCK_CELLS)
-        )
+        blocks = np.array_split(codes, 1 + len(codes) // _BLOCK_ROWS)
         sums: Array = np.concatenate([self._sums(block) for block in blocks]) + self.baseline
         if not len(self.classes):
             return sums
@@ -104,16 +104,33 @@ class Trees:
         shares[:, self.classes] = expit(np.c_[-sums, sums]) if is_one_logit else softmax(sums, axis=1)
         return shares
 
-    def _sums(self, inputs: Array) -> Array:
-        n_trees, n_inner = self.feature.shape
-        rows, trees = np.arange(len(inputs))[:, None] * inputs.shape[1], np.arange(n_trees)
-        node = np.zeros((len(inputs), n_trees), dtype=np.intp)
-        for _ in range(n_inner.bit_length()):
-            at = node + trees * n_inner
-            node += node + 1 + (inputs.take(rows + self.feature.take(at)) > self.threshold.take(at))
-        leaves = self.value.take(node - n_inner + trees * (n_inner + 1))
-        sums: Array = leaves.reshape(len(inputs), -1, len(self.baseline)).sum(1)
-        return sums
+    def _sums(self, codes: Array) -> Array:
+        leaves = self._leaves(codes).T
+        firsts = np.arange(0, self.value.size, self.value.shape[1])
+        blocks = np.array_split(leaves, min(len(leaves), 1 + leaves.size // _BLOCK_CELLS))
+        values = (self.value.take(np.add(block, firsts, order="C")) for block in blocks)
+        return np.concatenate([each.reshape(len(each), -1, len(self.baseline)).sum(1) for each in values])
+
+    def _leaves(self, codes: Array) -> Array:
+        """Trees by rows. Testing whole columns at every node is faster than following each row's path.
+
+        From the bottom up, a node takes its right child's leaf if the row goes right, and else its left
+        child's. Leaves are numbered from the left, so that is a maximum.
+        """
+        columns = np.stack(
+            [each.take(column, mode="clip") for each, column in zip(self.ranks, codes.T, strict=True)]
+        )
+        n_trees, n_leaves = self.value.shape
+        found = np.empty((n_trees, len(codes)), np.uint8)
+        at_once = max(1, _BLOCK_ROWS // len(codes))
+        for trees in (slice(start, start + at_once) for start in range(0, n_trees, at_once)):
+            leaf = np.arange(n_leaves, dtype=np.uint8)[:, None, None]
+            while width := len(leaf) // 2:
+                nodes = slice(width - 1, 2 * width - 1), trees
+                goes_right = columns[self.feature.T[nodes]] > self.threshold.T[nodes][..., None]
+                leaf = np.maximum(leaf[::2], leaf[1::2] * goes_right.view(np.uint8))
+            found[trees] = leaf[0]
+        return found
 
 
 def _ranks(codes: Array, is_category: Array, target: Array, size: int) -> Array:

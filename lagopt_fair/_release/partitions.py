@@ -16,7 +16,8 @@ from .._table.chunks import Chunks
 from .._table.dask_frames import Partitions
 from .._table.frame import find_columns
 from .._table.source import Source, source_of
-from .._table.write import write_table
+from .._table.spool import Spool
+from .._table.write import as_arrow
 from .encoding import released
 from .fitted import Fitted
 from .ledger.series import Series
@@ -78,14 +79,16 @@ class _Staged(NamedTuple):
     sha256: str
 
 
-def stage_partitions(fitted: Fitted, table: Partitions, keys: Keys, series: Series, path: Path) -> Source:
-    """Write the file that `stage` would write of the same rows in memory."""
+def stage_partitions(
+    fitted: Fitted, table: Partitions, keys: Keys, series: Series, folder: Path
+) -> tuple[Spool, Source]:
+    """What `stage` would give of the same rows in memory."""
     drift, digest = Drift(fitted.task.schema), hashlib.sha256()
 
     def frames() -> Iterator[pd.DataFrame]:
         start = 0
         with bar(None, "encoding", "row", table.progress) as counted:
-            for each in table.results(partial(_staged, fitted, keys, series), path.parent):
+            for each in table.results(partial(_staged, fitted, keys, series), folder.parent):
                 yield from (rows.assign(position=rows["position"] + np.uint64(start)) for rows in each.frames)
                 drift.merge(each.drift)
                 digest.update(each.sha256.encode())
@@ -94,9 +97,9 @@ def stage_partitions(fitted: Fitted, table: Partitions, keys: Keys, series: Seri
         if not start:
             raise ValueError("The table has no rows. Pass at least one.")
 
-    write_table(frames(), path)
+    staged = Spool.of(map(as_arrow, frames()), folder)
     drift.warn()
-    return Source("a Dask DataFrame", digest.hexdigest())
+    return staged, Source("a Dask DataFrame", digest.hexdigest())
 
 
 def _staged(fitted: Fitted, keys: Keys, series: Series, table: Chunks) -> _Staged:

@@ -8,26 +8,23 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-import pyarrow
-import pyarrow.parquet
 from numpy.typing import NDArray
 
 from .._features.drift import Drift
 from .._options import Name, Option, OptionError
 from .._table.chunks import Chunk, Chunks, error_context
 from .._table.frame import find_columns
-from .._table.ids import normalise_ids, without_dictionary
+from .._table.ids import id_texts, normalise_ids, without_dictionary
 from .._table.read import Table
 from .._table.sample import TableSample
 from .._table.source import Source, source_of
 from .._table.spelling import fold
-from .._table.write import write_table
+from .._table.spool import Spool
+from .._table.write import as_arrow
 from .encoding import released
 from .fitted import Fitted
 from .known import known_classes, known_groups
 from .ledger.series import Series
-
-_ROWS_A_BATCH = 65_536
 
 
 @dataclass(frozen=True)
@@ -78,13 +75,14 @@ class Keys:
             )
 
 
-def stage(fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, path: Path) -> Source:
-    """Write the rows to `path`. Returns the table's name and hash."""
+def stage(
+    fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, folder: Path
+) -> tuple[Spool, Source]:
+    """The rows, which are written to `folder`, and the table's name and hash."""
     source = source_of(table.table if isinstance(table, TableSample) else table)
     if "row_id" in keys.names:
         table = _with_verbatim(table, keys.names["row_id"])
-    write_table(staged_frames(fitted, table, keys, series), path)
-    return source
+    return Spool.of(map(as_arrow, staged_frames(fitted, table, keys, series)), folder), source
 
 
 def staged_frames(
@@ -94,7 +92,7 @@ def staged_frames(
     for chunk, rows, z in released(fitted, table, part_of):
         with error_context(chunk.where):
             ids = {key: _normalised(chunk, key, name) for key, name in keys.names.items()}
-        person = next(iter(ids.values())) if ids else chunk.positions.astype(str)
+        person = next(iter(ids.values())) if ids else np.asarray(id_texts(chunk.positions))
         own: dict[str, Any] = {
             "person": series.hashed(person, "person"),
             "row": series.hashed(ids["row_id"], "row") if "row_id" in ids else np.uint64(0),
@@ -109,14 +107,8 @@ def staged_frames(
             own[f"real_{key}" if keys.pseudonyms else key] = as_written
             if keys.pseudonyms:
                 # With the person, or a row id such as "spouse" would give all spouses one pseudonym.
-                own[key] = series.pseudonyms(person + "\n" + ids[key], key)
+                own[key] = series.pseudonyms(person if person is ids[key] else person + "\n" + ids[key], key)
         yield z.assign(**own)
-
-
-def staged_tables(path: Path) -> Iterator[pyarrow.Table]:
-    with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
-        for batch in file.iter_batches(_ROWS_A_BATCH, use_threads=False):
-            yield pyarrow.Table.from_batches([batch])
 
 
 def ids_to_write(

@@ -35,7 +35,7 @@ from .partitions import stage_partitions
 from .record import FileRecord
 from .refusal import FileRefusedError
 from .report.sheets import record_page
-from .staging import Keys, stage, staged_tables
+from .staging import Keys, stage
 
 SHUFFLED = (
     "The order of the table could tell of the groups, so the rows were shuffled. Join them by their id."
@@ -98,11 +98,10 @@ def _enter(
     if not keys.names and any(each.has_ids for each in earlier):
         raise OptionError("This recipient's earlier files have row ids. Give ", Option("row_id"), " again.")
     (entry := scratch / "entry").mkdir(mode=0o700)
-    staged = scratch / "staged.parquet"
     if isinstance(table, Partitions):
-        source = stage_partitions(fitted, table, keys, series, staged)
+        staged, source = stage_partitions(fitted, table, keys, series, scratch / "staged")
     else:
-        source = stage(fitted, table, keys, series, staged)
+        staged, source = stage(fitted, table, keys, series, scratch / "staged")
     is_new = source.sha256 not in {each.table_sha256 for each in earlier}
     draft = Draft.of(fitted, staged, keys, series, entry, keep_earlier=how.keep_earlier, is_new_table=is_new)
     covered = coverage(fitted, draft.findings)
@@ -115,7 +114,7 @@ def _enter(
         table_sha256=source.sha256,
         recipient=how.recipient,
         columns=_in_order(fitted, keys),
-        rows=draft.rows,
+        rows=staged.rows,
         groups=covered.groups,
         **draft.people,
         kept_earlier=how.keep_earlier,
@@ -141,7 +140,7 @@ def _enter(
             for key, name in keys.names.items()
             for column, title in ((f"real_{key}", name), (key, f"{name} pseudonym"))
         }
-        write_table((_frame(each, pairs, True) for each in staged_tables(draft.staged)), entry / PSEUDONYMS)
+        write_table((_frame(each, pairs, True) for each in draft.staged), entry / PSEUDONYMS)
     record = replace(record, sha256=sha256_of(path))
     write_record(entry, record)
     (entry / RECORD_PAGE).write_text(record_page(fitted, record), encoding="utf-8")
@@ -164,7 +163,9 @@ def _in_order(fitted: Fitted, keys: Keys) -> list[str]:
 
 
 def _handed_out(table: pyarrow.Table, fitted: Fitted, keys: Keys) -> pd.DataFrame:
-    z = table.select(list(fitted.form.no_z)).to_pandas(ignore_metadata=True, use_threads=False)
+    z = table.select(list(fitted.form.no_z)).to_pandas(
+        ignore_metadata=True, use_threads=False, split_blocks=True
+    )
     z = fitted.form.as_released(z, as_text=keys.as_text)
     if keys.as_text and not fitted.form.has_own_columns:
         z = z.astype("float64")  # A float32 is printed with too few digits for a reader of float64.

@@ -10,12 +10,15 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pyarrow
+import pyarrow.compute
 from numpy.typing import NDArray
 
 # A whole number as a column of floats or decimals prints it. 0E-10 is a zero of scale 10.
 _WHOLE_WITH_SCALE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+|(0)E-[0-9]+")
 # R writes a round number this way where that is shorter. Past 15 digits, it may have rounded the number.
 _AS_R_WRITES = re.compile(r"[1-9](?:\.[0-9]*[1-9])?e\+(?:0[5-9]|1[0-4])")
+# Any other text is its own spelling: it has no space at an end, and neither pattern above fits it.
+_MAY_CHANGE = r"^$|^[^!-~]|[^!-~]$|\.0+$|^0E-|e\+"
 _UUID_BYTES = 16
 _FEWEST_DIGEST_BYTES = 8
 
@@ -28,7 +31,11 @@ def normalise_ids(series: pd.Series[Any], *, may_be_empty: bool = False) -> NDAr
     ):
         series = series.astype(pd.ArrowDtype(kind.storage_type))  # Such as a UUID, which pandas cannot count.
     if series.dtype.kind in "iu" and not series.hasnans:
-        return np.array(list(map(str, series.tolist())), dtype=object)
+        return np.asarray(id_texts(series.to_numpy()))
+    if isinstance(series.dtype, pd.StringDtype) and not series.hasnans:
+        as_given = pyarrow.array(series)
+        if not pyarrow.compute.any(pyarrow.compute.match_substring_regex(as_given, _MAY_CHANGE)).as_py():
+            return np.array(as_given, dtype=object)
     places, distinct = pd.factorize(series)
     # A narrow float must stay one, to be spelled 2.1 and not 2.0999999.
     values = list(np.asarray(distinct)) if distinct.dtype.kind == "f" else distinct.tolist()
@@ -42,6 +49,12 @@ def normalise_ids(series: pd.Series[Any], *, may_be_empty: bool = False) -> NDAr
             f"{missing[0] + 1:,}. Give every row an id, or remove those rows."
         )
     return ids
+
+
+def id_texts(ids: NDArray[Any]) -> pyarrow.LargeStringArray:
+    """Normalised ids or whole numbers, as text in Arrow."""
+    text = pyarrow.large_string()
+    return pyarrow.array(ids, text if ids.dtype == object else None).cast(text)
 
 
 def without_dictionary(series: pd.Series[Any]) -> pd.Series[Any]:

@@ -32,7 +32,7 @@ def sorted_ranges(
         _spread(tables, column, np.array(edges[:-1], dtype=np.uint64), paths)
         for path, (first, after) in zip(paths, pairwise(edges), strict=True):
             with pyarrow.OSFile(str(path)) as file:
-                found = pyarrow.ipc.open_stream(file).read_all()
+                found = pyarrow.ipc.open_stream(file).read_all().combine_chunks()
             path.unlink()
             yield Range(first, after - 1, found.take(found[column].to_numpy().argsort(kind="stable")))
 
@@ -50,5 +50,9 @@ def _spread(
                 for path in paths
             ]
             place = firsts.searchsorted(table[column].to_numpy(), side="right") - 1
-            for index in np.unique(place):
-                writers[index].write_table(table.filter(place == index))
+            # Small integers are sorted in one pass.
+            in_order = table.take(place.astype(np.min_scalar_type(len(paths))).argsort(kind="stable"))
+            sizes = np.bincount(place, minlength=len(paths))
+            for writer, end, size in zip(writers, sizes.cumsum(), sizes, strict=True):
+                if size:
+                    writer.write_table(in_order.slice(end - size, size))

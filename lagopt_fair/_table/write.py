@@ -14,9 +14,8 @@ import pyarrow.parquet
 
 from lagopt.files import replacing
 
-from .formulas import escape_formulas
 from .ids import normalise_ids
-from .layout import TEXT
+from .lines import header_of, lines_of
 from .parquet import is_parquet
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -40,7 +39,7 @@ def write_table(
         if separator is None:
             _write_parquet(chunks, partial, values)
         else:
-            _write_text(map(_for_spreadsheets, chunks), partial, separator)
+            _write_text(chunks, partial, separator)
 
 
 def separator_for(path: Path) -> str | None:
@@ -59,15 +58,14 @@ def _write_parquet(chunks: Iterator[pd.DataFrame], path: Path, values: Collectio
     So each stretch of chunks with one schema is written beside `path`, and several are joined afterwards.
     """
     pieces: list[tuple[Path, pyarrow.Schema]] = []
-    for schema, tables in groupby(map(_as_arrow, chunks), lambda table: table.schema):
+    for schema, tables in groupby(map(as_arrow, chunks), lambda table: table.schema):
         piece = path.with_suffix(f".{len(pieces)}")
         _write_tables(tables, schema, piece)
         pieces.append((piece, schema))
     if len(pieces) == 1:
         piece.replace(path)
         return
-    fields = zip(*(schema for _, schema in pieces), strict=True)
-    common = pyarrow.schema(_common_field(each, each[0].name in values) for each in fields)
+    common = common_schema((schema for _, schema in pieces), values)
     _write_tables((table for piece, _ in pieces for table in _read_as(piece, common)), common, path)
 
 
@@ -78,7 +76,7 @@ def _write_tables(tables: Iterable[pyarrow.Table], schema: pyarrow.Schema, path:
             writer.write_table(table)
 
 
-def _as_arrow(chunk: pd.DataFrame) -> pyarrow.Table:
+def as_arrow(chunk: pd.DataFrame) -> pyarrow.Table:
     return pyarrow.table({str(name): _as_array(column) for name, column in chunk.items()})
 
 
@@ -93,6 +91,10 @@ def _as_text(ids: "pd.Series[Any]") -> pyarrow.Array:
     return pyarrow.array(normalise_ids(ids), pyarrow.string())
 
 
+def common_schema(schemas: Iterable[pyarrow.Schema], values: Collection[str] = ()) -> pyarrow.Schema:
+    return pyarrow.schema(_common_field(each, each[0].name in values) for each in zip(*schemas, strict=True))
+
+
 def _common_field(fields: Sequence[pyarrow.Field], may_widen: bool) -> pyarrow.Field:
     """The one type, or the widest among integers or among decimals, or else text."""
     kinds = {field.type for field in fields}
@@ -104,36 +106,28 @@ def _common_field(fields: Sequence[pyarrow.Field], may_widen: bool) -> pyarrow.F
     return fields[0].with_type(pyarrow.string())
 
 
-def _read_as(path: Path, schema: pyarrow.Schema) -> Iterator[pyarrow.Table]:
+def cast_to(table: pyarrow.Table, schema: pyarrow.Schema) -> pyarrow.Table:
+    """To a `common_schema`. Ids that become text are spelled as the same ids."""
+    if table.schema == schema:
+        return table
     texts = (pyarrow.string(), pyarrow.large_string())
+    columns = [
+        _as_text(column.to_pandas()) if kind in texts and column.type not in texts else column.cast(kind)
+        for column, kind in zip(table.columns, schema.types, strict=True)
+    ]
+    return pyarrow.table(columns, schema=schema)
+
+
+def _read_as(path: Path, schema: pyarrow.Schema) -> Iterator[pyarrow.Table]:
     with pyarrow.parquet.ParquetFile(path) as file:
         for group in range(file.num_row_groups):
-            columns = [
-                _as_text(column.to_pandas())
-                if kind in texts and column.type not in texts
-                else column.cast(kind)
-                for column, kind in zip(file.read_row_group(group).columns, schema.types, strict=True)
-            ]
-            yield pyarrow.table(columns, schema=schema)
+            yield cast_to(file.read_row_group(group), schema)
 
 
 def _write_text(chunks: Iterator[pd.DataFrame], path: Path, separator: str) -> None:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "wt", encoding="utf-8", newline="") as file:
+    with opener(path, "wb") as file:
         for number, chunk in enumerate(chunks):
-            # Python 3.11 quotes a carriage return in a cell only if the line end has one too.
-            texts = [
-                pd.Series(chunk.columns),
-                *(column for _, column in chunk.items() if column.dtype == TEXT),
-            ]
-            end = "\r\n" if any(text.str.contains("\r", regex=False).any() for text in texts) else "\n"
-            chunk.to_csv(file, sep=separator, index=False, header=not number, lineterminator=end)
-
-
-def _for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
-    names = escape_formulas(pd.Series([str(name) for name in frame.columns], dtype=TEXT))
-    columns = [
-        column if column.dtype.kind in "biufM" else escape_formulas(column.astype(TEXT))
-        for _, column in frame.reset_index(drop=True).items()
-    ]
-    return pd.concat(columns, axis="columns").set_axis(names.tolist(), axis="columns")
+            if not number:
+                file.write(header_of(chunk, separator))
+            file.write(lines_of(chunk, separator))

@@ -68,7 +68,7 @@ class Encoder(nn.Module):
         first, activation, last = self.network.children()
         assert isinstance(first, nn.Linear)
         of_columns, of_groups = first.weight.T.contiguous().split([self.columns.n_inputs, self.n_groups])
-        hidden = self.columns.times(rows, of_columns) + first.bias
+        hidden = self.columns.times(rows, of_columns).add_(first.bias)
         return cast(Tensor, last(activation(hidden.addmm_(groups[0], of_groups) if groups else hidden)))
 
 

@@ -24,7 +24,7 @@ from ..._terms.encoded import Encoded, mean_rate
 from ..._terms.gap import Gap, gaps_among
 from ..._verdict import Verdict
 from ..form import Form, Judged, Stored, Summary
-from ..keys import new_key
+from ..keys import NEW_GENERATOR, new_key, stored_generator
 from .certification import certify_gaps, gaps_in, planned, refuse_if_unsupported
 from .classes import recoded, with_classes, without_sealed_classes
 from .encoder import Encoder, NoisyEncoder, mean_over
@@ -47,6 +47,7 @@ class GaussianForm(Form[Trainer]):
         objective: None after loading, if it was the user's own and was not given again.
         rate: C1 on the held-out rows, whether or not it was limited.
         classes: Those that the objective knows, if only sealed rows had the label's others.
+        generator: The keyed hash that makes the noise.
     """
 
     name: ClassVar[str] = "gaussian"
@@ -58,6 +59,7 @@ class GaussianForm(Form[Trainer]):
     key: bytes = field(repr=False)
     rate: float
     classes: Sequence[str] | None = None
+    generator: str = NEW_GENERATOR
 
     @classmethod
     def needed_by(cls, config: Config, terms: Terms) -> Iterator[str]:
@@ -110,13 +112,13 @@ class GaussianForm(Form[Trainer]):
         return Setup(spec).workable
 
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
-        blocks = [output.z.cpu().numpy() for output in sample_z(self.model, self.key, rows, chunk.ids)]
+        blocks = [output.z.cpu().numpy() for output in self.outputs([(chunk, rows)])]
         return pd.DataFrame(np.concatenate(blocks), columns=self.columns, copy=False)
 
     def outputs(self, table: Iterable[tuple[Chunk, Rows]]) -> Iterator[Encoded]:
         """Samples to measure on, the same at every call. With no id, they must not be released."""
         for chunk, rows in table:
-            yield from sample_z(self.model, self.key, rows, chunk.ids)
+            yield from sample_z(self.model, self.key, rows, chunk.ids, self.generator)
 
     @torch.no_grad()
     def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
@@ -138,6 +140,7 @@ class GaussianForm(Form[Trainer]):
             "gain": encoder.gain,
             "noise_share": self.model.noise_share,
             "rate": self.rate,
+            "generator": self.generator,
         } | ({} if self.classes is None else {"trained_classes": self.classes})
         key = torch.tensor(list(self.key), dtype=torch.uint8)
         return Stored(description, {"key": key, **_modules(encoder, self.objective).state_dict()})
@@ -165,7 +168,8 @@ class GaussianForm(Form[Trainer]):
             raise ValueError(f"The stored weights do not fit the networks given: {error}") from error
         modules.eval().to(params.get("device", "cpu"))
         model = NoisyEncoder(encoder, description["noise_share"])
-        return cls(model, objective, bytes(tensors["key"].tolist()), description["rate"], classes)
+        key = bytes(tensors["key"].tolist())
+        return cls(model, objective, key, description["rate"], classes, stored_generator(description))
 
     @property
     def columns(self) -> list[str]:

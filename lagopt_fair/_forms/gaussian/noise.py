@@ -17,23 +17,21 @@ from torch import Tensor
 
 from ..._features.task import Rows, content_of
 from ..._terms.encoded import Encoded
-from ..keys import keyed_uniforms
-from .encoder import NoisyEncoder
+from ..keys import NEW_GENERATOR, keyed_uniforms
+from .encoder import Encoder, NoisyEncoder
 
 GRID = 2.0**-14
+_BLOCKS_A_DRAW = 4  # The generator has a cost for each call.
 
 
 @torch.no_grad()
-def sample_z(model: NoisyEncoder, key: bytes, rows: Rows, ids: NDArray[Any]) -> Iterator[Encoded]:
+def sample_z(
+    model: NoisyEncoder, key: bytes, rows: Rows, ids: NDArray[Any], generator: str = NEW_GENERATOR
+) -> Iterator[Encoded]:
     """The released z, a block of rows at a time."""
     encoder, device = model.encoder, model.device
     size = 2048 if encoder.columns.n_inputs < 4096 else 256
-    for start in range(0, len(rows), size):
-        block = rows[start : start + size]
-        content = content_of(block, encoder.needs_sensitive)
-        noise = torch.from_numpy(
-            ndtri(keyed_uniforms(key, content, ids[start : start + size], encoder.n_components))
-        )
+    for block, noise in _blocks(encoder, key, generator, rows, ids, size):
         # A matrix product rounds by its size, so every block is padded to the same one.
         padded = (block if len(block) == size else block[torch.arange(size) % len(block)]).to(device)
         with torch.autocast(device.type, enabled=False):
@@ -41,8 +39,20 @@ def sample_z(model: NoisyEncoder, key: bytes, rows: Rows, ids: NDArray[Any]) -> 
         yield Encoded(_on_grid(mean, log_std, noise).to(device), mean, log_std, block.to(device))
 
 
+def _blocks(
+    encoder: Encoder, key: bytes, generator: str, rows: Rows, ids: NDArray[Any], size: int
+) -> Iterator[tuple[Rows, Tensor]]:
+    """Each block of rows with its standard noise."""
+    for start in range(0, len(rows), step := _BLOCKS_A_DRAW * size):
+        some = rows[start : start + step]
+        content = content_of(some, encoder.needs_sensitive)
+        uniforms = keyed_uniforms(key, generator, content, ids[start : start + step], encoder.n_components)
+        noise = torch.from_numpy(ndtri(uniforms))
+        yield from ((some[at : at + size], noise[at : at + size]) for at in range(0, len(some), size))
+
+
 def _on_grid(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
     """On the CPU, since not every device has float64."""
-    z = mean.cpu().double() + log_std.cpu().double().exp() * noise
+    z = (log_std.cpu().double().exp() * noise).add_(mean.cpu())
     # Adding 0 turns -0 into 0. Past 1,024, every float32 is on the grid, so the cast stays on it.
-    return ((z / GRID).round() * GRID + 0.0).float()
+    return z.div_(GRID).round_().mul_(GRID).add_(0.0).float()

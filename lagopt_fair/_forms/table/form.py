@@ -24,7 +24,7 @@ from ..._terms.adversary import GroupLimit, is_built_in
 from ..._terms.measured import Rate
 from ..._terms.objectives import Reconstruction
 from ..form import ColumnChange, Form, Judged, Stored, Summary
-from ..keys import new_key
+from ..keys import NEW_GENERATOR, new_key, stored_generator
 from . import storage
 from .changes import changes_of
 from .fitting import Candidate, Fit
@@ -47,6 +47,7 @@ class TableForm(Form[Candidate]):
     view: View
     key: bytes = field(repr=False)
     changes: Sequence[ColumnChange]
+    generator: str = NEW_GENERATOR
 
     @classmethod
     def needed_by(cls, config: Config, terms: Terms) -> Iterator[Option]:
@@ -104,7 +105,7 @@ class TableForm(Form[Candidate]):
         return self.mover.types.framed(self._moved(numbers, chunk, rows), texts)
 
     def _moved(self, numbers: Array, chunk: Chunk, rows: Rows) -> Array:
-        return self.mover.moved(numbers, rows, self.mover.uniforms(self.key, chunk.ids))[0]
+        return self.mover.moved(numbers, rows, self.mover.uniforms(self.key, chunk.ids, self.generator))[0]
 
     def as_released(self, z: pd.DataFrame, *, as_text: bool) -> pd.DataFrame:
         return self.mover.types.write(z, as_text=as_text)
@@ -133,7 +134,9 @@ class TableForm(Form[Candidate]):
         description, tensors = storage.stored(self.mover, self.view)
         changes = [dataclasses.asdict(each) for each in self.changes]
         key = torch.tensor(list(self.key), dtype=torch.uint8)
-        return Stored({**description, "changes": changes}, {**tensors, "key": key})
+        return Stored(
+            {**description, "changes": changes, "generator": self.generator}, {**tensors, "key": key}
+        )
 
     @classmethod
     def load(cls, stored: Stored, task: Task, params: Mapping[str, Any]) -> Self:
@@ -141,7 +144,9 @@ class TableForm(Form[Candidate]):
             mover, view = storage.loaded(stored, task)
         mover.chain.to(params.get("device", "cpu"))
         changes = [ColumnChange(**each) for each in stored.description["changes"]]
-        return cls(mover, view, bytes(stored.tensors["key"].tolist()), changes)
+        return cls(
+            mover, view, bytes(stored.tensors["key"].tolist()), changes, stored_generator(stored.description)
+        )
 
     @property
     def columns(self) -> list[str]:

@@ -9,7 +9,7 @@ import torch
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows
-from ..keys import keyed_uniforms
+from ..keys import NEW_GENERATOR, keyed_uniforms
 from .cells import OwnTypes
 from .chain import Chain
 from .derived import Relation
@@ -34,11 +34,13 @@ class Mover:
     fixed: Collection[int]
     redrawn: Collection[int] = ()
 
-    def uniforms(self, key: bytes, ids: Array) -> Array:
+    def uniforms(self, key: bytes, ids: Array, generator: str = NEW_GENERATOR) -> Array:
         """They follow the id alone. With new ones for each of a person's rows, a cell that differed between
         two of those would be known to have moved.
         """
-        found = keyed_uniforms(key, np.zeros((len(ids), 1), np.int16), ids, 3 * len(self.types.types))
+        found = keyed_uniforms(
+            key, generator, np.zeros((len(ids), 1), np.int16), ids, 3 * len(self.types.types)
+        )
         return found.reshape(len(ids), -1, 3)
 
     def moved(self, numbers: Array, rows: Rows, uniforms: Array) -> tuple[Array, Array]:

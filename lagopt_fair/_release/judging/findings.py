@@ -33,7 +33,7 @@ class People:
         rows_of: Callable[[NDArray[Any]], pd.DataFrame],
         present: NDArray[Any],
     ) -> None:
-        if self._room and len(chosen := np.unique(persons.to_numpy())[: self._room]):
+        if self._room and len(chosen := np.unique(persons.to_numpy(), return_counts=True)[0][: self._room]):
             self._room -= len(chosen)
             self._pieces.append(rows_of(chosen).assign(is_present=lambda rows: rows["person"].isin(present)))
 
@@ -83,9 +83,9 @@ class Findings:
         self.history.take(judged, versions, present)
         everyone = pd.concat([each[["person", "entry"]] for each in (earlier, added)])
         self.known.take(earlier["person"], versions, present)
-        later = everyone["person"][everyone["entry"] > 0]
-        firsts = everyone["person"][(everyone["entry"] == 0) & self.has_keys]
-        self.latecomers.take(later[~later.isin(firsts)], versions, present)
+        if len(later := everyone["person"][everyone["entry"] > 0]):
+            firsts = everyone["person"][(everyone["entry"] == 0) & self.has_keys]
+            self.latecomers.take(later[~later.isin(firsts)], versions, present)
 
     def as_numbers(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         """A sample's rows with z as a probe gets it, and the names of those columns."""

@@ -41,9 +41,12 @@ def compare(
 ) -> Compared:
     """`earlier` also has each row's `entry`, and is in their order."""
     person, z = rows["person"].to_numpy(), list(no_z.select_dtypes("float32").columns)
+    n_people = _count(person)
+    if earlier.empty:
+        return Compared(rows, np.ones(len(rows), bool), n_people, 0, 0)
     earlier = earlier[earlier["person"].isin(person)]
     last = last_versions(earlier)
-    n_people, n_known = len(pd.unique(person)), last["person"].nunique()
+    n_known = _count(last["person"].to_numpy())
     same = _unchanged(rows, last, z)
     counts = n_people - n_known, len(same), n_known - len(same)
     if keep_earlier and n_known > len(same):
@@ -59,13 +62,38 @@ def last_versions(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["entry"] == rows.groupby("person")["entry"].transform("max")]
 
 
+def by_person(rows: pd.DataFrame, *then: str) -> NDArray[np.intp]:
+    """The order that sorts by person, and a person's rows by some columns. Ties keep their order."""
+    person = rows["person"].to_numpy()
+    order = person.argsort(kind="stable")
+    sizes = np.unique(person, return_counts=True)[1]
+    some = order[is_shared := np.repeat(sizes > 1, sizes)]
+    order[is_shared] = some[np.lexsort([rows[name].to_numpy()[some] for name in (*then[::-1], "person")])]
+    return order
+
+
+def _count(person: NDArray[Any]) -> int:
+    return len(np.unique(person, return_counts=True)[1])  # With counts it sorts, which is faster.
+
+
 def _unchanged(rows: pd.DataFrame, last: pd.DataFrame, z: list[str]) -> NDArray[Any]:
     """The persons who have as many rows as they had, with the same z in some order."""
-    now, before = (each["person"].value_counts() for each in (rows, last))
-    as_many = now.index[now == before.reindex(now.index)]
-    ours, theirs = (each[each["person"].isin(as_many)].sort_values(["person", z[0]]) for each in (rows, last))
-    differs = (np.abs(ours[z].to_numpy() - theirs[z].to_numpy()) > _SAME_Z).any(1)
-    return as_many[~as_many.isin(ours["person"][differs])].to_numpy()
+    (persons, now), (known, before) = (
+        np.unique(each["person"].to_numpy(), return_counts=True) for each in (rows, last)
+    )
+    place = persons.searchsorted(known)
+    is_as_many = now[place] == before
+    is_same = np.zeros(len(persons), bool)
+    is_same[place] = is_as_many
+    ours, theirs = (
+        by_person(rows, z[0])[is_same.repeat(now)],
+        by_person(last, z[0])[is_as_many.repeat(before)],
+    )
+    differs = np.zeros(len(ours), bool)
+    for name in z:
+        differs |= np.abs(rows[name].to_numpy()[ours] - last[name].to_numpy()[theirs]) > _SAME_Z
+    is_same[place[is_as_many].repeat(before[is_as_many])[differs]] = False
+    return persons[is_same]
 
 
 def _with_earlier_z(
@@ -78,15 +106,19 @@ def _with_earlier_z(
         last_versions(known),
     )
     by_key = rows[["person", "row"]].merge(keyed, how="left")["place"].to_numpy()
-    by_person = (
+    by_last = (
         rows[["person"]].merge(last.drop_duplicates("person", keep="last"), how="left")["place"].to_numpy()
     )
-    own = rows[["person", z[0]]].reset_index(drop=True).sort_values(z[0])
-    found = pd.merge_asof(own, last.sort_values(z[0]), on=z[0], by="person", direction="nearest")
-    nearest = found.set_axis(own.index).sort_index()["place"].to_numpy()
-    apart = np.abs(earlier[z].to_numpy()[np.nan_to_num(nearest).astype(int)] - rows[z].to_numpy())
-    place = len(earlier) + np.arange(len(rows))
-    for choice in (by_person, np.where((apart <= _SAME_Z).all(1), nearest, np.nan), by_key):
-        place = np.where(np.isnan(choice), place, choice).astype(int)
+    # Only where a person had several rows can their own z be another than their last.
+    several = last[last.duplicated("person", keep=False)]
+    own = rows[["person", z[0]]].reset_index(drop=True)
+    own = own[own["person"].isin(several["person"])].sort_values(z[0])
+    found = pd.merge_asof(own, several.sort_values(z[0]), on=z[0], by="person", direction="nearest")
+    is_found = found["place"].notna().to_numpy()
+    at, nearest = own.index[is_found], found["place"][is_found].to_numpy(int)
+    is_near = (np.abs(earlier[z].iloc[nearest].to_numpy() - rows[z].iloc[at].to_numpy()) <= _SAME_Z).all(1)
+    place = np.where(np.isnan(by_last), len(earlier) + np.arange(len(rows)), by_last)
+    place[at[is_near]] = nearest[is_near]
+    place = np.where(np.isnan(by_key), place, by_key).astype(int)
     kept = pd.concat([earlier[taken], rows[taken]]).iloc[place].set_axis(rows.index)
     return rows.assign(**{name: kept[name] for name in taken})

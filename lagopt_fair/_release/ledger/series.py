@@ -1,9 +1,8 @@
 """The files that one recipient has been given by one encoder. docs/formats.md has the layout."""
 
 import base64
+import binascii
 import dataclasses
-import hashlib
-import hmac
 import json
 import re
 import unicodedata
@@ -21,16 +20,19 @@ from numpy.typing import NDArray
 
 from lagopt.files import add_folder
 
+from ..._forms import aes
+from ..._table.ids import id_texts
 from ..record import FileRecord
 
 GIVEN, RECORD, RECORD_PAGE, PSEUDONYMS = "given.parquet", "record.json", "record.html", "pseudonyms.csv"
 _FORMAT = 1
 _ROWS_A_GROUP = 16_384
+_PSEUDONYM_DIGITS = 24
 
 
 def fingerprint(key: bytes) -> str:
     """The name of an encoder's series, so that encoders which share a folder do not share their files."""
-    return _subkey(key, "name").hex()[:8]
+    return aes.subkey(key, "name").hex()[:8]
 
 
 class Series:
@@ -46,7 +48,7 @@ class Series:
         )
         if recipient is not None and not name:
             raise ValueError("The recipient's name is empty. Give a name, or leave the option out.")
-        self._key = _subkey(key, f"recipient {name}")
+        self._key = aes.subkey(key, f"recipient {name}")
         readable = re.sub("[^a-z0-9]+", "-", name)[:40].strip("-")
         own = [readable, fingerprint(self._key)] if name else []
         self.folder = ledger / "-".join([fingerprint(key), *filter(None, own)])
@@ -57,19 +59,25 @@ class Series:
 
     def hashed(self, ids: NDArray[Any], purpose: str) -> NDArray[np.uint64]:
         """SipHash of each text, under a key for this series and purpose."""
-        key = base64.b85encode(_subkey(self._key, purpose)).decode()[:16]
-        return pd.util.hash_array(ids.astype(object), hash_key=key, categorize=False)
+        key = base64.b85encode(aes.subkey(self._key, purpose)).decode()[:16]
+        return pd.util.hash_array(ids.astype(object, copy=False), hash_key=key, categorize=False)
 
-    def pseudonyms(self, ids: NDArray[Any], purpose: str) -> NDArray[Any]:
+    def pseudonyms(self, ids: NDArray[Any], purpose: str) -> "pd.Series[Any]":
         """The letter keeps a spreadsheet from taking one for a number."""
-        key = _subkey(self._key, f"pseudonym of a {purpose}")
-        digests = (hashlib.blake2b(each.encode(), key=key, digest_size=12).hexdigest() for each in ids)
-        return np.array([f"p{each}" for each in digests], dtype=object)
+        digests = aes.digests(aes.subkey(self._key, f"pseudonym of a {purpose}"), id_texts(ids))
+        digits = np.frombuffer(binascii.hexlify(digests.tobytes()), np.uint8).reshape(len(ids), -1)
+        texts = np.insert(digits[:, :_PSEUDONYM_DIGITS], 0, ord("p"), axis=1).view(
+            f"S{_PSEUDONYM_DIGITS + 1}"
+        )
+        return pd.Series(
+            pyarrow.array(texts.ravel()).cast(pyarrow.string()), dtype=pd.ArrowDtype(pyarrow.string())
+        )
 
     def masked(self, rows: pd.DataFrame) -> pd.DataFrame:
         """With each group and class hidden under a keyed hash of the person, or else revealed again."""
-        persons = rows["person"].to_numpy("<u8").view("V8").astype(object)
-        mask = self.hashed(persons, "mask")
+        blocks = np.zeros((len(rows), 2), np.uint64)
+        blocks[:, 0] = rows["person"]
+        mask = aes.encrypted(aes.subkey(self._key, "mask"), blocks)[:, 0]
         return rows.assign(
             group=rows["group"] ^ mask.astype(np.int16),
             label=rows["label"] ^ (mask >> np.uint64(16)).astype(np.int16),
@@ -110,8 +118,18 @@ class Series:
 def writing_given(entry: Path, series: Series, empty: pd.DataFrame) -> Iterator[Any]:
     """Gives a function that takes rows like `empty`, in the order of their persons."""
     schema = pyarrow.Schema.from_pandas(empty, preserve_index=False).remove_metadata()
+    # Hashes and noise do not compress.
+    compression = {
+        name: "none" if name == "person" or kind == "float32" else "snappy"
+        for name, kind in empty.dtypes.items()
+    }
     with pyarrow.parquet.ParquetWriter(
-        entry / GIVEN, schema, use_dictionary=False, write_page_checksum=True
+        entry / GIVEN,
+        schema,
+        use_dictionary=False,
+        compression=compression,
+        write_statistics=["person"],
+        write_page_checksum=True,
     ) as file:
         yield lambda rows: file.write_table(
             pyarrow.Table.from_pandas(series.masked(rows), schema, nthreads=1), _ROWS_A_GROUP
@@ -143,10 +161,6 @@ def entries_in(folder: Path) -> list[Path]:
 
 def entry_name(number: int) -> str:
     return f"{number:04}"
-
-
-def _subkey(key: bytes, purpose: str) -> bytes:
-    return hmac.digest(key, purpose.encode(), "sha256")
 
 
 def _damaged(folder: Path, cause: object) -> ValueError:

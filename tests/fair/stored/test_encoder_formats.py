@@ -45,6 +45,20 @@ def test_format_1_is_decoded_with_no_spellings_or_medians(name):
     assert with_u.height.corr(rows.height) > 0.7
 
 
+def test_stored_noise_from_aes_still_gives_its_z():
+    encoder = FairEncoder.load(HERE / "format_2_aes.safetensors")
+    rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
+    np.testing.assert_allclose(encoder.transform(rows), pd.read_csv(HERE / "format_2_aes.csv"), atol=1e-4)
+
+
+def test_format_1_keeps_its_noise_when_it_is_saved_again(tmp_path):
+    encoder = FairEncoder.load(HERE / "format_1_groups.safetensors")
+    rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
+    encoder.save(tmp_path / "again.safetensors")
+    again = FairEncoder.load(tmp_path / "again.safetensors")
+    np.testing.assert_array_equal(again.transform(rows), encoder.transform(rows))
+
+
 def test_stored_embeddings_still_give_their_z():
     encoder = FairEncoder.load(HERE / "format_2_embeddings.safetensors")
     rows = pd.read_csv(HERE / "rows.csv", dtype={"id": str})
