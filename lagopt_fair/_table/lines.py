@@ -1,6 +1,6 @@
 """A frame as lines of delimited text, made a column at a time.
 
-pyarrow's own writer would quote every text, and pandas' spends ten times as long on a float.
+pyarrow's own writer would quote every text, and pandas' is slow on floats.
 """
 
 from typing import Any
@@ -44,13 +44,15 @@ def _cells(column: "pd.Series[Any]", separator: str) -> pyarrow.Array:
 
 
 def _numbers(values: np.typing.NDArray[Any]) -> pyarrow.Array:
-    """The shortest text that reads back as the same number. A whole float keeps its ".0"."""
+    """The shortest text that reads back as the same number."""
     texts = pyarrow.array(values, from_pandas=True).cast(pyarrow.large_string())
     if values.dtype.kind != "f":
         return texts
-    is_whole = pyarrow.array(values == np.trunc(values))
-    whole = pyarrow.compute.replace_substring_regex(texts.filter(is_whole), r"^(-?[0-9]+)$", r"\1.0")
-    return pyarrow.compute.replace_with_mask(texts, is_whole, whole) if len(whole) else texts
+    # Arrow would drop the ".0" of a whole float, and takes to exponents at other sizes than Python.
+    differs = (values == np.trunc(values)) | (np.abs(values) < 1e-4) | (np.abs(values) >= 1e10)
+    places, distinct = pd.factorize(values[differs].view(f"i{values.itemsize}"))
+    spelled = pyarrow.array(distinct.view(values.dtype).astype(str), pyarrow.large_string()).take(places)
+    return pyarrow.compute.replace_with_mask(texts, pyarrow.array(differs), spelled)
 
 
 def _in_arrow(texts: "pd.Series[Any]") -> pyarrow.Array:

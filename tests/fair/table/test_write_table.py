@@ -57,12 +57,11 @@ def test_only_formulas_are_changed(encoder, tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file(encoder, tmp_path, monkeypatch):
-    def fill_the_disk(frame, path, **options):
-        path.write("half")
+    def fill_the_disk(frame, separator):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "z.csv").write_text("old")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
+    monkeypatch.setattr("lagopt_fair._table.write.lines_of", fill_the_disk)
     with pytest.raises(ValueError, match="cannot be written: No space"):
         encoder.write_release(people(IDS), tmp_path / "z.csv")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"z.csv": "old"}
