@@ -11,6 +11,7 @@ import torch
 
 from lagopt import Estimate, RandomStream, Sense
 from lagopt.text import format_table
+from lagopt.threads import one_thread
 
 from ._evidence.information import audit_information
 from ._evidence.sample import Sample
@@ -92,6 +93,7 @@ class Audit:
         )
 
 
+@one_thread()
 def audit(
     z: Any,
     sensitive_features: Any,

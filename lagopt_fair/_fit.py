@@ -3,9 +3,12 @@
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
+
+from lagopt.threads import one_thread
 
 from ._forms import form_for
 from ._forms.form import Judged
@@ -31,9 +34,10 @@ def fit_one(spec: ProblemSpec, table: CodedTable) -> Fitted:
     form = form_for(spec)
     if spec.config.checkpoint is not None:
         claim_folder(spec.config.checkpoint, table.training, table.held_out, table.sealed)
-    candidate = form.fit(spec)
-    _warn_of_repeated_ids(spec, table)
-    return _fitted(form.judge(candidate, table), spec, table)
+    with _threads_for(spec):
+        candidate = form.fit(spec)
+        _warn_of_repeated_ids(spec, table)
+        return _fitted(form.judge(candidate, table), spec, table)
 
 
 @for_training()
@@ -41,12 +45,19 @@ def fit_each(spec: ProblemSpec, table: CodedTable, settings: Sequence[Mapping[st
     """One fit for each setting of the limits. They share the risk, so all certificates hold together."""
     spec = replace(spec, risk_share=spec.risk_share / len(settings))
     form = form_for(spec)
-    candidates = form.fit_each(spec, settings)
-    _warn_of_repeated_ids(spec, table)
-    # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
-    judging = bar(candidates, "judging", "setting", spec.config.progress)
-    judged = form.judge_each(candidates, table)
-    return [_fitted(each, spec, table) for _, each in zip(judging, judged, strict=True)]
+    with _threads_for(spec):
+        candidates = form.fit_each(spec, settings)
+        _warn_of_repeated_ids(spec, table)
+        # The sealed rows are looked at only now, so that no look at them can reach another setting's encoder.
+        judging = bar(candidates, "judging", "setting", spec.config.progress)
+        judged = form.judge_each(candidates, table)
+        return [_fitted(each, spec, table) for _, each in zip(judging, judged, strict=True)]
+
+
+def _threads_for(spec: ProblemSpec) -> AbstractContextManager[None]:
+    """A model of the user's may be large enough to gain from several."""
+    is_default = spec.config.network is None and spec.config.estimator is None
+    return one_thread() if is_default else nullcontext()
 
 
 def _warn_of_repeated_ids(spec: ProblemSpec, table: CodedTable) -> None:

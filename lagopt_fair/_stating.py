@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lagopt import RandomStream, inspect_term
+from lagopt.threads import one_thread
 
 from ._forms import chosen_form, form_for, limits_of
 from ._forms.form import Form
@@ -111,6 +112,7 @@ def _terms_and_form(config: Config, seed: int) -> tuple[Terms, type[Form[Any]], 
 
 
 @for_training()
+@one_thread()
 def stated(
     config: Config, seed: int, X: Any, y: Any = None, sensitive_features: Any = None
 ) -> tuple[ProblemSpec, CodedTable]:

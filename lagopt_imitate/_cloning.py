@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lagopt import DescentAscent, Problem, Processes, RandomStream, Status
+from lagopt.threads import one_thread
 
 from ._demonstrations import Demonstrations
 from ._environments import EnvironmentRunner, Spaces
@@ -38,7 +39,7 @@ def clone(
         seed: Fixes the first weights and the batches.
     """
     require_count(steps=steps, width=width)
-    with for_training(), EnvironmentRunner(environment) as runner:
+    with one_thread(), for_training(), EnvironmentRunner(environment) as runner:
         return cloned(ExpertData(demonstrations, runner.spaces), runner.spaces, steps, width, seed)
 
 

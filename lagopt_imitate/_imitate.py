@@ -13,6 +13,7 @@ import torch
 
 import lagopt
 from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, RandomStream, Solution, Status
+from lagopt.threads import one_thread
 
 from ._cloning import WIDTH, cloned
 from ._demonstrations import Demonstrations
@@ -49,6 +50,7 @@ class Imitation:
     solution: Solution
 
 
+@one_thread()
 def imitate(
     environment: Any,
     demonstrations: Demonstrations | str | PathLike[str],

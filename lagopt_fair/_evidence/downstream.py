@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from lagopt import Estimate, RandomStream
+from lagopt.threads import one_thread
 
 from .._rowwise import RowWise
 from .histograms import ratio
@@ -91,6 +92,7 @@ def compare(learning: Versions, scoring: Versions, positive: int, seed: int) -> 
     return predict(learning, scoring, positive, seed).scored(scoring, positive)
 
 
+@one_thread()
 def predict(learning: Versions, scoring: Versions, positive: int, seed: int) -> Predictions:
     """Train the same boosted trees on each version, as a vendor would: for accuracy alone."""
     n_classes = 1 + max(int(learning.target.max()), int(scoring.target.max()), positive)

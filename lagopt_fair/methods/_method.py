@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from lagopt import Constraint, DescentAscent, Problem, RandomStream, Solution, Status, weighted_sum
+from lagopt.threads import one_thread
 
 from .._features.task import Task, content_of
 from .._forms.gaussian.encoder import Encoder, NoisyEncoder
@@ -74,6 +75,7 @@ class Method:
                 raise ValueError(f"The multiplier of '{term.name}' must be 0 or more, not {multiplier}.")
 
     @for_training()
+    @one_thread()
     def fit(
         self,
         X: Any,

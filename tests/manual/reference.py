@@ -24,6 +24,7 @@ MODULES = [
     "lagopt.lightning",
     "lagopt.rates",
     "lagopt.text",
+    "lagopt.threads",
     "lagopt.transformers",
     "lagopt_fair",
     "lagopt_fair.datasets",

@@ -12,7 +12,7 @@ from .reference import ROOT
 LAYERS = {
     "lagopt": [
         "_batches _buffers _references _loaders _randomness _modes _gradients _optimizers _names _structure",
-        "bounds files text _checkpoint _frozen _protocols _inspection _multiplier",
+        "bounds files text threads _checkpoint _frozen _protocols _inspection _multiplier",
         "_plots _solution _rates _layout _ranges",
         "_evaluation _processes",
         "_terms _registry rates _rate_components",

@@ -4,9 +4,14 @@ A network learns its training labels by heart. z would then predict better insid
 rows, and leak those labels. A row's guess comes from boosted trees that did not learn from that row.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 
+from lagopt.threads import in_parallel
+
+from ..._evidence.histograms import Array
 from ..._features.task import Rows
 from ..._terms.encoded import GuessedRows
 from ..folds import Folds, row_hashes
@@ -21,8 +26,11 @@ def with_guesses(rows: Rows, *, sees_group: bool, seed: int) -> GuessedRows:
     n_classes = len(rows.task.needed_label("label").classes)
     # Where all rows are alike and fall into one fold, nothing but the classes' shares can be guessed.
     guess = np.tile(np.bincount(label, minlength=n_classes) / len(label), (len(label), 1))
-    for learning in Folds.learn(row_hashes(codes, seed), rows.person.cpu().numpy(), _FOLDS)[1]:
-        if learning.any() and not learning.all():
-            trees = Trees.fit(codes, is_category, label, learning, ~learning, seed)
-            guess[~learning] = trees.predict(codes[~learning], n_classes)
+
+    def fill(learning: Array) -> None:
+        trees = Trees.fit(codes, is_category, label, learning, ~learning, seed)
+        guess[~learning] = trees.predict(codes[~learning], n_classes)
+
+    folds = Folds.learn(row_hashes(codes, seed), rows.person.cpu().numpy(), _FOLDS)[1]
+    in_parallel(*(partial(fill, each) for each in folds if each.any() and not each.all()))
     return GuessedRows(**vars(rows), guess=torch.from_numpy(guess).float().to(rows.group.device))

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+
+from lagopt.threads import in_parallel
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows
@@ -93,15 +96,21 @@ class Scorer:
             inputs.hashes, rows.person.numpy(), 10 if len(rows) < _FEW_ROWS else 5
         )
 
+        if not all(learning.any() for learning in learning_rows):
+            raise ValueError("Too few rows differ for each to be scored by a model of the others.")
+
         def counted() -> Iterator[Array]:
             for learning in learning_rows:
-                if not learning.any():
-                    raise ValueError("Too few rows differ for each to be scored by a model of the others.")
                 yield learning
                 on_fold()
 
         def trees(of: Array) -> list[Model]:
-            return [Trees.fit(inputs.codes, inputs.is_category, of, each, ~each, seed) for each in counted()]
+            def fitted(learning: Array) -> Model:
+                model = Trees.fit(inputs.codes, inputs.is_category, of, learning, ~learning, seed)
+                on_fold()
+                return model
+
+            return in_parallel(*(partial(fitted, each) for each in learning_rows))
 
         reader, label_models = (
             own_models(own, rows, target, counted(), sees_group=sees_group, seed=seed)

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from lagopt import RandomStream
+from lagopt.threads import one_thread
 
 from ..._evidence.comparison import Comparison
 from ..._evidence.dependence import has_runs, tells_of_groups
@@ -41,6 +42,7 @@ class Judgement:
 
 
 @for_training()
+@one_thread()
 def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) -> Judgement:
     """`ids` are the columns that the recipient gets as they are. With any key, rows can be shuffled."""
     rows, has_keys = findings.file.rows, findings.has_keys

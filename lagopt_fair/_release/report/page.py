@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import NamedTuple
 
+from lagopt.threads import one_thread
+
 from ..._features.label import Label, is_number
 from ..._forms import limits_of
 from ..._problem.config import Config
@@ -32,6 +34,7 @@ class _Limit(NamedTuple):
     plot: str | None
 
 
+@one_thread()
 def report_page(fitted: Fitted, config: Config, sample: TableSample, record: FileRecord | None = None) -> str:
     """`record` is that of the release, or None if no file was written."""
     label, labels = fitted.task.label, sample.known_labels()
