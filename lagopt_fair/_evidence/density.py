@@ -39,24 +39,24 @@ class _Votes(NamedTuple):
 
 
 @without_autocast()
-def density_guesses(
-    z: Tensor, rows: Sample, known: Sequence[Sample], priors: Sequence[Tensor]
-) -> list[Tensor]:
-    """Uncalibrated guesses of log p(u | z, stratum), for one `z` of each of the `rows`.
+def density_votes(z: Tensor, rows: Sample, known: Sequence[Sample], n_groups: int) -> list[Tensor]:
+    """The votes, draws by groups, for one `z` of each of the `rows`.
 
-    Args:
-        known: The mixtures' components. The first part also votes alone, as the encoder may treat it apart.
-        priors: Guesses that need no densities, as log shares. Each in turn gets the one extra vote.
+    First come those of all the `known` rows. Of several parts the first also votes alone, as the encoder may
+    treat it apart.
     """
-    n_groups = priors[0].shape[1]
     most = min(MOST_ROWS, _MOST_MEANS // z.shape[1])
     share = min(1.0, most / sum(map(len, known)))
     first, *others = (_votes(z, rows, part.at_most(math.ceil(share * len(part))), n_groups) for part in known)
     total = first
     for other in others:
         total = total.plus(other)
-    pairs = [(total, prior) for prior in priors] + ([(first, priors[0])] if others else [])
-    return [(votes.by_group.to(prior) + prior.exp()).log().log_softmax(1) for votes, prior in pairs]
+    return [votes.by_group.to(z) for votes in ([total, first] if others else [total])]
+
+
+def density_guess(votes: Tensor, prior: Tensor) -> Tensor:
+    """An uncalibrated log p(u | z, stratum). `prior`, in log shares, gets the one extra vote."""
+    return (votes.to(prior) + prior.exp()).log().log_softmax(1)
 
 
 def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:

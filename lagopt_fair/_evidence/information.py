@@ -11,19 +11,20 @@ from lagopt import Estimate
 
 from .._features import membership
 from .._precision import in_float64
-from .density import density_guesses
+from .density import density_guess, density_votes
 from .intervals import mean_with_interval
 from .lookup import Lookup
 from .mixtures import kl_from_prior
 from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
 from .sample import Sample
+from .shortfall import shortfall
 from .stacking import stacked
 
 TRAINING_ROWS = "training rows"
 
 _ADVERSARY = "training adversary"
 _DENSITIES = "densities"
-_EXTRAPOLATED = "densities, extrapolated"
+_EXTRAPOLATED = ("densities, extrapolated", "held-out densities, extrapolated")
 _DRAWS = 3
 _ENOUGH_DRAWS_FOR_DENSITIES = 10_000
 _SHARE_AFTER_THE_FIRST = 0.2
@@ -48,8 +49,6 @@ def audit_information(
     confidence: float,
     adversary: Probe | None = None,
     kept: KeptProbe | None = None,
-    *,
-    extrapolates: bool = False,
 ) -> Estimate:
     """I(z; u | stratum) in nats, as the best probe's mean gain in log-likelihood on the held-out rows.
 
@@ -58,8 +57,8 @@ def audit_information(
     The training `adversary` is scored beside them: it can only raise the finding. Where z has noise, so is
     the ratio of the groups' mixture densities over all known rows, stacked with the other probes.
 
-    That ratio finds more with each doubling of the known rows. If the audit `extrapolates`, what it gained
-    from the last two doublings is added again, as an estimate for an outsider with four times the rows.
+    That ratio finds more with each doubling of the known rows, and an outsider may have many more. So the
+    classifiers' gain plus their `shortfall`, which estimates what more rows would show, counts as a probe too.
     """
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
@@ -74,11 +73,11 @@ def audit_information(
         probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
         lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
         with_adversary = probes | ({_ADVERSARY: adversary} if adversary else {})
-        scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on], extrapolates)
+        scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on])
         on_training = best_of(_gains(probes, lookup, stopping, log_prior, [trained_on]), stopping, confidence)
     elif known.std.all():
         z = torch.cat([held_out.draw() for _ in range(_DRAWS)])
-        scores[_DENSITIES] = _density_gains(z, held_out, [known], {}, log_prior)
+        scores |= _density_gains(z, held_out, [known], {}, log_prior)
     scores |= _cross_fitted_gains(held_out, log_prior, start)
 
     value, low, high, notes = best_of(scores, held_out, confidence)
@@ -131,7 +130,6 @@ def _gains(
     rows: Sample,
     log_prior: Tensor,
     known: Sequence[Sample] = (),
-    extrapolates: bool = False,
 ) -> dict[str, Tensor]:
     """Each row's gain: for each probe, their means, the lookup, and the densities of the `known` rows."""
     draws = _DRAWS if rows.std.any() else 1
@@ -144,24 +142,41 @@ def _gains(
     gains = {name: mean_gain(guess, rows, log_prior) for name, guess in guesses.items()}
     if known and all(part.std.all() for part in known):
         others = {name: guesses[name] for name in (*probes, "lookup")}
-        gains[_DENSITIES] = _density_gains(z, rows, known, others, log_prior)
-        if extrapolates:
-            share = min(1.0, MOST_ROWS / sum(map(len, known))) / 4
-            fewer = [part.at_most(math.ceil(share * len(part))) for part in known]
-            gains[_EXTRAPOLATED] = 2 * gains[_DENSITIES] - _density_gains(z, rows, fewer, others, log_prior)
+        gains |= _density_gains(z, rows, known, others, log_prior, guesses["both"])
     return gains
 
 
 def _density_gains(
-    z: Tensor, rows: Sample, known: Sequence[Sample], others: Mapping[str, Tensor], log_prior: Tensor
-) -> Tensor:
-    """`others` are the other probes' guesses at `z`, which holds `_DRAWS` draws of all the `rows` in turn."""
+    z: Tensor,
+    rows: Sample,
+    known: Sequence[Sample],
+    others: Mapping[str, Tensor],
+    log_prior: Tensor,
+    classified: Tensor | None = None,
+) -> dict[str, Tensor]:
+    """Each row's gain by the densities: as a probe, and extrapolated to many more rows.
+
+    Args:
+        z: `_DRAWS` draws of all the `rows` in turn.
+        others: The other probes' guesses at `z`.
+        classified: The guess whose shortfall is estimated. Not the lookup, which shares the votes' noise.
+    """
     # Each draw meets every known row, so where the rows are many, fewer draws of each must do.
     drawn = Sample.joined([rows] * min(_DRAWS, math.ceil(_ENOUGH_DRAWS_FOR_DENSITIES / len(rows))))
     guesses = {name: guess[: len(drawn)] for name, guess in others.items()}
-    priors = [log_prior[drawn.stratum], *([guesses["lookup"]] if guesses else [])]
-    densities = density_guesses(z[: len(drawn)], drawn, known, priors)
-    return mean_gain(stacked([*densities, *guesses.values()], drawn, log_prior), rows, log_prior)
+    prior = log_prior[drawn.stratum]
+    votes = density_votes(z[: len(drawn)], drawn, known, log_prior.shape[1])
+    densities = [density_guess(each, prior) for each in votes]
+    if guesses:
+        densities.append(density_guess(votes[0], guesses["lookup"]))
+    gains = {
+        _DENSITIES: mean_gain(stacked([*densities, *guesses.values()], drawn, log_prior), rows, log_prior)
+    }
+    guess = prior if classified is None else classified[: len(drawn)]
+    for name, each in zip(_EXTRAPOLATED, votes, strict=False):
+        missed = shortfall(guess, each, drawn, log_prior).reshape(-1, len(rows)).mean(0)
+        gains[name] = mean_gain(guess, rows, log_prior) + missed
+    return gains
 
 
 def mean_gain(guess: Tensor, rows: Sample, log_prior: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from .._evidence.information import KeptProbe, audit_information
 from .adversary import GroupLimit
 from .encoded import Encoded
 
-# The probes find about _EXCESS * min(1, limit / _LOOSE_LIMIT) ** 2 nats more than the training adversary.
+# The probes find about _EXCESS * min(1, limit / _LOOSE_LIMIT) nats more than the training adversary.
 _EXCESS, _LOOSE_LIMIT = 0.025, 0.1
 
 
@@ -29,7 +29,6 @@ class Leakage(GroupLimit):
     registered_as = "leakage"
     kind = "audited"
     _kept: KeptProbe | None = None
-    _extrapolates = False
 
     def with_warm_start(self) -> Self:
         """A copy in which each audit's network goes on from the last one's, also at other limits."""
@@ -39,12 +38,10 @@ class Leakage(GroupLimit):
 
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
-        # An embedding's z has many small clusters, whose groups only more rows would show.
-        self._extrapolates = output.task.schema.n_reals > 0
         # A log-likelihood ratio of mean m has a variance of about 2 m.
         self.headroom = self._interval_width((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
         if math.isfinite(self.limit):
-            self.headroom += _EXCESS * min(1.0, self.limit / _LOOSE_LIMIT) ** 2
+            self.headroom += _EXCESS * min(1.0, self.limit / _LOOSE_LIMIT)
         if self._kept is not None and self._kept.network is not None:
             self.headroom = self._kept.excess
 
@@ -58,7 +55,6 @@ class Leakage(GroupLimit):
             self.confidence,
             self.group_adversary,
             self._kept,
-            extrapolates=self._extrapolates,
         )
 
 

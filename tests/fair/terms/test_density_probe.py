@@ -8,9 +8,10 @@ import torch
 
 from lagopt import RandomStream
 from lagopt_fair._evidence import density
-from lagopt_fair._evidence.density import density_guesses
+from lagopt_fair._evidence.density import density_guess, density_votes
 from lagopt_fair._evidence.information import TRAINING_ROWS, audit_information
 from lagopt_fair._evidence.sample import Sample
+from lagopt_fair._evidence.shortfall import shortfall
 from lagopt_fair._evidence.stacking import stacked
 from lagopt_fair._features import membership
 
@@ -39,16 +40,26 @@ def audited(rows):
 def nats_by_densities(rows):
     log_prior = rows.log_prior()
     prior = log_prior[rows.stratum]
-    guess = stacked(density_guesses(rows.draw(), rows, [rows], [prior]), rows, log_prior)
+    (votes,) = density_votes(rows.draw(), rows, [rows], prior.shape[1])
+    guess = stacked([density_guess(votes, prior)], rows, log_prior)
     return float(membership.own(guess - prior, rows.group, rows.lean).mean())
+
+
+def nats_extrapolated(rows, guess=None):
+    log_prior = rows.log_prior()
+    prior = log_prior[rows.stratum]
+    guess = prior if guess is None else guess
+    (votes,) = density_votes(rows.draw(), rows, [rows], prior.shape[1])
+    gains = membership.own(guess - prior, rows.group, rows.lean)
+    return float((gains + shortfall(guess, votes, rows, log_prior)).mean())
 
 
 def test_small_clusters_that_the_other_probes_miss_are_found():
     cluster = torch.randint(300, (3000,))
     found = audited(in_clusters(cluster, torch.randperm(300)[cluster] % 2, std=1e-5))
     by_densities, on_training_rows = found.notes.pop("densities"), found.notes.pop(TRAINING_ROWS)
-    assert max(found.notes.values()) < 0.2
-    assert 0.6 < by_densities == found.value < math.log(2) + 0.01
+    assert max(nats for name, nats in found.notes.items() if "densities" not in name) < 0.2
+    assert 0.6 < by_densities <= found.value < math.log(2) + 0.03
     assert on_training_rows > 0.55
 
 
@@ -57,6 +68,48 @@ def test_small_clusters_that_show_on_new_rows_alone_are_found():
     group = torch.cat([torch.randperm(100)[cluster[:1000]] % 2, torch.randint(2, (3000,))])
     rows = in_clusters(cluster, group, std=1e-5)
     assert audit_information(rows[:1000], rows[1000:], 0.95).notes["densities"] > 0.55
+
+
+def test_the_audit_covers_an_outsider_with_ten_times_the_rows():
+    """Each cluster is 80% of one group, and has too few of the audit's rows for a probe to learn which."""
+    cluster = torch.randint(600, (15_000,))
+    group = (torch.rand(15_000) < 0.2 + 0.6 * (cluster % 2)).long()
+    mean = torch.randn(600, 6)[cluster]
+    rows = Sample(mean, torch.full_like(mean, 0.01), group, 0 * group, torch.arange(15_000))
+    truth = math.log(2) + 0.2 * math.log(0.2) + 0.8 * math.log(0.8)
+    found = audit_information(rows[:750], rows[750:1500], 0.95)
+    assert found.notes["densities"] + 0.05 < nats_by_densities(rows) < found.high < truth + 0.12
+
+
+@pytest.mark.parametrize("share", [0.5, 0.05])
+def test_the_extrapolation_is_exact_for_clusters_of_one_group(share):
+    cluster = torch.arange(1200) // 2
+    group = (torch.randperm(600) < share * 600).long()[cluster]
+    entropy = -share * math.log(share) - (1 - share) * math.log(1 - share)
+    assert nats_extrapolated(in_clusters(cluster, group, std=1e-7)) == pytest.approx(entropy, abs=0.005)
+
+
+def test_the_extrapolation_makes_up_for_a_wrong_guess():
+    group = torch.arange(3000) % 2
+    mean = 2.0 * group[:, None] - 1
+    rows = Sample(mean, torch.ones_like(mean), group, 0 * group, torch.arange(3000))
+    wrong = torch.tensor([0.8, 0.2]).log().expand(3000, 2)
+    assert nats_extrapolated(rows, wrong) == pytest.approx(0.3368, abs=0.03)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("groups", [2, 12])
+def test_the_extrapolation_adds_nothing_where_z_is_independent_of_the_groups(groups, continuous):
+    place = torch.rand(4000) * (groups - 1)
+    lean = place - place.round() if continuous else None
+    rows = in_clusters(torch.randint(700, (4000,)), place.round().long(), lean=lean)
+    assert abs(nats_extrapolated(rows)) < 0.02
+
+
+def test_a_person_alone_in_a_stratum_adds_nothing():
+    first = torch.arange(8) // 4
+    rows = in_clusters(first, torch.arange(8) % 4 // 3, stratum=first, person=first)
+    assert nats_extrapolated(rows) == pytest.approx(0, abs=1e-6)
 
 
 def test_a_representation_with_no_noise_has_no_densities():
@@ -127,5 +180,5 @@ def test_the_votes_are_those_of_the_formula(monkeypatch, dtype):
     densities *= (person[:, None] != person) & (stratum[:, None] == stratum)
     relative = (densities / densities.amax(1, keepdim=True)).nan_to_num()
     votes = relative @ torch.nn.functional.one_hot(group).double() + prior.exp()
-    guess, _ = density_guesses(z, rows, [rows[:22], rows[22:]], [prior])
+    guess = density_guess(density_votes(z, rows, [rows[:22], rows[22:]], 4)[0], prior)
     torch.testing.assert_close(guess.exp(), (votes / votes.sum(1, keepdim=True)).to(dtype), atol=1e-5, rtol=0)

@@ -31,14 +31,6 @@ def test_the_interval_holds_the_information_of_a_known_channel():
     assert found.low < 0.3368 < found.high < found.low + 0.05
 
 
-def test_extrapolating_comes_closer_to_the_leakage_of_clusters_that_few_rows_share():
-    """Each of 2,000 tight clusters is of one group, so the truth is ln 2."""
-    centres, cluster = torch.randn(2000, 6), torch.randint(2000, (2000,))
-    rows = Sample(centres[cluster], torch.full((2000, 6), 0.01), cluster % 2, 0 * cluster, torch.arange(2000))
-    found = audit_information(rows[:500], rows[500:], 0.95, extrapolates=True)
-    assert found.notes["densities"] + 0.02 < found.value < math.log(2)
-
-
 def test_groups_hidden_on_the_training_rows_alone_are_found():
     assert audit_information(channel(2000, 1.0), channel(2000, 0.0), 0.95).value > 0.28
 
