@@ -2,17 +2,18 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import torch
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
-from torch.nn import functional
 
 from .._features import membership
 from .._networks import Smoothing, one_hot, perceptron
 from .._precision import for_training, without_autocast
+from .network_training import FlatPerceptron
 from .sample import Sample
 
 MOST_ROWS = 100_000
@@ -129,29 +130,39 @@ class Net:
 
     @without_autocast()
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
-        inputs = torch.cat([(z - self._centre) / self._spread, one_hot(stratum, len(self._log_prior))], dim=1)
-        logits: Tensor = self._network(inputs) + self._log_prior[stratum]
+        logits: Tensor = self._network(self._inputs(z, stratum)) + self._log_prior[stratum]
         return logits
 
+    def _inputs(self, z: Tensor, stratum: Tensor) -> Tensor:
+        return torch.cat([(z - self._centre) / self._spread, one_hot(stratum, len(self._log_prior))], dim=1)
+
     def _loss(self, z: Tensor, rows: Sample) -> Tensor:
-        logits = self.logits(z, rows.stratum)
-        if rows.lean is None:
-            return functional.cross_entropy(logits, rows.group)
-        log_ratios = logits.log_softmax(1) - self._log_prior[rows.stratum]
+        log_ratios = self.logits(z, rows.stratum).log_softmax(1) - self._log_prior[rows.stratum]
         return -membership.own(log_ratios, rows.group, rows.lean).mean()
 
+    @torch.no_grad()
     def _train(self, fitting: Sample, stopping: Sample, steps: int, lr: float) -> None:
-        optimizer = torch.optim.Adam(self._network.parameters(), lr, betas=(0.9, 0.99), fused=True)
-        stopping_z, best_loss, best = stopping.draw(), math.inf, self._network.state_dict()
-        for step in range(steps + 1):
-            if (steps - step) % (steps // 6) == 0:
-                with torch.no_grad():
-                    loss = float(self._loss(stopping_z, stopping))
-                if loss < best_loss:
-                    best_loss, best = loss, copy.deepcopy(self._network.state_dict())
-            optimizer.param_groups[0]["lr"] = lr * min((step + 1) / 20, 1.0, 2 * (1 - step / steps))
-            batch = fitting[torch.randint(len(fitting), (self.BATCH,), device=fitting.group.device)]
-            optimizer.zero_grad()
-            self._loss(batch.draw(), batch).backward()
-            optimizer.step()
-        self._network.load_state_dict(best)
+        network = FlatPerceptron(self._network)
+        blur = next((each.blur for each in self._network.modules() if isinstance(each, Smoothing)), None)
+        stopping_z, best_loss, best = stopping.draw(), math.inf, network.flat.clone()
+        for step, (inputs, log_prior, weights) in zip(range(steps + 1), self._batches(fitting), strict=False):
+            is_check = (steps - step) % (steps // 6) == 0
+            if is_check and (loss := float(self._loss(stopping_z, stopping))) < best_loss:
+                best_loss, best = loss, network.flat.clone()
+            outputs = network.forward(inputs)
+            if blur is None:
+                slope = (outputs + log_prior).softmax(1) - weights
+            else:
+                outputs = outputs @ blur
+                slope = ((outputs + log_prior).softmax(1) - (outputs + weights.log()).softmax(1)) @ blur.T
+            network.step(slope / self.BATCH, lr * min((step + 1) / 20, 1.0, 2 * (1 - step / steps)))
+        network.flat.copy_(best)
+
+    def _batches(self, rows: Sample) -> Iterator[tuple[Tensor, ...]]:
+        """Random rows with new noise: their inputs, priors and groups. Many batches are drawn at once."""
+        count = min(64, 1 + 2**22 // (self.BATCH * rows.mean.shape[1]))
+        while True:
+            drawn = rows[torch.randint(len(rows), (count * self.BATCH,), device=rows.group.device)]
+            weights = membership.weights(drawn.group, drawn.lean, self._log_prior.shape[1])
+            parts = self._inputs(drawn.draw(), drawn.stratum), self._log_prior[drawn.stratum], weights
+            yield from zip(*(part.split(self.BATCH) for part in parts), strict=True)

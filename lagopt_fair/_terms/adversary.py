@@ -1,7 +1,7 @@
 """The adversary that guesses the group from z, and the limits that train against it."""
 
 from collections.abc import Sequence
-from typing import ClassVar, TypeGuard, cast
+from typing import Any, ClassVar, TypeGuard, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from .._features import membership
 from .._networks import Detector, Network, build, one_hot
 from .base import Limit
 from .encoded import Encoded
+from .known_gradient import KnownGradient
 from .strata import Given, Strata
 
 _NAME_IN_CHECKPOINTS = "guesser"  # A part of their format.
@@ -23,6 +24,8 @@ class GroupAdversary(nn.Module):
     The network gives the logits' departure from p(u | stratum). An untrained one so reports about no leakage,
     and a label that depends on the group adds no constant that the encoder cannot remove.
     """
+
+    _last: tuple[Encoded, KnownGradient] | None = None
 
     def __init__(self, strata: Strata, dimensions: int, network: Network, steps: int) -> None:
         super().__init__()
@@ -43,12 +46,33 @@ class GroupAdversary(nn.Module):
 
     def information(self, output: Encoded) -> Measurement:
         """The mean log ratio of each row's own group."""
-        group, stratum, counted = self.strata.place(output)
-        own = membership.own(self.log_ratios(output.z, stratum), group, self.strata.lean(output))
-        return mean_of_counted(own, counted)
+        z, parameters = output.z, list(self.network.parameters())
+        self._last = None
+        is_trained = torch.is_grad_enabled() and all(each.requires_grad for each in (z, *parameters))
+        if not (is_trained and isinstance(self.network, Detector)) or torch.is_autocast_enabled(
+            z.device.type
+        ):
+            return self._information(z, output)
+        # The encoder goes down this figure and the adversary up it, so one pass gives both their gradients.
+        detached = z.detach().requires_grad_()
+        value, _, rows = self._information(detached, output)
+        gradients = torch.autograd.grad(value, [detached, *parameters])
+        self._last = output, KnownGradient(value.detach(), parameters, gradients[1:])
+        return Measurement(KnownGradient(value.detach(), [z], gradients[:1]).attached(), rows=rows)
 
     def loss(self, output: Encoded, /) -> Tensor:
-        return -self.information(output).value
+        last, self._last = self._last, None  # A step follows, which outdates it.
+        if last is not None and last[0] is output:
+            return -last[1].attached()
+        return -self._information(output.z, output).value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_last": None}
+
+    def _information(self, z: Tensor, output: Encoded) -> Measurement:
+        group, stratum, counted = self.strata.place(output)
+        own = membership.own(self.log_ratios(z, stratum), group, self.strata.lean(output))
+        return mean_of_counted(own, counted)
 
 
 def mean_of_counted(values: Tensor, counted: Tensor | None) -> Measurement:
