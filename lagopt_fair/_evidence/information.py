@@ -58,7 +58,7 @@ def audit_information(
     the ratio of the groups' mixture densities over all known rows, stacked with the other probes.
 
     That ratio finds more with each doubling of the known rows, and an outsider may have many more. So the
-    classifiers' gain plus their `shortfall`, which estimates what more rows would show, counts as a probe too.
+    classifiers' gain plus their `shortfall`, an estimate of what more rows would show, is a finding too.
     """
     known = held_out if trained_on is None else Sample.joined([held_out, trained_on])
     if len(held_out.person.unique()) < 4 or not (known.mean + known.std).isfinite().all():
