@@ -25,7 +25,7 @@ class View:
     """Each cell's rank and its details, and a flag for each common category.
 
     A cell's details are what its level leaves open: how often its value stands in the file, its last digits
-    or its time of day, and how well it agrees with the row's other cells.
+    or its time of day, whether it is written as a band, and how well it agrees with the row's other cells.
 
     Attributes:
         regressions: Those of the raw table that explain much of their column.
@@ -113,7 +113,8 @@ def _of_values(values: Array, own_type: OwnType) -> list[Array]:
     decimals = decimals_of(values)
     # Under a hundred values, the last two digits would only repeat the value.
     last_digits = np.round(values * 10.0 ** np.clip(np.median(decimals), 0, None).round()) % 100
-    return [decimals, last_digits * (len(values) > 100)]
+    bands = [span.number for span in own_type.notation.spans] if own_type.notation else []
+    return [decimals, last_digits * (len(values) > 100), *([np.isin(values, bands)] if bands else [])]
 
 
 def _in_order(low: Array, high: Array) -> float:

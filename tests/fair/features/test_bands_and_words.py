@@ -151,3 +151,15 @@ def test_levels_follow_the_bands(loans, estimator):
     is_exact = loans.debt.isin(EXACT)
     as_numbers = loans[is_exact].astype({"debt": int})
     assert np.array_equal(encoder.transform(as_numbers), encoder.transform(loans[is_exact]))
+
+
+def test_the_table_form_hides_who_gave_a_band():
+    """Each band is in one row, and its middle looks like any other number."""
+    random, rows = np.random.default_rng(0), 1_000
+    sex, pay = random.choice(["f", "m"], rows), random.integers(20_000, 400_000, rows)
+    cells = np.where(
+        (sex == "f") & (random.random(rows) < 0.8), [f"{it - 9}-{it + 9}" for it in pay], pay.astype(str)
+    )
+    table = pd.DataFrame({"sex": sex, "pay": cells})
+    encoder = FairEncoder("sex", {"leakage": 0.05}, form="table", random_state=0).fit(table)
+    assert np.ptp(encoder.transform(table).pay.str.contains("-").groupby(sex).mean()) < 0.2
