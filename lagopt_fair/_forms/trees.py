@@ -1,5 +1,6 @@
 """Boosted trees on coded columns: fitted by scikit-learn, and kept as plain arrays that can be stored."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,8 @@ from .._features.attribute import STEPS_BETWEEN_KNOTS
 from .._features.reals import MISSING
 from .._features.task import Rows, content_of
 
-# So that a block stays in the processor's cache.
-_BLOCK_ROWS = 8_192
-_BLOCK_CELLS = 30_000  # rows times trees
+_BLOCK_CELLS = 100_000  # rows times trees, so that a block stays in the processor's cache
+_MANY_ROWS = 6_000
 
 
 def codes_of(rows: Rows, sees_group: bool) -> tuple[Array, Array]:
@@ -95,8 +95,13 @@ class Trees:
 
     def predict(self, codes: Array, n_classes: int) -> Array:
         """Rows by the classes' shares or, for a regression, by the one mean."""
-        blocks = np.array_split(codes, 1 + len(codes) // _BLOCK_ROWS)
-        sums: Array = np.concatenate([self._sums(block) for block in blocks]) + self.baseline
+        n_blocks = min(len(codes), 1 + len(codes) * len(self.value) // _BLOCK_CELLS)
+        leaves: Iterable[Array]
+        if len(codes) < _MANY_ROWS:
+            leaves = map(self._leaves_by_paths, np.array_split(_ranked(self.ranks, codes), n_blocks))
+        else:
+            leaves = np.array_split(self._leaves_by_columns(codes), n_blocks)
+        sums: Array = np.concatenate([self._sums(block) for block in leaves]) + self.baseline
         if not len(self.classes):
             return sums
         shares = np.zeros((len(codes), n_classes))
@@ -104,33 +109,44 @@ class Trees:
         shares[:, self.classes] = expit(np.c_[-sums, sums]) if is_one_logit else softmax(sums, axis=1)
         return shares
 
-    def _sums(self, codes: Array) -> Array:
-        leaves = self._leaves(codes).T
+    def _sums(self, leaves: Array) -> Array:
         firsts = np.arange(0, self.value.size, self.value.shape[1])
-        blocks = np.array_split(leaves, min(len(leaves), 1 + leaves.size // _BLOCK_CELLS))
-        values = (self.value.take(np.add(block, firsts, order="C")) for block in blocks)
-        return np.concatenate([each.reshape(len(each), -1, len(self.baseline)).sum(1) for each in values])
+        values = self.value.take(np.add(leaves, firsts, order="C"))
+        sums: Array = values.reshape(len(leaves), -1, len(self.baseline)).sum(1)
+        return sums
 
-    def _leaves(self, codes: Array) -> Array:
-        """Trees by rows. Testing whole columns at every node is faster than following each row's path.
+    def _leaves_by_paths(self, inputs: Array) -> Array:
+        """Rows by trees."""
+        n_trees, n_inner = self.feature.shape
+        rows, trees = np.arange(len(inputs))[:, None] * inputs.shape[1], np.arange(n_trees)
+        node = np.zeros((len(inputs), n_trees), dtype=np.intp)
+        for _ in range(n_inner.bit_length()):
+            at = node + trees * n_inner
+            node += node + 1 + (inputs.take(rows + self.feature.take(at)) > self.threshold.take(at))
+        return node - n_inner
 
-        From the bottom up, a node takes its right child's leaf if the row goes right, and else its left
-        child's. Leaves are numbered from the left, so that is a maximum.
-        """
-        columns = np.stack(
-            [each.take(column, mode="clip") for each, column in zip(self.ranks, codes.T, strict=True)]
-        )
-        n_trees, n_leaves = self.value.shape
-        found = np.empty((n_trees, len(codes)), np.uint8)
-        at_once = max(1, _BLOCK_ROWS // len(codes))
-        for trees in (slice(start, start + at_once) for start in range(0, n_trees, at_once)):
-            leaf = np.arange(n_leaves, dtype=np.uint8)[:, None, None]
-            while width := len(leaf) // 2:
-                nodes = slice(width - 1, 2 * width - 1), trees
-                goes_right = columns[self.feature.T[nodes]] > self.threshold.T[nodes][..., None]
-                leaf = np.maximum(leaf[::2], leaf[1::2] * goes_right.view(np.uint8))
-            found[trees] = leaf[0]
-        return found
+    def _leaves_by_columns(self, codes: Array) -> Array:
+        """The same, by testing a whole column at each split. That is faster for many rows."""
+        columns = [ranks.take(each, mode="clip") for ranks, each in zip(self.ranks, codes.T, strict=True)]
+        leaves = np.empty((len(self.value), len(codes)), np.uint8)
+        for index, tree in enumerate(zip(self.feature.tolist(), self.threshold.tolist(), self.value.tolist(), strict=True)):
+            leaves[index] = _leaves(columns, *tree)
+        return leaves.T
+
+
+def _leaves(
+    columns: list[Array], feature: list[int], threshold: list[int], value: list[float]
+) -> Array | np.uint8:
+    """Each row's leaf in one tree."""
+
+    def below(node: int, first: int, count: int) -> Array | np.uint8:
+        if value[first : first + count].count(value[first]) == count:  # An early leaf, repeated.
+            return np.uint8(first)
+        half, goes_right = count // 2, (columns[feature[node]] > threshold[node]).view(np.uint8)
+        left, right = below(2 * node + 1, first, half), below(2 * node + 2, first + half, half)
+        return left + (right - left) * goes_right
+
+    return below(0, 0, len(value))
 
 
 def _ranks(codes: Array, is_category: Array, target: Array, size: int) -> Array:
