@@ -116,7 +116,7 @@ def predict(directory: Path, table: Path, out: Path, reading: ReadOptions) -> No
         chunks = classifier._to_release(Table(table, reading), None)
     except LimitNotMetError as error:
         raise NotMet(f"{error} Nothing was written.") from error
-    with later_faults_at_once(classifier.fitted_, Table(table, reading)):
+    with later_faults_at_once(classifier.fitted_, chunks):
         rows = write_predictions(classifier._decisions(chunks), classifier.id_column, out)
     click.echo(f"Wrote {rows:,} rows to {out}.")
     print_dropped_rows(reading, has_ids=classifier.id_column is not None)

@@ -13,8 +13,10 @@ from .._problem.later import later_survey
 from .._problem.request import Request
 from .._problem.survey import all_faults
 from .._release.fitted import Fitted
+from .._table.chunks import Chunks
 from .._table.options import ReadOptions
 from .._table.read import Table
+from .._table.sample import TableSample
 from .._table.spelling import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, fold, key_of
 
 
@@ -43,14 +45,15 @@ def as_the_fit_read(
 
 
 @contextmanager
-def later_faults_at_once(fitted: Fitted, table: Table) -> Iterator[None]:
+def later_faults_at_once(fitted: Fitted, chunks: Chunks | TableSample) -> Iterator[None]:
     """Replace an error by one with all of the table's faults."""
     try:
         yield
     except ValueError:
         schema, groups = fitted.task.schema, fitted.task.groups
         cuts = {each.name: each.cuts for each in groups.attributes if each.cuts}
-        request = Request(table, id_column=fitted.id_column)
+        chunks = chunks.table if isinstance(chunks, TableSample) else chunks
+        request = Request(chunks.X, id_column=fitted.id_column, codes=chunks.codes)
         if fitted.form.needs_sensitive:
             request = dataclasses.replace(
                 request, sensitive=groups.columns, cuts=cuts, continuous=groups.continuous

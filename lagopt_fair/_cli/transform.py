@@ -82,7 +82,7 @@ def transform(
     # The fit's choices hold for later files too, as they may be what keeps the ids from telling.
     how |= {name: how[name] or recorded[name] for name in ("row_id", "pseudonyms") if name in recorded}
     chunks = encoder._to_release(Table(table, reading), None, y=label)
-    with later_faults_at_once(encoder.fitted_, Table(table, reading)):
+    with later_faults_at_once(encoder.fitted_, chunks):
         written = write_release(encoder.fitted_, chunks, out, encoder.ledger_, Handover(**how))
     if not (directory / DATA_SHEET).exists():
         write_data_sheet(encoder, directory / DATA_SHEET)

@@ -224,7 +224,7 @@ def find_sensitive(sensitive: Sequence[str], names: Sequence[str]) -> list[str]:
     except ValueError as error:
         raise ValueError(
             f"Only a sensitive column can be cut, kept continuous or limited, but got {listed(names)}. "
-            f"Choose from {listed(sensitive, 20)}."
+            + (f"Choose from {listed(sensitive, 20)}." if len(sensitive) else "Name it as sensitive too.")
         ) from error
 
 

@@ -1,12 +1,14 @@
 """Telling a number column from a text column, and refusing the cells that spoil one."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._options import Option, OptionError
 from .._table.cells import Cells
+from .._table.spelling import without_currency
 
 FEW_VALUES = 12  # Up to here a mixed column such as 0, 1, 2, "3+" loses nothing as categories.
 _WITH_MARKS = re.compile(r"[-+($€£¥₹ ]*[0-9]*([.,' ][0-9]{3})*(,[0-9]+|[.,][0-9]{3}(\.[0-9]+)?)[-)%$€£¥₹ ]*")
@@ -28,28 +30,32 @@ def is_mostly_numbers(cells: Cells) -> bool:
     strays = np.flatnonzero(~is_number)
     if not len(strays):
         return False
-    marked = _among(cells, strays, _WITH_MARKS)
+    marked = _among(cells, strays, _has_marks)
     if marked.any() and cells.counts[marked | is_number].sum() >= 0.9 * cells.n_present:
         return True
     codes = [index for index in strays if _CODE.fullmatch(cells.keys[index])]
     # One alone is as likely a slip or a marker.
     if len(codes) > 1 and cells.counts[codes].sum() > cells.counts[strays].sum() / 2:
         return False
-    numeric = is_number | _among(cells, strays, _WITH_UNIT)
+    numeric = is_number | _among(cells, strays, _WITH_UNIT.fullmatch)
     mostly_numeric = numeric.sum() > max(FEW_VALUES, len(cells) / 2)
     lone_stray = cells.counts[strays].sum() == 1 and cells.n_present >= 20 and is_number.sum() > 1
     return bool(mostly_numeric or lone_stray)
 
 
-def _among(cells: Cells, strays: NDArray[np.int64], pattern: re.Pattern[str]) -> NDArray[np.bool_]:
+def _has_marks(key: str) -> bool:
+    return bool(_WITH_MARKS.fullmatch(without_currency(key)))
+
+
+def _among(cells: Cells, strays: NDArray[np.int64], test: Callable[[str], object]) -> NDArray[np.bool_]:
     found = np.zeros(len(cells), dtype=bool)
-    found[strays] = [bool(pattern.fullmatch(cells.keys[at])) for at in strays]
+    found[strays] = [bool(test(cells.keys[at])) for at in strays]
     return found
 
 
 def not_a_number(cells: Cells, strays: NDArray[np.int64]) -> ValueError:
     name = cells.name
-    marked = next((i for i in strays if _WITH_MARKS.fullmatch(cells.keys[i])), None)
+    marked = next((i for i in strays if _has_marks(cells.keys[i])), None)
     if marked is not None:
         return OptionError(
             f"Column {name!r} holds numbers with a decimal comma or thousands marks, such as "

@@ -7,8 +7,8 @@ from .._features.rare import rare_rows
 from .._table.alignment import aligned
 from .._table.chunks import Chunks
 from .._table.sample import TableSample
-from .._table.spelling import fold
 from .config import Config
+from .request import codes_of
 
 
 def read_sample(config: Config, X: Any, y: Any = None, sensitive_features: Any = None) -> TableSample:
@@ -17,13 +17,5 @@ def read_sample(config: Config, X: Any, y: Any = None, sensitive_features: Any =
         return X
     sensitive = () if config.sensitive is None else config.sensitive
     y, sensitive_features = aligned("X", X, y=y, sensitive_features=sensitive_features)
-    table = Chunks(X, y, sensitive_features, sensitive, config.id_column, config.progress, _codes(config))
+    table = Chunks(X, y, sensitive_features, sensitive, config.id_column, config.progress, codes_of(config))
     return TableSample.of(table, partial(rare_rows, cuts=config.cuts, continuous=config.continuous))
-
-
-def _codes(config: Config) -> list[str]:
-    """The columns that are known not to be read as numbers."""
-    sensitive = [config.sensitive] if isinstance(config.sensitive, str) else config.sensitive or ()
-    numbers = {fold(name) for name in (*(config.cuts or ()), config.continuous or "")}
-    stated = [name for name, kind in (config.types or {}).items() if kind != "number"]
-    return [*stated, *(name for name in sensitive if fold(str(name)) not in numbers)]

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from .._options import Option
 from .._table.cells import Cells
-from .._table.frame import holds
 from .._table.spelling import key_of
 from .faults import Remedy, options_in
 from .request import Request
@@ -26,8 +25,6 @@ def dropping(request: Request, column: pd.Series[Any], rows: NDArray[Any], effec
         return None
     cells = Cells.read(column[rows], name)
     values = [""] * bool(cells.n_missing) + [cells.shown(index) for index in range(len(cells))]
-    if any((holds(column, value) & ~rows).any() for value in values):  # To that option, N is also 0.
-        return None
     return Remedy(tuple(Option("drop_rows", value, name) for value in values), effect)
 
 

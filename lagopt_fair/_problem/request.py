@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 
 from .._options import Option
 from .._table.frame import as_frame
-from .._table.read import Table
+from .._table.read import Table, chunks_of
+from .._table.spelling import fold
 from .faults import Remedy
+
+if TYPE_CHECKING:
+    from .config import Config
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,7 @@ class Request:
         label_use: Whether the label must be classes, may also be a number, or is passed over if it is bad.
         may_pool: Whether the form of z can pool small groups.
         embeddings: Whether lists and many floats are taken as real numbers.
+        codes: For a later table, the columns in which the fit takes a comma for no decimal mark.
     """
 
     X: Any
@@ -40,6 +45,7 @@ class Request:
     may_pool: bool = False
     embeddings: bool = True
     progress: bool | None = None
+    codes: Sequence[str] | None = None
 
     @property
     def is_file(self) -> bool:
@@ -105,7 +111,11 @@ class Request:
         if not self.is_file:
             return as_frame(self.X).iloc[:0]
         table = replace(self.reading(drop_rows=()).X, text_columns=self.text_columns)
-        return pd.DataFrame(columns=next(iter(table)).columns)
+        return pd.DataFrame(columns=next(chunks_of(table, self.code_columns)).columns)
+
+    @property
+    def code_columns(self) -> Sequence[str]:
+        return codes_of(self) if self.codes is None else self.codes
 
     @property
     def text_columns(self) -> list[str]:
@@ -128,3 +138,11 @@ class Request:
                 return self.reading(drop_rows=[*self.X.options.drop_rows, (column, value)])
             case _:
                 return self.reading(**{option.name: value})
+
+
+def codes_of(stated: "Config | Request") -> list[str]:
+    """The columns that are known not to be read as numbers."""
+    sensitive = [stated.sensitive] if isinstance(stated.sensitive, str) else stated.sensitive or ()
+    numbers = {fold(name) for name in (*(stated.cuts or ()), stated.continuous or "")}
+    typed = [name for name, kind in (stated.types or {}).items() if kind != "number"]
+    return [*typed, *(name for name in sensitive if fold(str(name)) not in numbers)]

@@ -112,7 +112,7 @@ def sample_of(request: Request) -> tuple[TableSample, ValueError | None]:
     X = replace(request.X, text_columns=request.text_columns) if request.is_file else request.X
     y, given = aligned("X", X, y=request.y, sensitive_features=request.sensitive_features)
     sensitive = request.sensitive if request.sensitive or given is not None else None
-    table = Chunks(X, y, given, sensitive, None, request.progress)
+    table = Chunks(X, y, given, sensitive, None, request.progress, request.code_columns)
     rare = partial(_rare, request)
     try:
         return TableSample.of(replace(table, id_column=request.id_column), rare), None

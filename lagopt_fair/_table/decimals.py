@@ -12,8 +12,10 @@ from .spelling import fold
 from .values import matches
 
 _SIGNS = "[-+()%$£¥\u20a0-\u20c0 \N{NO-BREAK SPACE}\N{MINUS SIGN}]*"
-_WORDS = "kr|zł|Kč|lei|CHF"
+_WORDS = "kr|zł|Kč|lei|Rp|Rs|CHF"
+_WITH_THOUSANDS_POINTS = r"R\$|\b(?:kr|zł|Kč|lei|Rp)"  # Of places that write a thousand as 1.000.
 _BEFORE, _AFTER = rf"{_SIGNS}(?:R\$|(?:{_WORDS})\.? )?{_SIGNS}", rf"{_SIGNS}(?: (?:{_WORDS})\.?)?"
+_EURO = "[€ \N{NO-BREAK SPACE}]*"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -27,21 +29,41 @@ class DecimalMarks:
     def __init__(self, codes: Sequence[str]) -> None:
         self._codes = {fold(str(name)) for name in codes}
         self._shown: dict[str, set[str]] = {",": set(), ".": set()}  # By mark, the columns that show it.
+        self._assumed: dict[str, tuple[bool, pd.Series[Any]]] = {}  # Whether as commas, and a doubtful cell.
 
     def columns_with_commas(self, columns: Mapping[str, pd.Series[Any]], separator: str | None) -> set[str]:
         """Each column is given as its distinct texts, indexed by line number."""
-        if separator not in (";", "\t"):
-            return set()
-        numbers = {name for name in columns if fold(name) not in self._codes and _is_numbers(columns[name])}
+        names = [name for name in columns if fold(name) not in self._codes]
+        found = self._found(columns, names, separator) if separator in (";", "\t") else set()
+        for name in names:
+            if name not in found and columns[name].iloc[:20].str.contains(_WITH_THOUSANDS_POINTS).any():
+                _refuse_ambiguous_points(columns[name], _BEFORE, _AFTER)
+        return found
+
+    def _found(self, columns: Mapping[str, pd.Series[Any]], names: list[str], separator: str) -> set[str]:
+        numbers = [name for name in names if _is_numbers(columns[name])]
         for mark, shown in self._shown.items():
-            shown |= {name for name in numbers - shown if _shows_decimal(columns[name], mark)}
+            shown |= {name for name in numbers if name not in shown and _shows_decimal(columns[name], mark)}
         commas, points = self._shown[","], self._shown["."]
-        found = (numbers if separator == ";" and commas and not points else set()) | (commas - points)
+        found = (set(numbers) if separator == ";" and commas and not points else set()) | (commas - points)
         if separator == ";" or commas:
             for name in columns:
                 if name not in found | points:
-                    _refuse_ambiguous_points(columns[name])
+                    _refuse_ambiguous_points(columns[name], _EURO, _EURO)
+        for name in numbers:
+            self._refuse_another_reading(columns[name], name, name in found)
         return found
+
+    def _refuse_another_reading(self, texts: pd.Series[Any], name: str, has_commas: bool) -> None:
+        """A later chunk can show that 1.234 in an earlier one was misread."""
+        if name in self._assumed:
+            had_commas, doubtful = self._assumed[name]
+            if had_commas != has_commas:
+                raise _ambiguous(doubtful)
+        elif name not in self._shown[","] | self._shown["."]:
+            doubtful = texts[texts.str.contains(r"[0-9][.,][0-9]{3}")].iloc[:1]
+            if len(doubtful):
+                self._assumed[name] = has_commas, doubtful
 
 
 def with_decimal_point(column: pd.Series[Any], decimal: str) -> pd.Series[Any]:
@@ -71,15 +93,21 @@ def _shows_decimal(texts: pd.Series[Any], mark: str) -> bool:
     return bool(len(texts) and (matches(texts, _number(mark)) & ~matches(texts, _number(other))).any())
 
 
-def _refuse_ambiguous_points(texts: pd.Series[Any]) -> None:
+def _refuse_ambiguous_points(texts: pd.Series[Any], before: str, after: str) -> None:
     """Files with semicolons mostly come from places where 1.234 is a thousand and more."""
-    pointed = texts[matches(texts, r"[-+]?[0-9.]*\.[0-9]+")]
-    if len(pointed) and matches(pointed, r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+").all():
-        raise OptionError(
-            f"Column {texts.name!r} holds {pointed.iloc[0]!r} on line {pointed.index[0]:,}, where the "
-            "point could mark decimals or thousands. Say which mark is the decimal one: ",
-            Option("decimal", "."),
-            " or ",
-            Option("decimal", ","),
-            ".",
-        )
+    pointed = texts[matches(texts, rf"{before}[-+]?[0-9.]*\.[0-9]+{after}")]
+    if len(pointed) and matches(pointed, rf"{before}[-+]?[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+{after}").all():
+        raise _ambiguous(pointed)
+
+
+def _ambiguous(texts: pd.Series[Any]) -> ValueError:
+    cell = texts.iloc[0]
+    return OptionError(
+        f"Column {texts.name!r} holds {cell!r} on line {texts.index[0]:,}, where the "
+        f"{'comma' if ',' in cell else 'point'} could mark decimals or thousands. Say which mark is the "
+        "decimal one: ",
+        Option("decimal", "."),
+        " or ",
+        Option("decimal", ","),
+        ".",
+    )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._options import NamesOptions
 from .cells import Cells
-from .spelling import MISSING_ANYWHERE, fold, is_boolean, key_of, listed, positions
+from .spelling import MISSING_ANYWHERE, TRUTH, fold, is_boolean, key_of, listed
 
 # The key of `DataFrame.attrs` under which a reader lists the columns that its file calls categories.
 DECLARED_CATEGORIES = "lagopt_categories"
@@ -98,7 +98,8 @@ def _find_loosely(name: str, actual: dict[str, str]) -> str:
 def holds(column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
     """Which rows have this value, in any of its spellings. An empty value is a missing one."""
     cells, key = Cells.read(column, str(column.name)), key_of(value)
-    # N means no only where the column is a yes and a no. Among numbers it is not 0.
-    is_yes_no = key not in cells.keys and is_boolean(cells.without_markers().keys)
-    found = positions(cells.keys, [key]) == 0 if is_yes_no else np.array(cells.keys, dtype=object) == key
-    return cells.per_row(found, key in MISSING_ANYWHERE)
+    spellings = [key]
+    if key in TRUTH and key not in cells.keys and is_boolean(cells.without_markers().keys):
+        # N, F and 0 can each mean no, but not one another: these rows may be part of a column that has both.
+        spellings = [each for each in TRUTH if TRUTH[each] == TRUTH[key] and len(each + key) > 2]
+    return cells.per_row(cells.are_among(spellings), key in MISSING_ANYWHERE)

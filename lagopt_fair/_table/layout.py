@@ -15,6 +15,7 @@ from .._options import Option, OptionError
 from .opening import File
 from .records import BLANKS, NUMBER, refuse_other_rows
 from .size import chunk_rows, rechunked
+from .spelling import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, key_of, number_of
 
 Row = tuple[int, list[str]]  # The line number and the cells.
 
@@ -148,12 +149,20 @@ def _is_row_of_codes(rows: list[list[str]]) -> bool:
     if len(rows) < 10 or len({len(cells) for cells in rows}) > 1:
         return False
     codes, names, *body = ([cell.strip() for cell in cells[: _filled_width(rows[1])]] for cells in rows)
+    columns = list(zip(names, *body, strict=True))
     return (
         sum(bool(_CODE.fullmatch(cell)) for cell in codes) > len(codes) / 2
-        and len(set(names[1:]) - set(BLANKS)) == len(names) - 1
-        and not any(NUMBER.fullmatch(name) for name in names)
-        and sum(all(map(NUMBER.fullmatch, column[1:])) for column in zip(names, *body, strict=True)) > 1
+        and len(set(names)) == len(names)
+        and all(map(_may_be_name, names if names[0] else names[1:]))
+        and not any(name in under for name, *under in columns)
+        and sum(all(map(NUMBER.fullmatch, under)) for _, *under in columns) > 1
     )
+
+
+def _may_be_name(cell: str) -> bool:
+    key = key_of(cell)
+    is_number = NUMBER.fullmatch(cell) or not np.isnan(number_of(key))
+    return not is_number and key not in MISSING_ANYWHERE | MISSING_AMONG_NUMBERS
 
 
 def _looks_like_data(header: list[str], body: list[Row]) -> bool:

@@ -33,7 +33,9 @@ _SIGNATURES = {
     b"$FL2": "an SPSS file (.sav)",
     b"\xd0\xcf\x11\xe0": "an old workbook (.xls), or one with a password",
 }
-_NOTES = re.compile(r"(?i)(^|/)(\.|__MACOSX|read.?me|licen[cs]e)|\.(pdf|docx?|md|html?|names|xml)$|/$")
+_NOTES = re.compile(
+    r"(?i)(^|/)(\.[^/]|__MACOSX|read.?me|licen[cs]e(\.txt)?$)|\.(pdf|docx?|md|html?|names|xml)$|/$"
+)
 # What Cyrillic, Japanese, Polish or damaged UTF-8 text looks like when it is read as cp1252.
 _GARBLED = re.compile(r"[\xbf-\xff]{4}|[\xc2\xc3][\xa1-\xbf]|â€|[^\W\d][¿³¹£¯¥Ÿ][^\W\d]|[ƒˆ‰‡][^ -~]")
 _UNICODE = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
@@ -76,7 +78,7 @@ def open_text(path: File, encoding: str | None) -> Iterator[IO[str]]:
         with _open_bytes(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
             yield text
     except UnicodeError as error:
-        raise _wrong_encoding(path, f"not {encoding.removesuffix('-sig')} text throughout") from error
+        raise wrong_encoding(path, f"not {encoding.removesuffix('-sig')} text throughout") from error
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def _encoding_of(path: File) -> str:
     with _open_bytes(path) as file:
         while (sample := file.read(_BLOCK_BYTES)).isascii() and (b"\n" in sample or b"\r" in sample):
             pass
-        sample += file.readline(_BLOCK_BYTES)
+        sample += file.readline(_BLOCK_BYTES).partition(b"\r")[0]  # To end on a whole character.
     if sample.isascii():
         return "utf-8"
     # The padding completes a UTF-16 line end.
@@ -98,11 +100,11 @@ def _encoding_of(path: File) -> str:
     if read.original_encoding == "cp1252" and not _GARBLED.search(read.unicode_markup or ""):
         return "cp1252"
     if read.original_encoding not in _UNICODE:
-        raise _wrong_encoding(path, "not UTF-8, UTF-16 or Western European text")
+        raise wrong_encoding(path, "not UTF-8, UTF-16 or Western European text")
     return _UNICODE[read.original_encoding]
 
 
-def _wrong_encoding(path: File, what: str) -> ValueError:
+def wrong_encoding(path: File, what: str) -> ValueError:
     return OptionError(
         f"{path} is {what}. Give its encoding with ",
         Option("encoding"),

@@ -162,11 +162,13 @@ class _Reader:
             yield chunk.rename(columns=str)
 
     def _holds(self, column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
-        if not (self._is_verbatim(column.name) and value.strip()):
-            return holds(column, value)
-        found = column.notna().to_numpy(copy=True)
-        # The ids 007 and 7 are two persons.
-        found[found] = normalise_ids(column.dropna()) == normalise_ids(pd.Series([value]))[0]
+        typed = pd.Series([value], dtype=TEXT)
+        if self._is_verbatim(column.name):  # The ids 007 and 7 are two persons.
+            ids, wanted = (normalise_ids(each, may_be_empty=True) for each in (column, typed))
+            return np.asarray(ids == wanted[0], dtype=bool)
+        found = holds(column, value)
+        if "," in value:  # The column's numbers have lost their commas by now.
+            found |= holds(column, with_decimal_point(typed, self.options.decimal or ",")[0])
         return found
 
     def _is_verbatim(self, name: object) -> bool:

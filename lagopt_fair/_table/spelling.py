@@ -26,6 +26,7 @@ _CURRENCY = re.compile(rf"^([-+(]?) ?(?:{_SYMBOL} ?|{_WORD}(?:\. ?| ))| ?(?:{_SY
 _GROUPED = re.compile(r"[-+]?[0-9]{1,3}([ '][0-9]{3})+(\.[0-9]+)?")
 # A lone comma with no point after it may be a decimal one.
 _WITH_COMMAS = re.compile(r"[-+]?[0-9]{1,3}((,[0-9]{3})+\.[0-9]+|(,[0-9]{3}){2,})")
+_WHOLE_AMOUNT = re.compile(r"[-+]?[₩¥] ?-?[0-9]{1,3},[0-9]{3}")  # These currencies have no decimals.
 _PUNCTUATION = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
@@ -58,18 +59,22 @@ def number_key(number: float) -> str:
     return str(int(number)) if number % 1 == 0 and abs(number) < 1e20 else repr(number)
 
 
+def without_currency(key: str) -> str:
+    return _CURRENCY.sub(r"\1", key)
+
+
 def number_of(key: str) -> float:
     """The number that a key spells without ambiguity, such as "$5", "12%" or "(3)"; else NaN."""
     if _DECIMAL.fullmatch(key):
         return float(key)
-    text = _CURRENCY.sub(r"\1", key)
+    text = without_currency(key)
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
     if text.endswith("%"):
         text = text[:-1].rstrip() + "e-2"
-    if _GROUPED.fullmatch(text) or _WITH_COMMAS.fullmatch(text):
+    if _GROUPED.fullmatch(text) or _WITH_COMMAS.fullmatch(text) or _WHOLE_AMOUNT.fullmatch(key):
         text = re.sub("[ ',]", "", text)
     return float(text) if _DECIMAL.fullmatch(text) else math.nan
 
@@ -100,10 +105,12 @@ def same_in_two_spellings(keys: Sequence[str]) -> list[str]:
     if len(keys) > 2 and all(key in TRUTH for key in keys):
         return list(keys)
     letters = [key for key in keys if len(key) == 1 and key.isalpha()]
-    pairs = [(letter, key) for letter in letters for key in keys if len(key) > 2 and key[0] == letter]
+    words = [key for key in keys if len(key) > 2 or key == "no"]
+    pairs = [(letter, word) for letter in letters for word in words if word[0] == letter]
     matched = {letter for letter, _ in pairs}
     # One alone is as likely a grade beside a word, as in A, B, C and absent.
-    if len(keys) > 2 and (len(matched) > 1 or matched == set(letters)):
+    is_plain = any(word in ("male", "female", "yes", "no") for _, word in pairs)
+    if len(keys) > 2 and (is_plain or len(matched) > 1 or matched == set(letters)):
         return list(dict.fromkeys(key for pair in pairs for key in pair))
     return []
 

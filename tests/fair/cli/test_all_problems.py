@@ -118,11 +118,9 @@ def test_a_choice_is_stated(run, people, tmp_path, values, remedy, said):
 
 
 def test_a_marker_is_not_taken_from_the_sensitive_column(run, people, tmp_path):
-    frame = people.assign(sex=["1", "2", "withheld"] * 200, x=["withheld", *range(29)] * 20)
-    first = run(
-        "fit", saved(frame, tmp_path), "--sensitive", "sex", "--keep-missing", *LIMIT, "--out", tmp_path
-    )
-    assert "--missing" not in pasted(first)
+    frame = people.assign(sex=["1", "2", "withheld"] * 200, x=["withheld", *[*range(30)] * 20][:600])
+    first = run("inspect", saved(frame, tmp_path), "--sensitive", "sex", "--keep-missing")
+    assert pasted(first)[-2:] == ["--drop", "x"]
 
 
 @pytest.mark.parametrize("text", ['it\'s $(touch hacked) `x` ; "y"', "--overwrite", "a\x1b[2Jb'\\!"])
@@ -210,4 +208,20 @@ def test_newcomers_need_no_label_after_unlabelled_rows_were_dropped(run, people,
 def test_no_remedy_drops_more_rows_than_it_says(run, people, tmp_path):
     result = run("inspect", saved(people.assign(sex=["N", *[0, 2] * 299, 2]), tmp_path), "--sensitive", "sex")
     assert "'sex=N (1)'" in result.stderr
-    assert "--drop-rows" not in pasted(result)
+    assert "has 599 rows" in run(*pasted(result)).stdout
+
+
+def test_only_the_empty_ids_are_dropped(run, people, tmp_path):
+    table = saved(people.assign(person=["", "Null", *range(598)]), tmp_path)
+    assert "has 599 rows" in run(*pasted(run("inspect", table, "--id", "person"))).stdout
+
+
+def test_inspect_keeps_codes_with_commas_apart_as_a_fit_does(run, people, tmp_path):
+    people.assign(ticks=["1,1", "1,10", "2"] * 200).to_csv(tmp_path / "t.csv", sep=";", index=False)
+    assert "1,1 (200); 1,10 (200)" in run("inspect", tmp_path / "t.csv", "--type", "ticks=category").stdout
+
+
+@pytest.mark.parametrize("values", [["M", "F", "Male"], ["Y", "N", "yes", "no", "maybe"]])
+def test_two_spellings_are_found_beside_other_values(run, people, tmp_path, values):
+    result = run("inspect", saved(people.assign(sex=np.resize(values, 600)), tmp_path), "--sensitive", "sex")
+    assert "in two spellings" in result.stderr

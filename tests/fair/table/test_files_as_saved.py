@@ -125,3 +125,74 @@ def test_dropping_n_keeps_the_zeros(tmp_path):
     for column, left in {"kids": ["0", "2"], "owns": ["0"]}.items():
         table = Table(tmp_path / "t.csv", ReadOptions(drop_rows=[(column, "N")]))
         assert pd.concat(table)["kids"].tolist() == left
+
+
+@pytest.mark.parametrize(("cells", "value", "left"), [("F F", "N", 2), ("0 1", "N", 2), ("2,5 3", "2,5", 1)])
+def test_a_dropped_value_takes_its_own_rows_alone(tmp_path, cells, value, left):
+    """The first file stands for a chunk in which N does not occur."""
+    for name, some in {"a.csv": cells.split(), "b.csv": [value]}.items():
+        (tmp_path / name).write_text("n;x\n" + "".join(f"1;{cell}\n" for cell in some))
+    assert len(pd.concat(Table(tmp_path, ReadOptions(drop_rows=[("x", value)])))) == left
+
+
+@pytest.mark.parametrize("first", ["n/a,n/a,z", ",null,z", ",Exempt,x"])
+def test_a_first_row_is_not_taken_for_names_under_codes(tmp_path, first):
+    rows = "".join(f"{row % 5},{row % 7},x\n" for row in range(40))
+    (tmp_path / "t.csv").write_text(f"q1,q2,q3\n{first}\n{rows}")
+    assert len(read(tmp_path / "t.csv")) == 41
+
+
+def test_long_utf8_with_carriage_returns_alone(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_bytes(("n,town\r" + "1,Łódź\r" * 50).encode())
+    for size in range(20, 26):
+        monkeypatch.setattr("lagopt_fair._table.opening._BLOCK_BYTES", size)
+        assert set(read(tmp_path / "t.csv")["town"]) == {"Łódź"}
+
+
+def test_a_table_of_licences_is_no_licence(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("license_holders.csv", PEOPLE.to_csv(index=False))
+        archive.writestr("LICENSE", "x")
+    same(read(tmp_path / "t.zip"), PEOPLE)
+
+
+@pytest.mark.parametrize(
+    ("early", "late"), [("a;b\n2,5;1.234\n", "a;b\n3;1.5\n"), ("a\tb\n2\t1.234\n", "a\tb\n3\t1,5\n")]
+)
+def test_a_later_chunk_cannot_change_the_decimal_mark(tmp_path, early, late):
+    (tmp_path / "a.csv").write_text(early)
+    (tmp_path / "b.csv").write_text(late)
+    with pytest.raises(ValueError, match=r"'1\.234' on line 2"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(("amount", "separator"), [("kr. 1.200", ","), ("Rp 1.200", ","), ("1.200 €", ";")])
+def test_a_point_in_an_amount_may_mark_thousands(tmp_path, amount, separator):
+    (tmp_path / "t.csv").write_text(f"n{separator}pay\n1{separator}{amount}\n", encoding="utf-8")
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        read(tmp_path / "t.csv")
+    assert "1200" in pd.concat(Table(tmp_path / "t.csv", ReadOptions(decimal=",")))["pay"][0]
+
+
+def test_amounts_with_commas_are_no_ids():
+    whole = PEOPLE.assign(pay=PEOPLE["pay"].round() * 10)
+    won = whole.assign(pay=whole["pay"].map("₩{:,.0f}".format))
+    np.testing.assert_array_equal(fitted(won).transform(won), fitted(whole).transform(whole))
+    with pytest.raises(ValueError, match="decimal comma"):
+        fitted(PEOPLE.assign(pay=[f"R$ {row},50" for row in range(300)]))
+
+
+def test_faults_of_statistical_files(tmp_path):
+    import pyreadstat
+
+    pyreadstat.write_xport(PEOPLE, tmp_path / "t.xpt")
+    whole = (tmp_path / "t.xpt").read_bytes()
+    for data, cause in {whole[:-1001]: "not a whole", whole.replace(b"Ulm", b"\xdclm"): "encoding"}.items():
+        (tmp_path / "t.xpt").write_bytes(data)
+        with pytest.raises(ValueError, match=rf"t\.xpt.*{cause}"):
+            read(tmp_path / "t.xpt")
+    (tmp_path / "t.arff").write_text("@relation r\n@attribute n INTEGER\n@data\n2.5\n")
+    assert read(tmp_path / "t.arff")["n"].tolist() == [2.5]
+    (tmp_path / "t.arff").write_text("@relation\n")
+    with pytest.raises(ValueError, match=r"t\.arff is not a readable"):
+        read(tmp_path / "t.arff")
