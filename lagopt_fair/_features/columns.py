@@ -135,6 +135,8 @@ class Binned:
 
     def values(self, column: pd.Series[Any], name: str) -> NDArray[np.float64]:
         """Each row's number, or NaN. A date is its seconds."""
+        if column.dtype == np.int64 and not (self.is_date or self.notation):
+            return column.to_numpy(np.float64)
         values = plain_values(column, is_date=self.is_date)
         if (others := np.isnan(values)).any():
             cells = self._bare(Cells.read(column if others.all() else column[others], name))

@@ -129,7 +129,9 @@ class Trees:
         """The same, by testing a whole column at each split. That is faster for many rows."""
         columns = [ranks.take(each, mode="clip") for ranks, each in zip(self.ranks, codes.T, strict=True)]
         leaves = np.empty((len(self.value), len(codes)), np.uint8)
-        for index, tree in enumerate(zip(self.feature.tolist(), self.threshold.tolist(), self.value.tolist(), strict=True)):
+        for index, tree in enumerate(
+            zip(self.feature.tolist(), self.threshold.tolist(), self.value.tolist(), strict=True)
+        ):
             leaves[index] = _leaves(columns, *tree)
         return leaves.T
 

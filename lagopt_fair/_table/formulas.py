@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import pandas as pd
+import pyarrow
+import pyarrow.compute
 
 # Apostrophes already in front get one more, so that no two texts are written alike.
 _FORMULA = r"'*\s*[-=+@]"
@@ -17,6 +19,6 @@ def escape_formulas(text: pd.Series[Any]) -> pd.Series[Any]:
 
 
 def unescape_formulas(text: pd.Series[Any]) -> pd.Series[Any]:
-    if not text.str.startswith("'").any():
+    if not pyarrow.compute.any(pyarrow.compute.starts_with(pyarrow.array(text), "'")).as_py():
         return text
     return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)

@@ -26,7 +26,7 @@ from .opening import File, open_text, refuse_other_format, table_file
 from .options import ReadOptions
 from .parquet import is_parquet, parquet_chunks
 from .statistical import READSTAT_FORMATS, arff_chunks, readstat_chunks
-from .values import as_numbers_if_plain, mark_missing
+from .values import as_numbers_if_plain, mark_missing, without_texts
 from .workbook import workbook_cells
 
 _DEFAULTS = ReadOptions()
@@ -136,22 +136,26 @@ class _Reader:
     def _values(self, chunk: pd.DataFrame, separator: str | None) -> pd.DataFrame:
         """Each distinct text of a column is read once."""
         places, distinct = {}, {}
-        for name in chunk.columns:
-            places[name], texts = pd.factorize(chunk[name])
-            firsts = np.diff(np.maximum.accumulate(places[name]), prepend=-1) > 0
-            distinct[name] = unescape_formulas(pd.Series(texts.array, chunk.index[firsts], name=name))
-        commas = set()
-        if self.options.decimal is None:
-            numbers = {name: texts for name, texts in distinct.items() if not self._is_verbatim(name)}
-            commas = self.marks.columns_with_commas(numbers, separator)
-        values = {name: self._from_text(texts, name in commas) for name, texts in distinct.items()}
-        return pd.DataFrame({name: values[name].array.take(places[name]) for name in values})
+        for name in [name for name in chunk.columns if not self._is_verbatim(name)]:
+            places[name], texts = pd.factorize(chunk[name].array)
+            firsts = np.maximum.accumulate(places[name]).searchsorted(np.arange(len(texts)))
+            distinct[name] = unescape_formulas(pd.Series(texts, chunk.index[firsts], name=name, copy=False))
+        commas = (
+            self.marks.columns_with_commas(distinct, separator) if self.options.decimal is None else set()
+        )
+        values = {
+            name: self._from_text(distinct[name], name in commas).array.take(places[name])
+            if name in distinct
+            else self._from_text(unescape_formulas(chunk[name])).array
+            for name in chunk.columns
+        }
+        return pd.DataFrame(values, copy=False)
 
     def _from_text(self, column: pd.Series[Any], has_decimal_commas: bool = False) -> pd.Series[Any]:
         if self._is_verbatim(column.name):
-            return column.mask(column == "")
+            return without_texts(column, [""])
         options = replace(self.options, decimal=",") if has_decimal_commas else self.options
-        return as_numbers_if_plain(_as_options_say(column.mask(column.isin(["", "?"])), options))
+        return as_numbers_if_plain(_as_options_say(without_texts(column, ["", "?"]), options))
 
     def _typed(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         for chunk in chunks:

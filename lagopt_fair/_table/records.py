@@ -60,7 +60,9 @@ def _refuse_units(table: pd.DataFrame, path: File) -> None:
 def _refuse_later_header(table: pd.DataFrame, path: File) -> None:
     """Raise if a row repeats half of the names, as where exports were joined or tables are stacked."""
     repeats = np.zeros(len(table), dtype=np.int64)
-    for name in table.columns:
+    for seen, name in enumerate(table.columns):
+        if seen > table.shape[1] / 2 and not repeats.any():
+            return
         is_name = (table[name] == name).to_numpy(dtype=bool)
         # A survey's tick box holds its own name, and little else.
         if not NUMBER.fullmatch(name) and 0 < is_name.sum() < (table[name] != "").sum() / 3:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.compute
 
 from .cells import text_of
 
@@ -46,16 +48,30 @@ def _spellings(marker: str, decimal: str | None) -> str:
     return re.escape(marker) + not_thousands + "(?:[.,]0+)?"
 
 
+def without_texts(column: pd.Series[Any], texts: Sequence[str]) -> pd.Series[Any]:
+    """A column of text, with these as missing."""
+    found = np.asarray(pyarrow.compute.is_in(pyarrow.array(column), pyarrow.array(texts)))
+    return column.mask(found) if found.any() else column
+
+
 def as_numbers_if_plain(column: pd.Series[Any]) -> pd.Series[Any]:
-    present = column.dropna()
-    if not len(present) or not all(re.fullmatch(_NUMBER, text) for text in present.iloc[:20]):
+    """It runs for every column of every chunk, so it calls Arrow without pandas between."""
+    texts = pyarrow.array(column)
+    present = texts.drop_null()
+    if not len(present) or not all(re.fullmatch(_NUMBER, text) for text in present[:20].to_pylist()):
         return column
-    others = present[~matches(present, _WHOLE)]
-    if len(others) and not matches(others, _NUMBER).all():
+    others = _other_than(present, _WHOLE)
+    if len(others) and len(_other_than(others, _NUMBER)):
         return column
-    numbers = column.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
+    numbers = np.array(texts.cast(pyarrow.float64()))
     is_whole = len(present) == len(column) and not len(others)
-    return pd.Series(numbers.astype(np.int64) if is_whole else numbers, index=column.index)
+    return pd.Series(numbers.astype(np.int64) if is_whole else numbers, index=column.index, copy=False)
+
+
+def _other_than(texts: pyarrow.Array, pattern: str) -> pyarrow.Array:
+    return texts.filter(
+        pyarrow.compute.invert(pyarrow.compute.match_substring_regex(texts, f"^(?:{pattern})$"))
+    )
 
 
 def matches(column: pd.Series[Any], pattern: str) -> pd.Series[bool]:

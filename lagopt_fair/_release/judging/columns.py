@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from numpy.typing import NDArray
 
 _FIRST_CHARACTERS, _LAST_CHARACTERS = 64, 12
@@ -58,7 +59,7 @@ def of_several(rows: pd.DataFrame, z: list[str], persons: Array) -> Array:
 
 
 def _texts(ids: "pd.Series[Any]") -> "pd.Series[Any]":
-    return pd.Series(list(map(str, ids.tolist())), dtype=object)
+    return pd.Series(list(map(str, pyarrow.array(ids).to_pylist())), dtype=object)
 
 
 def _sorted(texts: "pd.Series[Any]") -> list[Array]:

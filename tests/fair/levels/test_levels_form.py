@@ -62,6 +62,11 @@ def test_the_label_objective_takes_levels_that_keep_the_gap_and_the_order(encode
     assert encoder.score(NEW, NEW_Y) > -0.5
 
 
+def test_a_long_table_gets_the_levels_of_its_pieces(encoder):
+    pieces = [encoder.transform(NEW[start : start + 10_000]) for start in range(0, len(NEW), 10_000)]
+    np.testing.assert_array_equal(encoder.transform(NEW), np.concatenate(pieces))
+
+
 def test_a_row_has_one_level_whatever_its_place_or_batch(encoder, tmp_path):
     z, order = encoder.transform(X[:300]), np.random.default_rng(0).permutation(300)
     assert np.array_equal(encoder.transform(X.iloc[order]), z[order])
