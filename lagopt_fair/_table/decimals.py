@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,7 +37,8 @@ class DecimalMarks:
         names = [name for name in columns if fold(name) not in self._codes]
         found = self._found(columns, names, separator) if separator in (";", "\t") else set()
         for name in names:
-            if name not in found and columns[name].iloc[:20].str.contains(_WITH_THOUSANDS_POINTS).any():
+            firsts = columns[name].array[:20].tolist()
+            if name not in found and any(re.search(_WITH_THOUSANDS_POINTS, text) for text in firsts):
                 _refuse_ambiguous_points(columns[name], _BEFORE, _AFTER)
         return found
 

@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.compute
 
 from .._options import Option, OptionError
 from .opening import File
@@ -63,7 +65,7 @@ def _refuse_later_header(table: pd.DataFrame, path: File) -> None:
     for seen, name in enumerate(table.columns):
         if seen > table.shape[1] / 2 and not repeats.any():
             return
-        is_name = (table[name] == name).to_numpy(dtype=bool)
+        is_name = np.asarray(pyarrow.compute.equal(pyarrow.array(table[name]), name))
         # A survey's tick box holds its own name, and little else.
         if not NUMBER.fullmatch(name) and 0 < is_name.sum() < (table[name] != "").sum() / 3:
             repeats += is_name
