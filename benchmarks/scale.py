@@ -4,14 +4,12 @@ The tables are Adult's rows drawn again and again, with a random id and a new fn
 One part runs `fit` and `audit`. The other runs `transform`, with encoders that are fitted on Adult itself.
 """
 
-import copy
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -146,15 +144,13 @@ def fit_part(runs, small, large, quick):
 
 
 def fit_encoders(folder):
-    """A short training changes nothing in what a row costs. "shake" has the noise of an earlier release."""
+    """A short training changes nothing in what a row costs."""
     use_one_thread()
     train = load_adult()[0].assign(id=lambda table: table.index)
     X, y, shared = train.drop(columns="income"), train.income, {"id_column": "id", "random_state": 0}
     gaussian = FairEncoder("sex", {"leakage": 0.1}, solver=DescentAscent(steps=300), **shared).fit(X, y)
     levels = FairEncoder("sex", {"parity_gap": 0.1}, objective="label", **shared).fit(X, y)
-    shake = copy.copy(gaussian)
-    shake.fitted_ = replace(gaussian.fitted_, form=replace(gaussian.fitted_.form, generator="shake-256"))
-    for name, encoder in {"gaussian": gaussian, "levels": levels, "shake": shake}.items():
+    for name, encoder in {"gaussian": gaussian, "levels": levels}.items():
         (folder / name).mkdir()
         encoder.save(folder / name / "encoder.safetensors")
 
@@ -175,7 +171,6 @@ def transforms(small, large):
         ("levels", large, "csv", ""),
         ("gaussian", small, "parquet", ""),
         ("levels", small, "parquet", ""),
-        ("shake", large, "parquet", ""),
         ("gaussian", large, "parquet", "--pseudonyms"),
         ("gaussian", large, "older", "--pseudonyms --keep-earlier"),
     ]

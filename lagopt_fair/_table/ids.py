@@ -31,7 +31,7 @@ def normalise_ids(series: pd.Series[Any], *, may_be_empty: bool = False) -> NDAr
     ):
         series = series.astype(pd.ArrowDtype(kind.storage_type))  # Such as a UUID, which pandas cannot count.
     if series.dtype.kind in "iu" and not series.hasnans:
-        return np.asarray(id_texts(series.to_numpy()))
+        return np.asarray(id_texts(series.to_numpy(f"{series.dtype.kind}8")))
     if isinstance(series.dtype, pd.StringDtype) and not series.hasnans:
         as_given = pyarrow.array(series)
         if not pyarrow.compute.any(pyarrow.compute.match_substring_regex(as_given, _MAY_CHANGE)).as_py():

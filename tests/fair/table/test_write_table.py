@@ -4,6 +4,7 @@ import pytest
 
 from lagopt import DescentAscent
 from lagopt_fair import FairEncoder, Table
+from lagopt_fair._table.write import write_table
 
 IDS = [
     "007",
@@ -54,6 +55,25 @@ def test_only_formulas_are_changed(encoder, tmp_path):
         f"{name},{value}\n" for name, value in zip(["'=A1", "'-A1", "-5", "007", *"abcdefgh"], z, strict=True)
     ]
     assert (tmp_path / "z.csv").read_text() == "'=id,z0\n" + "".join(lines)
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(0, 1)])
+def test_cells_are_spelled_as_pandas_spells_them(tmp_path, columns):
+    random = np.random.default_rng(0)
+    floats = [0.0, -0.0, np.nan, np.inf, 3.0, *random.normal(size=195) * 10.0 ** random.integers(-9, 20, 195)]
+    frame = pd.DataFrame(
+        {
+            "double": floats,
+            "single": np.array(floats, np.float32),
+            "whole": random.integers(-(2**62), 2**62, 200),
+            "gaps": pd.array([1, None] * 100, "Int64"),
+            "flag": [True, False] * 100,
+            "day": pd.to_datetime(["2020-01-31", None] * 100),
+            "a,text": ["a,b", 'say "hi"', None, "two\nlines", "é"] * 40,
+        }
+    ).iloc[:, columns]
+    write_table([frame[:50], frame[50:]], tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_bytes() == frame.to_csv(index=False, lineterminator="\n").encode()
 
 
 def test_a_failed_write_leaves_the_old_file(encoder, tmp_path, monkeypatch):
