@@ -95,6 +95,11 @@ class Run:
         """The last step's figures, with the history's keys. Between checks they are the training batch's."""
         return self._state.latest
 
+    @property
+    def history(self) -> pd.DataFrame:
+        """The checks so far, as in `Solution.history`."""
+        return pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
+
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on.
 
@@ -162,7 +167,6 @@ class Run:
             if self.steps and not outcome.step and self._spec.model is not None:
                 outcome, self._ending = _untrained(outcome, self._ending)
             self._ending = _as_judged(self._ending, outcome, has_test=self._spec.test is not None)
-            history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
                 variables=self._spec.structure.split(outcome.variables),
                 model=self._spec.model,
@@ -172,7 +176,7 @@ class Run:
                 detail=f"{self._ending.detail} {outcome.skip_report}".strip(),
                 steps=self.steps,
                 step=outcome.step,
-                history=history,
+                history=self.history,
                 skipped=outcome.skipped,
             )
             if outcome.skipped and self._ending.status is not Status.NOT_FINITE and self._communicator.writes:

@@ -80,7 +80,7 @@ def build(
     )
     device = next((parameter.device for parameter in network.parameters()), None)
     try:
-        with torch.no_grad(), without_autocast(), _evaluating(network):
+        with torch.no_grad(), without_autocast(), evaluating(network):
             tried = network(torch.zeros(2, n_inputs, dtype=torch.float32, device=device))
     except RuntimeError as error:
         raise ValueError(f"{needs} It failed with: {error}") from error
@@ -97,7 +97,7 @@ def in_float32(module: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def _evaluating(network: nn.Module) -> Iterator[None]:
+def evaluating(network: nn.Module) -> Iterator[None]:
     """Each submodule gets its own mode back: a frozen one may be in evaluation mode on purpose."""
     was_training, modes = network.training, [(module, module.training) for module in network.modules()]
     network.eval()

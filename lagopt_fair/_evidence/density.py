@@ -22,8 +22,9 @@ from .probes import MOST_ROWS
 from .sample import Sample
 
 _MOST_MEANS = 4_000_000  # Rows times dimensions.
+_LARGEST_IN_FLOAT32 = 1e5  # Terms that sum to less keep a log density exact to about 0.01.
 _BLOCK_OF_DRAWS, _BLOCK_OF_ROWS = 128, 1_024
-_NO_PEAK = torch.finfo(torch.float64).min  # Finite, since -inf less -inf is NaN.
+_NO_PEAK = torch.finfo(torch.float32).min  # Finite, since -inf less -inf is NaN.
 
 
 class _Votes(NamedTuple):
@@ -60,7 +61,7 @@ def density_guess(votes: Tensor, prior: Tensor) -> Tensor:
 
 
 def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:
-    # A log density is a small difference of large terms, which needs float64.
+    # A log density is a small difference of large terms, which may need float64.
     z = in_float64(z)
     rows, known = rows.to(z.device), known.to(z.device)
     powers = torch.cat([z.square(), z, z.new_ones(len(z), 1)], dim=1)
@@ -82,8 +83,10 @@ def _votes_in_blocks(powers: Tensor, person: Tensor, known: Sample, n_groups: in
     # Without the 1 / n of a mixture, so that a row counts the same in a part of any size.
     coefficients = mixture_of(known)
     coefficients[:, -1] += math.log(len(known))
-    blocks = _blocks(person, _BLOCK_OF_DRAWS * scale)
     votes, new = _no_votes(powers, n_groups), _no_votes(powers, n_groups)
+    if (powers.abs().amax(0) * coefficients.abs().amax(0)).sum() < _LARGEST_IN_FLOAT32:
+        powers, coefficients = powers.float(), coefficients.float()
+    blocks = _blocks(person, _BLOCK_OF_DRAWS * scale)
     for where, lowest, highest in _blocks(known.person, _BLOCK_OF_ROWS * scale):
         voters, columns = known[where], coefficients[where].T.contiguous()
         weights = membership.weights(voters.group, voters.lean, n_groups).float()

@@ -96,6 +96,19 @@ def audit_information(
     return Estimate(value, low, high, notes)
 
 
+def forecast_information(held_out: Sample, known: Sample, probe: Probe, draws: int) -> tuple[float, float]:
+    """What this probe finds, and its shortfall. Their sum is about what the audit would find, far sooner."""
+    if not len(held_out) or not (known.mean + known.std).isfinite().all():
+        return 0.0, 0.0
+    rows = Sample.joined([held_out] * min(_DRAWS, math.ceil(draws / len(held_out)))).at_most(draws)
+    z, log_prior = rows.draw(), known.log_prior()
+    guess = probe.logits(z, rows.stratum)[:, : log_prior.shape[1]].log_softmax(1)
+    (votes,) = density_votes(z, rows, [known], log_prior.shape[1])
+    return float(mean_gain(guess, rows, log_prior).mean()), float(
+        shortfall(guess, votes, rows, log_prior).mean()
+    )
+
+
 def detection_limit(held_out: Sample, trained_on: Sample | None, log_prior: Tensor) -> float:
     """The leakage that so few rows could not show, so that finding nothing does not pass for having none.
 

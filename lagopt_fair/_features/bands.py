@@ -18,7 +18,8 @@ _FORMS = tuple(
     )
 )
 _THOUSANDS = re.compile(r"(?<![0-9.,])[1-9][0-9]{0,2}(,[0-9]{3})+(?![0-9,])")
-_PADDED = re.compile(r"(?<![0-9.,])0[0-9]")  # 01-05 is a code or a date.
+# 01-05 is a code or a date, and the points of 1.000-2.500 may mark thousands.
+_PADDED = re.compile(r"(?<![0-9.,])(0[0-9]|[1-9][0-9]{0,2}\.[0-9]{2}0(?![0-9]))")
 
 
 class Band(NamedTuple):

@@ -1,6 +1,7 @@
 """Checking the names of columns that the user typed."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -73,7 +74,11 @@ def _with_own_cuts(request: Request, columns: list[str], faults: list[Fault]) ->
 
 
 def _nearest(name: str, columns: Sequence[str]) -> str | None:
-    """None if no column is close, or if two are equally close."""
+    """None if no column is close, if two are equally close, or if the name seems to list several."""
+    if len(re.split(r"\s*[,+;&|]\s*|\s+and\s+", name.strip())) > 1 or (
+        len(set(fold(name).split()) & set(map(fold, columns))) > 1
+    ):
+        return None
     scores = [difflib.SequenceMatcher(None, fold(name), fold(column)).ratio() for column in columns]
     best = max(scores, default=0.0)
     return columns[scores.index(best)] if best >= _CLOSE_ENOUGH and scores.count(best) == 1 else None

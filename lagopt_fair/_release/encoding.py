@@ -56,12 +56,12 @@ def chunks_for(
 
 
 def _codes(fitted: Fitted) -> list[str]:
-    """The columns that the fit dropped, or in whose categories it met a comma."""
+    """The columns that the fit left out, or in whose categories it met a comma."""
     task = fitted.task
     keys = {it.name: getattr(it, "keys", ()) for it in (*task.schema.columns, *task.groups.attributes)}
     if task.label is not None and fitted.label_column is not None:
         keys[fitted.label_column] = task.label.classes
-    dropped = [it.name for it in task.schema.columns if isinstance(it, LeftOut) and it.reason == "drop"]
+    dropped = [it.name for it in task.schema.columns if isinstance(it, LeftOut)]
     return dropped + [name for name in keys if any("," in key for key in keys[name])]
 
 

@@ -13,7 +13,7 @@ from .values import matches
 
 _SIGNS = "[-+()%$£¥\u20a0-\u20c0 \N{NO-BREAK SPACE}\N{MINUS SIGN}]*"
 _WORDS = "kr|zł|Kč|lei|Rp|Rs|CHF"
-_WITH_THOUSANDS_POINTS = r"R\$|\b(?:kr|zł|Kč|lei|Rp)"  # Of places that write a thousand as 1.000.
+_WITH_THOUSANDS_POINTS = r"R\$|\b(?:kr|zł|Kč|lei|Rp)|[0-9].?€"  # Where a thousand is written 1.000.
 _BEFORE, _AFTER = rf"{_SIGNS}(?:R\$|(?:{_WORDS})\.? )?{_SIGNS}", rf"{_SIGNS}(?: (?:{_WORDS})\.?)?"
 _EURO = "[€ \N{NO-BREAK SPACE}]*"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"

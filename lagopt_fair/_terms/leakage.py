@@ -29,6 +29,7 @@ class Leakage(GroupLimit):
     registered_as = "leakage"
     kind = "audited"
     _kept: KeptProbe | None = None
+    _headroom: float | None = None
 
     def with_warm_start(self) -> Self:
         """A copy in which each audit's network goes on from the last one's, also at other limits."""
@@ -36,14 +37,26 @@ class Leakage(GroupLimit):
         changed._kept = KeptProbe()
         return changed
 
+    def with_headroom(self, headroom: float) -> Self:
+        """A copy that shares its adversary, and expects the audit to find this much more than it."""
+        changed = copy.copy(self)
+        changed._headroom = headroom
+        return changed
+
+    @property
+    def interval_width(self) -> float:
+        # A log-likelihood ratio of mean m has a variance of about 2 m.
+        return self._interval_width((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
+
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
-        # A log-likelihood ratio of mean m has a variance of about 2 m.
-        self.headroom = self._interval_width((2 * self.limit) ** 0.5, float(self.strata.counts.sum()))
+        self.headroom = self.interval_width
         if math.isfinite(self.limit):
             self.headroom += _EXCESS * min(1.0, self.limit / _LOOSE_LIMIT)
         if self._kept is not None and self._kept.network is not None:
             self.headroom = self._kept.excess
+        if self._headroom is not None:
+            self.headroom = self._headroom
 
     def __call__(self, output: Encoded, /) -> Measurement:
         return self.group_adversary.information(output)

@@ -1,15 +1,18 @@
 """Training at many limits, each run starting from the weights of another."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 
 import lagopt
-from lagopt import Sense, with_limit
+from lagopt import Problem, Sense, with_limit
 
 from ..._progress import bar
+from ..._terms.encoded import Encoded
 from ..._terms.leakage import Leakage
 from .certification import gaps_in, planned
 from .problem import Setup, learns_the_label, restated
+from .rounds import start_round, starts_after, step_until_audit
+from .steering import steered
 from .training import Trainer
 
 
@@ -26,15 +29,21 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
 
     # A label is learned by heart if training piles up along the sweep.
     overfits = learns_the_label(spec)
-    solver = setup.solver
+    multipliers, restate = setup.multipliers, None
     if spec.config.solver is None and not overfits:
         # Each run inherits the training before it. A long first one keeps that from tilting the curve.
-        solver = replace(solver, steps=2 * solver.steps)
+        loosest = [with_limit(problem.constraints[name], limits[0]) for name, limits in swept.items()]
+        run = start_round(
+            setup, restated(problem, loosest), setup.solver, multipliers, spec.seed + len(settings)
+        )
+        step_until_audit(run, setup.solver, spec.config.progress)
+        multipliers, restate = starts_after(run, problem, multipliers), partial(_steered, setup)
     solved = lagopt.sweep(
         problem,
-        solver,
+        setup.solver,
+        restate=restate,
         limits=swept,
-        multipliers=setup.multipliers,
+        multipliers=multipliers,
         weights_from="first" if overfits else "neighbour",
         confidence=spec.config.solver_confidence,
         seed=spec.seed,
@@ -50,6 +59,10 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
         point = points[tuple(setting.values())]
         trainers.append(Trainer(setup, point.problem, point.solution, spared=[gap.name for gap in tightest]))
     return trainers
+
+
+def _steered(setup: Setup, problem: Problem[Encoded]) -> Problem[Encoded]:
+    return steered(setup, problem).problem
 
 
 def _loosest_first(limits: Iterable[float], sense: Sense) -> list[float]:

@@ -4,10 +4,11 @@ import copy
 import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, Self
 
 from lagopt import (
+    Constraint,
     ConstraintResult,
     Multiplier,
     Problem,
@@ -18,9 +19,11 @@ from lagopt import (
 
 from ..._precision import on_cpu
 from ..._terms.encoded import Encoded
+from ..._terms.measured import Rate
 from ..._verdict import LimitWarning, Verdict
 from .encoder import Encoder, NoisyEncoder
 from .problem import Setup, restated
+from .rounds import solve_in_rounds
 
 _LEAST_NOISE, _NOISE_GROWTH, _MOST_NOISE = 0.02, 4.0, 300.0
 _CLOSE_ENOUGH = 0.85
@@ -47,24 +50,17 @@ class Trainer:
             warnings.warn(f"Training ended early. {solution.message}", LimitWarning, stacklevel=2)
         self.setup, self.problem, self.solution = setup, problem, solution
         self.model = NoisyEncoder(problem.model)
-        self.results: Mapping[str, ConstraintResult] = solution.constraints
+        self.results: Mapping[str, ConstraintResult] = {
+            name: _at_stated_limit(result, problem.constraints[name])
+            for name, result in solution.constraints.items()
+        }
         unmet = [name for name, result in self.results.items() if not result.met and name not in spared]
         if unmet and all(map(self._yields_to_noise, unmet)):
             self._add_least_noise([name for name in self.results if name not in spared])
 
     @classmethod
     def train(cls, setup: Setup, problem: Problem[Encoded], spared: Collection[str]) -> Self:
-        spec = setup.spec
-        solution = problem.solve(
-            setup.solver,
-            multipliers=setup.multipliers,
-            confidence=spec.config.solver_confidence,
-            seed=spec.seed,
-            device=spec.device,
-            progress=spec.config.progress,
-            checkpoint=None if spec.config.checkpoint is None else Path(spec.config.checkpoint, "run-1.pt"),
-        )
-        return cls(setup, problem, solution, spared)
+        return cls(setup, problem, solve_in_rounds(setup, problem), spared)
 
     def add_noise(self, share: float) -> None:
         """Replace this share of z by noise, and judge the limits again: a floor may no longer hold."""
@@ -117,6 +113,14 @@ class Trainer:
         run = problem.start(self.setup.solver, confidence=confidence, seed=spec.seed, device=spec.device)
         model.load_state_dict(state)  # The start moves batch statistics, and the encoder may be certified.
         return run.finish().constraints
+
+
+def _at_stated_limit(result: ConstraintResult, limit: Constraint[Encoded]) -> ConstraintResult:
+    """Training may have held the rate under a lower one."""
+    if not isinstance(limit, Rate) or float(result.limit) == limit.limit:
+        return result
+    met = bool(on_cpu(result.bound) <= limit.limit + limit.tolerance)
+    return replace(result, limit=limit.limit, met=met)
 
 
 def _uses_its_limit(result: Any) -> bool:
