@@ -66,6 +66,13 @@ def all_finite(tensors: Iterable[Tensor | None]) -> bool:
         return math.isfinite(torch.stack([each.sum(dtype=_WIDER.get(each.dtype)) for each in dense]).sum())
 
 
+@torch.no_grad()
+def flag_unless_finite(flag: Tensor, tensors: Iterable[Tensor | None]) -> None:
+    """Set `flag` to 1 where `all_finite` would fail or the norm overflows, with no wait and few launches."""
+    norm = torch.nn.utils.get_total_norm([each.to_dense() for each in tensors if each is not None])
+    flag.masked_fill_(~(norm < math.inf), 1.0)
+
+
 def forgive_missing_rows(surrogate: Tensor, objective: Tensor) -> None:
     """Keep an entry of 0 / 0 from poisoning the gradient of the entries that do have rows.
 

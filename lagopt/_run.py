@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypedDict
@@ -20,7 +20,7 @@ from ._multiplier import Multiplier
 from ._processes import deferring_ctrl_c, require_same_settings
 from ._randomness import RandomStream
 from ._solution import Solution, Status
-from ._solver import Ending, Outcome, ProblemSpec, Solver
+from ._solver import Ending, Outcome, ProblemSpec, RunsAhead, Solver
 
 _CHECKPOINT_EVERY = 500
 
@@ -83,6 +83,7 @@ class Run:
         with self._random, torch.enable_grad():
             self._state = solver.start(spec)
         self._spec = spec = self._state.spec
+        self._ahead = self._state if isinstance(self._state, RunsAhead) else None
         self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, spec, seed))
         if self._checkpoint is not None:
             self._resume(self._checkpoint)
@@ -108,17 +109,31 @@ class Run:
                     self._given.append(map_tensors(batch, torch.clone))  # The caller may reuse its memory.
                 else:
                     given, self._given = self._given + ([] if batch is None else [batch]), []
-                    self._step(given)
+                    self._take(self._one_step(given))
         return self._ending is None
 
-    def _step(self, given: Sequence[object]) -> None:
+    def _advance(self) -> bool:
+        """As `step`, but it may take many: up to the next save, or the last step that is allowed."""
+        if self._ending or self._ahead is None or not self._ahead.may_run_ahead:
+            return self.step()
+        most = self._save_every - self.steps % self._save_every
+        if self._spec.max_steps is not None:
+            most = min(most, self._spec.max_steps - self.steps)
+        with self._communicator.working():
+            self._take(self._ahead.run_ahead(most, self._spent_time))
+        return self._ending is None
+
+    def _one_step(self, given: Sequence[object]) -> Iterator[Ending | None]:
+        yield self._state.step(given)
+
+    def _take(self, steps: Iterator[Ending | None]) -> None:
         # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
         torn, self._in_mid_step = self._in_mid_step, True
         with self._random, torch.enable_grad():
-            ending = self._state.step(given)
-        self.steps += 1
+            for self._ending in steps:
+                self.steps += 1
         self._in_mid_step = torn
-        self._ending = ending or self._spent_steps()
+        self._ending = self._ending or self._spent_steps()
         pause = self._tell_callbacks() or self._spent_time() or self._interrupted()
         # What stops one process stops all, at this step.
         endings, pauses = zip(
@@ -137,12 +152,12 @@ class Run:
         with deferring_ctrl_c(self._note_ctrl_c) if self._communicator.count > 1 else nullcontext():
             try:
                 latest = None
-                while self.step():
+                while self._advance():
                     if self._state.history[-1] is not latest:
                         latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)
-                    bar.update()
+                    bar.update(self.steps - bar.n)
             except KeyboardInterrupt:
                 self._ending = self._ending or Ending(Status.INTERRUPTED)
             finally:

@@ -1,8 +1,8 @@
 """What a solver is: it says how to start, step and stop, and `Run` does the rest."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -100,6 +100,17 @@ class SolverState(Protocol):
         """All that later steps depend on, as tensors and plain Python values."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@runtime_checkable
+class RunsAhead(Protocol):
+    """A state that can take several steps in one call, if no code of the caller's runs between them."""
+
+    @property
+    def may_run_ahead(self) -> bool: ...
+
+    def run_ahead(self, most: int, is_late: Callable[[], object]) -> Iterator[Ending | None]:
+        """What `step` returns, for 1 to `most` steps. Only the last may end the run or add to the history."""
 
 
 class Solver(Protocol):

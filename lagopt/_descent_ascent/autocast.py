@@ -1,18 +1,21 @@
 """Autocast as a setting: the run is the same as if the caller had put it around `solve`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
-from .._solver import Ending, Outcome, SolverState
+from .._solver import Ending, Outcome
+from .state import DescentAscentState
 
 
 class UnderAutocast:
     """Enters autocast for each call that runs the model, so that the caller's own code stays outside it."""
 
-    def __init__(self, start: Callable[[], SolverState], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, start: Callable[[], DescentAscentState], device: torch.device, dtype: torch.dtype
+    ) -> None:
         self._autocast = partial(torch.autocast, device.type, dtype)
         with self._autocast():
             self._state = start()
@@ -33,6 +36,14 @@ class UnderAutocast:
     def step(self, given: Sequence[object]) -> Ending | None:
         with self._autocast():
             return self._state.step(given)
+
+    @property
+    def may_run_ahead(self) -> bool:
+        return self._state.may_run_ahead
+
+    def run_ahead(self, most: int, is_late: Callable[[], object]) -> Iterator[Ending | None]:
+        with self._autocast():
+            yield from self._state.run_ahead(most, is_late)
 
     def outcome(self) -> Outcome:
         with self._autocast():

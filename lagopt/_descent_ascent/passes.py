@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from .._batches import moved, tensors_in
+from .._batches import leaves_of, map_tensors, moved, tensors_in
 from .._checkpoint import CheckpointMismatch, digest
 from .._loaders import generators_of, persistent_loaders, set_states
 from .._processes import Part, whole
@@ -25,8 +28,31 @@ class Passes:
         self._generators: list[Any] = [*global_generators(device), *generators_of(data)]
         self._begin()
         self._waiting = self._first
+        self._objects = _objects_in(self._first)
+
+    @property
+    def are_drawn_by_model(self) -> bool:
+        return isinstance(self._data, DrawnByModel) and self._data.from_model
+
+    def can_copy(self, batches: object) -> bool:
+        """Whether these later batches hold only tensors, plain values, and objects that all batches share."""
+        shared = {id(each) for each in self._objects if not isinstance(each, np.ndarray)}
+        return shared.issuperset(map(id, _objects_in(batches)))
 
     def __next__(self) -> Any:
+        return moved(self._take(), self._device)
+
+    def next_without_waiting(self) -> Any:
+        return moved(map_tensors(self._take(), self._sent), self._device)
+
+    def _sent(self, tensor: Tensor) -> Tensor:
+        """CUDA reads pinned memory later, so that must be a DataLoader's new copy, which nobody refills."""
+        if self._device.type != "cuda" or not tensor.is_cpu:
+            return tensor
+        is_safe = getattr(self._data, "pin_memory", None) is True or not tensor.is_pinned()
+        return tensor.to(self._device, non_blocking=is_safe)
+
+    def _take(self) -> Any:
         batch, self._waiting = self._waiting, _NOTHING
         if batch is _NOTHING:
             batch = next(self._current, _NOTHING)
@@ -34,7 +60,7 @@ class Passes:
         if batch is _NOTHING:
             self._begin()
             batch = self._first
-        return moved(batch, self._device)
+        return batch
 
     def _begin(self) -> None:
         self._states = [generator.get_state() for generator in self._generators]
@@ -55,7 +81,7 @@ class Passes:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["now"]) != len(self._generators):
             raise CheckpointMismatch("the data's generator")
-        if isinstance(self._data, DrawnByModel) and self._data.from_model:
+        if self.are_drawn_by_model:
             # The weights that drew the interrupted pass are gone, so the next step begins a new one.
             self._current = iter(())
         else:
@@ -81,6 +107,10 @@ class Passes:
         set_states(self._generators, state["at_start"])
         self._begin()
         return _name_of(self._first)
+
+
+def _objects_in(batch: object) -> list[object]:
+    return [leaf for leaf in leaves_of(batch) if not isinstance(leaf, Tensor | Number | str | None)]
 
 
 def _name_of(batch: object) -> str:

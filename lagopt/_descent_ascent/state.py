@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from torch import Tensor
+from torch.optim import Optimizer
 
-from .._batches import moved
+from .._batches import map_tensors, moved
 from .._checkpoint import require_same_terms
 from .._each_row import RowLimits
 from .._lagrangian import Adversaries, BatchBias, DualUpdate, StepPlan
@@ -34,6 +35,7 @@ from .settings import Settings
 from .skips import Skips
 from .step import NotFinite, extragradient_step, step
 from .stopping import Stopping
+from .stretch import Stretch, room_for_batches
 from .tightening import Tightening
 from .validator import Evaluation, Validator
 from .window import Window
@@ -70,6 +72,7 @@ class DescentAscentState:
         self._on_last_batch: tuple[Tensor, Tensor] | None = None
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
+        self._room: int | None = None  # in bytes, for the batches of a stretch; known after the first step
 
         margin = SamplingMargin(layout, spec.confidence, held_out.validation_per_test_row)
         self._validator = validator = Validator(spec, layout, players, margin)
@@ -116,28 +119,102 @@ class DescentAscentState:
     def batches_a_step(self) -> int:
         return self._settings.accumulate
 
+    @property
+    def may_run_ahead(self) -> bool:
+        return bool(self._room)
+
     def step(self, given: Sequence[object]) -> Ending | None:
-        settings, schedule, lagrangian = self._settings, self._schedule, self._lagrangian
         batches = [moved(batch, self.spec.device) for batch in given]
-        batches += [next(self._batches) for _ in range(settings.accumulate - len(given))]
-        moves_multipliers = (schedule.step + 1) % settings.primal_steps == 0
-        plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers)
-        take = extragradient_step if settings.order == "extragradient" else step
-        self._players.resume_training()
-        self._rows.forget()
+        batches += [next(self._batches) for _ in range(self._settings.accumulate - len(given))]
+        return self._step_on(batches)
+
+    def run_ahead(self, most: int, is_late: Callable[[], object]) -> Iterator[Ending | None]:
+        """Steps that do not wait for the device. If one was not finite, all are taken again by `_step_on`."""
+        schedule, go_back = self._schedule, self._way_back()
+        stretch = Stretch(self._batches, self.spec.device, self.batches_a_step, self._room or 0)
+        try:
+            was_finite = stretch.take(
+                partial(self._update, found_inf=stretch.found_inf),
+                self._optimizers(),
+                stop=lambda: schedule.evaluation_due or len(stretch) >= most or bool(is_late()),
+            )
+        except BaseException:
+            go_back()
+            raise
+        if was_finite:
+            yield from [None] * (len(stretch) - 1)
+            yield self._evaluate() if schedule.evaluation_due else None
+            return
+        go_back()
+        self._room = 0  # Such batches tend to come again, and each would cost a stretch.
+        for batches in stretch.again():
+            yield (ending := self._step_on(batches))
+            if ending:
+                return
+
+    def _step_on(self, batches: list[object]) -> Ending | None:
         if self._rollback:
             self._rollback.keep()
         try:
-            take(self._primal, lagrangian, batches, plan, 2 * schedule.step)
+            self._update(batches)
         except NotFinite as culprit:
             return self._skip(str(culprit))
+        if self._room is None:
+            self._room = self._room_to_run_ahead(batches)
+        return self._evaluate() if self._schedule.evaluation_due else None
+
+    def _update(self, batches: list[object], found_inf: Tensor | None = None) -> None:
+        settings, schedule, lagrangian = self._settings, self._schedule, self._lagrangian
+        moves_multipliers = (schedule.step + 1) % settings.primal_steps == 0
+        plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers, found_inf=found_inf)
+        take = extragradient_step if settings.order == "extragradient" else step
+        self._players.resume_training()
+        self._rows.forget()
+        take(self._primal, lagrangian, batches, plan, 2 * schedule.step)
         self._primal.after_step()
         self._rows.step(lambda *noted: self.spec.communicator.first("the rows", noted))
         reading = lagrangian.reading
         self._window.add(reading, lagrangian.multipliers)
         self._on_last_batch = reading.objective_value.detach().clone(), reading.values
         schedule.step += 1
-        return self._evaluate() if schedule.evaluation_due else None
+
+    def _optimizers(self) -> list[Optimizer]:
+        return [each for each in (self._primal.optimizer, self._lagrangian.adversaries.optimizer) if each]
+
+    def _room_to_run_ahead(self, batches: list[object]) -> int:
+        """0 where waiting costs nothing, or a step has effects that `_way_back` cannot undo."""
+        settings, spec = self._settings, self.spec
+        if (
+            spec.device.type == "cpu"
+            or spec.communicator.count > 1
+            or spec.caller_brings_batches
+            or self._batches.are_drawn_by_model
+            or not self._batches.can_copy(batches)
+            or any((settings.optimizer, settings.adversary_optimizer, settings.scheduler))
+            or not all(each.defaults["fused"] for each in self._optimizers())
+        ):
+            return 0
+        return room_for_batches(self._players.tensors(), batches)
+
+    def _way_back(self) -> Callable[[], None]:
+        """A function that undoes every `_update` from now on."""
+        players, ascent = self._players, self._lagrangian.ascent
+        tensors = [*players.trained, *players.opposed, ascent.values, *ascent.memory()]
+        rollback = Rollback(players.modules, tensors, [*self._optimizers(), ascent.optimizer])
+        rollback.keep()
+        parts = (self._window, self._bias, self._rows)
+        # A step appends to their lists, but writes to none of these tensors.
+        states = [map_tensors(part.state_dict(), lambda each: each) for part in parts]
+        before = self._schedule.step, self._on_last_batch
+
+        def go_back() -> None:
+            rollback.restore()
+            players.modules.zero_grad()
+            for part, state in zip(parts, states, strict=True):
+                part.load_state_dict(state)
+            self._schedule.step, self._on_last_batch = before
+
+        return go_back
 
     def _make_rollback(self) -> Rollback:
         ascent = self._lagrangian.ascent

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from .._gradients import all_finite
+from .._gradients import all_finite, flag_unless_finite
 from .._lagrangian import DualUpdate, StepPlan
 from .._processes import rows_in
 from .primal import Primal
@@ -44,7 +44,11 @@ def step(
         primal.backward(loss, index, count)
         readings.append(lagrangian.reading)
         values += [lagrangian.reading.objective_value, lagrangian.violation]
-    if not all_finite([*values, *primal.gradients()]):
+    if plan.found_inf is not None:
+        # A surrogate of 0 / 0 is flagged too, as only a step that waits keeps it out of the gradient.
+        surrogates = (each.surrogates for each in readings)
+        flag_unless_finite(plan.found_inf, [*surrogates, *values, *primal.gradients()])
+    elif not all_finite([*values, *primal.gradients()]):
         raise NotFinite(primal.culprits(batches, readings))
     before_update()
     primal.step(plan.lr_factor)

@@ -36,11 +36,14 @@ class Reading(NamedTuple):
         return terms
 
 
-def read_batch(layout: Layout, objective: Tensor, output: object, bias: BatchBias | None = None) -> Reading:
+def read_batch(
+    layout: Layout, objective: Tensor, output: object, bias: BatchBias | None = None, *, waits: bool = True
+) -> Reading:
+    """Unless it `waits` for the device, an entry of 0 / 0 may make the gradient NaN."""
     objective = checked_objective(objective)
     found = measure_all(layout.constraints, output)
     reading = _joined(layout, objective, found if bias is None else bias.corrected(found, output))
-    if not reading.seen.all():
+    if waits and not reading.seen.all():
         for where, part in zip(layout.slices.values(), reading.parts, strict=True):
             if not part.reshape(-1)[~reading.seen[where]].isfinite().all():
                 forgive_missing_rows(part, objective)

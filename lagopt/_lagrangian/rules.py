@@ -90,9 +90,10 @@ class PIControl:
 
     def make_optimizer(self, weights: list[Tensor]) -> Optimizer:
         # Left to nuPI, a gain's type would follow torch's default, or be an int that cannot be scaled.
+        # It branches on the gains, so on a device they would make each step wait.
         gains: dict[str, Any] = {
-            "Ki": torch.tensor(self.integral, dtype=torch.float32),
-            "Kp": torch.tensor(self.proportional, dtype=torch.float32),
+            "Ki": torch.tensor(self.integral, dtype=torch.float32, device="cpu"),
+            "Kp": torch.tensor(self.proportional, dtype=torch.float32, device="cpu"),
             "ema_nu": self.smoothing,
         }
         # With its default start, nuPI takes a wrong second step on dense multipliers.

@@ -23,12 +23,14 @@ class StepPlan(NamedTuple):
     Attributes:
         tightening: How far inside each limit to train.
         lr_factor: The share of the full learning rates to use.
+        found_inf: If given, the step never waits for the device. It sets this to 1 if it is not finite.
     """
 
     tightening: Tensor
     lr_factor: float
     moves_multipliers: bool = True
     moves_adversaries: bool = True
+    found_inf: Tensor | None = None
 
 
 class DualUpdate:
@@ -123,7 +125,7 @@ class DualUpdate:
 
     def _read(self, objective: Tensor, output: object) -> Reading:
         """All processes use rank 0's values, so that rounding cannot make their multipliers differ."""
-        reading = read_batch(self.layout, objective, output, self._bias)
+        reading = read_batch(self.layout, objective, output, self._bias, waits=self._plan.found_inf is None)
         shared = (reading.objective_value, reading.values, reading.seen)
         objective_value, values, seen = self._communicator.first("a reading", shared)
         return reading._replace(objective_value=objective_value, values=values, seen=seen)

@@ -3,7 +3,7 @@
 Inside `with simulated("cuda"):` a tensor that is sent to that device stays in the CPU's memory, with a mark
 on its storage. It reports the device, draws from the device's own generator, and is refused where the real
 one would be: beside a CPU tensor, by NumPy, and on MPS in float64. Kernels and their rounding are the CPU's,
-and code that runs inside a backward pass is not checked.
+and code that runs inside a backward pass is not checked. Calls at which CUDA would wait are listed.
 """
 
 import re
@@ -23,6 +23,8 @@ _FOLLOW_THE_FIRST = {"copy_", "expand_as", "view_as", "reshape_as", "tensor_spli
 _INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
 _PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+_READS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "equal", "allclose"}
+_SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
 
 
 @contextmanager
@@ -41,10 +43,14 @@ def simulated(kind, count=1):
 
 
 class Backend:
-    """What `torch.cuda` or `torch.mps` keeps. `used` holds each device that a tensor was put on."""
+    """What `torch.cuda` or `torch.mps` keeps.
+
+    `used` holds each device that a tensor was put on, and `waits` the name of each call that would wait.
+    """
 
     def __init__(self, kind, count):
         self.kind, self.used, self._current = kind, set(), 0
+        self.waits = []
         self.default_generators = tuple(_GENERATOR().manual_seed(index) for index in range(count))
 
     def init(self):
@@ -106,6 +112,8 @@ class _Placement(TorchFunctionMode):
             device = _common_device(name, args, inputs)
         if device is _CPU:
             return func(*args, **kwargs)
+        if _waits(name, args, kwargs):
+            self._backend.waits.append(name)
         if name in ("numpy", "__array__"):
             raise TypeError(f"can't convert {device} device type tensor to numpy. Use Tensor.cpu() first.")
         if name != "copy_":
@@ -138,6 +146,8 @@ class _Placement(TorchFunctionMode):
         for each in (*rest, kwargs.get("device")):
             wanted = each if isinstance(each, Tensor | str | torch.device) else wanted
         device = _device_of(wanted) if isinstance(wanted, Tensor) else self._backend.resolve(wanted)
+        if device != origin and not kwargs.get("non_blocking"):
+            self._backend.waits.append(name)
         args = [_CPU if isinstance(each, str | torch.device) else each for each in args]
         kwargs = {key: _CPU if key == "device" else each for key, each in kwargs.items()}
         result = source if name == "cuda" else func(*args, **kwargs)
@@ -150,6 +160,21 @@ class _Placement(TorchFunctionMode):
             _holder(tensor).simulated_device = device
             self._backend.used.add(device)
         return tensor
+
+
+def _waits(name, args, kwargs):
+    """For a call on the device: whether it reads a value, needs one for a shape, or copies from the CPU."""
+    if name in _INDEXING:
+        indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+        return any(isinstance(each, list) for each in indices) or any(
+            each.dtype is torch.bool or (_device_of(each) is _CPU) == (each.dim() > 0)
+            for each in _tensors(indices)
+        )
+    if name == "copy_":
+        return _device_of(args[0]) != _device_of(args[1]) and not kwargs.get("non_blocking")
+    if name == "repeat_interleave":
+        return len(_tensors(args)) > 1 and "output_size" not in kwargs
+    return name in _READS | _SIZED_BY_VALUES or (name == "where" and len(args) == 1)
 
 
 def _common_device(name, args, inputs):
