@@ -16,8 +16,8 @@ class _Copy(NamedTuple):
     version: int
 
     def is_current(self, buffer: Tensor | None) -> bool:
-        """Batch statistics change without a new version, so only a large buffer's version is trusted."""
-        return buffer is self.buffer and buffer.numel() >= _LARGE and buffer._version == self.version
+        """Batch statistics change without a new version, so a small buffer is current only if empty."""
+        return buffer is self.buffer and not 0 < buffer.numel() < _LARGE and buffer._version == self.version
 
 
 class Buffers:

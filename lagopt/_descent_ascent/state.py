@@ -202,7 +202,7 @@ class DescentAscentState:
         tensors = [*players.trained, *players.opposed, ascent.values, *ascent.memory()]
         rollback = Rollback(players.modules, tensors, [*self._optimizers(), ascent.optimizer])
         rollback.keep()
-        parts = (self._window, self._bias, self._rows)
+        parts: list[Window | BatchBias | RowLimits] = [self._window, self._bias, self._rows]
         # A step appends to their lists, but writes to none of these tensors.
         states = [map_tensors(part.state_dict(), lambda each: each) for part in parts]
         before = self._schedule.step, self._on_last_batch

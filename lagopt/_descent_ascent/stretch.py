@@ -25,7 +25,7 @@ class _Drawn(NamedTuple):
 
 
 def room_for_batches(weights: Iterable[Tensor], batches: Sequence[object]) -> int:
-    """The bytes left beside a copy of the weights and Adam's moments. 0 if that is under two steps' batches."""
+    """The bytes left by a copy of the weights and Adam's moments. 0 if two such steps would fill them."""
     room = _MOST_BYTES - 3 * _bytes_of(weights)
     return room if 2 * _bytes_of(tensors_in(batches)) < room else 0
 

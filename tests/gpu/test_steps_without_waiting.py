@@ -19,7 +19,7 @@ from lagopt import (
     for_each_row,
     rates,
 )
-from tests.core.own_loop.loops import Guesser, Leak, cut, flagged, gap, group_rates, table, task_loss
+from tests.core.own_loop.loops import Guesser, Leak, cut, flagged, group_rates, table, task_loss
 from tests.gpu.simulated import simulated
 
 ROWS = (*table(160), torch.arange(160))
@@ -51,7 +51,7 @@ def of_each_kind():
         flagged(0.3),
         Leak(0.01, name="leak"),
         at_most(rates.gap(view.positive_rate()), 0.2, name="parity"),
-        at_most(lambda output: gap(output).abs(), 0.01, name="biased"),
+        at_most(lambda output: (output[0] * (output[3] % 2 - 0.5)).mean().abs(), 0.01, name="biased"),
         for_each_row(each, index=lambda output: output[3], rows=160),
     ]
 
