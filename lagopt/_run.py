@@ -1,5 +1,6 @@
 """The one loop that every solver runs in."""
 
+import math
 import os
 import time
 import warnings
@@ -117,11 +118,11 @@ class Run:
                     self._take(self._one_step(given))
         return self._ending is None
 
-    def _advance(self) -> bool:
+    def _advance(self, allowed: float) -> bool:
         """As `step`, but it may take many: up to the next save, or the last step that is allowed."""
         if self._ending or self._ahead is None or not self._ahead.may_run_ahead:
             return self.step()
-        most = self._save_every - self.steps % self._save_every
+        most = int(min(allowed, self._save_every - self.steps % self._save_every))
         if self._spec.max_steps is not None:
             most = min(most, self._spec.max_steps - self.steps)
         with self._communicator.working():
@@ -151,13 +152,26 @@ class Run:
 
     def solve(self) -> Solution:
         """Take all the remaining steps. Ctrl-C returns the best iterate so far."""
+        self._go_on(pauses=False)
+        return self.finish()
+
+    def solve_round(self) -> bool:
+        """Take steps until the next would end a round with its audits. Returns whether the run goes on."""
+        self._go_on(pauses=True)
+        return self._ending is None
+
+    def _go_on(self, *, pauses: bool) -> None:
+        def until_pause() -> float:
+            left = (self._state.planned_steps or 0) - 1 - self.steps
+            return left if pauses and left >= 0 else math.inf
+
         shown = self._options.get("progress") if self._communicator.writes else False
         hidden = None if shown is None else not shown
         bar = tqdm(desc="solving", unit="step", initial=self.steps, leave=False, disable=hidden)
         with deferring_ctrl_c(self._note_ctrl_c) if self._communicator.count > 1 else nullcontext():
             try:
                 latest = None
-                while self._advance():
+                while (most := until_pause()) and self._advance(most):
                     if self._state.history[-1] is not latest:
                         latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
@@ -167,7 +181,6 @@ class Run:
                 self._ending = self._ending or Ending(Status.INTERRUPTED)
             finally:
                 bar.close()
-            return self.finish()
 
     def finish(self) -> Solution:
         """End the run here, and return the best iterate. A model is left at that iterate."""

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -84,7 +84,6 @@ def sweep(
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: bool | None = None,
-    restate: Callable[[Problem[Any]], Problem[Any]] | None = None,
 ) -> Sweep:
     """Solve a problem at every combination of the listed limits and fixed multipliers.
 
@@ -97,7 +96,6 @@ def sweep(
         weights_from: Whose weights a later run starts from. With "first", training does not pile up along the
             sweep, which suits a model that would overfit. The multipliers are always the neighbour's.
         confidence: As for `Problem.solve`.
-        restate: Gets each run's problem at its starting weights, and gives the one to solve on those weights.
 
     >>> from lagopt import at_most
     >>> budget = at_most(torch.sum, 1.0, name="budget")
@@ -136,18 +134,16 @@ def sweep(
         if points:
             first, before = points[places[0]], points[_neighbour(place)]
             _go_back(here, first if weights_from == "first" else before)
-        solved = here if restate is None else restate(here)
-        if points:
             solution = before.solution
             for brief in _shortcuts(problem, solver, first.solution, share):
                 set_modes(modes)  # A run leaves all of the model in evaluation mode.
-                solution = solved.solve(brief, multipliers=solution.starts(stated), **options)
+                solution = here.solve(brief, multipliers=solution.starts(stated), **options)
                 if not _misses_a_learned_limit(solution, stated):
                     break
         # A shortcut must not be the reason that a limit is called out of reach.
         if not points or _misses_a_learned_limit(solution, stated):
             set_modes(modes)
-            solution = solved.solve(solver, multipliers=stated, **options)
+            solution = here.solve(solver, multipliers=stated, **options)
         shared = _still_frozen(frozen, shared)
         if solution.status is Status.INTERRUPTED and not points:
             raise KeyboardInterrupt

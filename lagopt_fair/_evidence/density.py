@@ -10,10 +10,13 @@ one or two rows and is then far too confident. So a simpler guess gets one vote,
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from lagopt.threads import in_parallel
 
 from .._features import membership
 from .._precision import in_float64, without_autocast
@@ -23,7 +26,7 @@ from .sample import Sample
 
 _MOST_MEANS = 4_000_000  # Rows times dimensions.
 _LARGEST_IN_FLOAT32 = 1e5  # Terms that sum to less keep a log density exact to about 0.01.
-_BLOCK_OF_DRAWS, _BLOCK_OF_ROWS = 128, 1_024
+_BLOCK_OF_DRAWS, _BLOCK_OF_ROWS, _DRAWS_A_JOB = 256, 1_024, 2_048
 _NO_PEAK = torch.finfo(torch.float32).min  # Finite, since -inf less -inf is NaN.
 
 
@@ -72,8 +75,10 @@ def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:
         which = by_person[rows.stratum[by_person] == stratum]
         if len(which):
             voters = known[known.stratum == stratum]
-            found = _votes_in_blocks(powers[which], rows.person[which], voters, n_groups)
-            votes.peak[which], votes.by_group[which] = found
+            parts = which.split(_DRAWS_A_JOB if powers.is_cpu else len(which))
+            jobs = (partial(_votes_in_blocks, powers[at], rows.person[at], voters, n_groups) for at in parts)
+            for at, found in zip(parts, in_parallel(*jobs), strict=True):
+                votes.peak[at], votes.by_group[at] = found
     return votes
 
 

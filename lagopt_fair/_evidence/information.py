@@ -15,7 +15,7 @@ from .density import density_guess, density_votes
 from .intervals import mean_with_interval
 from .lookup import Lookup
 from .mixtures import kl_from_prior
-from .probes import MOST_ROWS, Net, Probe, Trees, fitting_and_stopping
+from .probes import MOST_ROWS, Net, Probe, fitting_and_stopping, trees_and_net
 from .sample import Sample
 from .shortfall import shortfall
 from .stacking import stacked
@@ -27,6 +27,7 @@ _DENSITIES = "densities"
 _EXTRAPOLATED = ("densities, extrapolated", "held-out densities, extrapolated")
 _DRAWS = 3
 _ENOUGH_DRAWS_FOR_DENSITIES = 10_000
+_FORECAST_DRAWS = 6_000
 _SHARE_AFTER_THE_FIRST = 0.2
 
 
@@ -69,8 +70,9 @@ def audit_information(
     start, on_training, kept = None, None, kept or KeptProbe()
     if trained_on is not None and len(trained_on.person.unique()) >= 4:
         fitting, stopping = fitting_and_stopping(trained_on)
-        start = kept.network = Net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
-        probes: dict[str, Probe] = {"trees": Trees(fitting, stopping, log_prior), "network": start}
+        trees, start = trees_and_net(fitting, stopping, log_prior, kept.network, _SHARE_AFTER_THE_FIRST)
+        kept.network = start
+        probes: dict[str, Probe] = {"trees": trees, "network": start}
         lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
         with_adversary = probes | ({_ADVERSARY: adversary} if adversary else {})
         scores |= _gains(with_adversary, lookup, held_out, log_prior, [held_out, trained_on])
@@ -96,11 +98,12 @@ def audit_information(
     return Estimate(value, low, high, notes)
 
 
-def forecast_information(held_out: Sample, known: Sample, probe: Probe, draws: int) -> tuple[float, float]:
+def forecast_information(held_out: Sample, known: Sample, probe: Probe) -> tuple[float, float]:
     """What this probe finds, and its shortfall. Their sum is about what the audit would find, far sooner."""
     if not len(held_out) or not (known.mean + known.std).isfinite().all():
         return 0.0, 0.0
-    rows = Sample.joined([held_out] * min(_DRAWS, math.ceil(draws / len(held_out)))).at_most(draws)
+    rows = Sample.joined([held_out] * min(_DRAWS, math.ceil(_FORECAST_DRAWS / len(held_out))))
+    rows = rows.at_most(_FORECAST_DRAWS)
     z, log_prior = rows.draw(), known.log_prior()
     guess = probe.logits(z, rows.stratum)[:, : log_prior.shape[1]].log_softmax(1)
     (votes,) = density_votes(z, rows, [known], log_prior.shape[1])
@@ -127,10 +130,8 @@ def _cross_fitted_gains(rows: Sample, log_prior: Tensor, start: Net | None) -> d
     scores: dict[str, Tensor] = {}
     for fold in range(count):
         fitting, stopping = fitting_and_stopping(rows[folds != fold])
-        probes: dict[str, Probe] = {
-            "trees": Trees(fitting, stopping, log_prior),
-            "network": Net(fitting, stopping, log_prior, start),
-        }
+        trees, network = trees_and_net(fitting, stopping, log_prior, start)
+        probes: dict[str, Probe] = {"trees": trees, "network": network}
         lookup = Lookup(list(probes.values()), fitting, stopping, log_prior)
         for name, gains in _gains(probes, lookup, rows[folds == fold], log_prior).items():
             scores.setdefault(f"{name}, cross-fitted", rows.mean.new_zeros(len(rows)))[folds == fold] = gains

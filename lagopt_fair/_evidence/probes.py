@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 
+from lagopt.threads import in_parallel
+
 from .._features import membership
 from .._networks import Smoothing, one_hot, perceptron
 from .._precision import for_training, without_autocast
@@ -45,10 +47,17 @@ class Trees:
     """Gradient-boosted trees, stopped when the rows of `stopping` no longer gain.
 
     `regularised` is for a table, whose many columns and exact values they would otherwise learn by heart.
+    If `deferred`, they learn when `fit` is called, which draws no random numbers and so suits any thread.
     """
 
     def __init__(
-        self, fitting: Sample, stopping: Sample, log_prior: Tensor, *, regularised: bool = False
+        self,
+        fitting: Sample,
+        stopping: Sample,
+        log_prior: Tensor,
+        *,
+        regularised: bool = False,
+        deferred: bool = False,
     ) -> None:
         self._log_prior = log_prior
         self._known = fitting.group.unique()
@@ -57,7 +66,7 @@ class Trees:
         if len(self._known) < 2 or not len(stopping):
             return
         draws = draws_of(fitting)
-        stopping_z, stopping_groups = self._drawn(stopping, draws)
+        of_stopping = self._drawn(stopping, draws)
         self._model = HistGradientBoostingClassifier(
             learning_rate=0.1 if regularised else 0.2,
             max_depth=5 if regularised else None,
@@ -69,7 +78,15 @@ class Trees:
             n_iter_no_change=10,
             tol=2e-5,
             random_state=int(torch.randint(2**31, ())),
-        ).fit(*self._drawn(fitting, draws), X_val=stopping_z, y_val=stopping_groups)
+        )
+        self._rows = [*self._drawn(fitting, draws), *of_stopping]
+        if not deferred:
+            self.fit()
+
+    def fit(self) -> None:
+        if self._model is not None:
+            (z, groups, stopping_z, stopping_groups), self._rows = self._rows, []
+            self._model.fit(z, groups, X_val=stopping_z, y_val=stopping_groups)
 
     def logits(self, z: Tensor, stratum: Tensor) -> Tensor:
         logits = self._log_prior[stratum]
@@ -166,3 +183,13 @@ class Net:
             weights = membership.weights(drawn.group, drawn.lean, self._log_prior.shape[1])
             parts = self._inputs(drawn.draw(), drawn.stratum), self._log_prior[drawn.stratum], weights
             yield from zip(*(part.split(self.BATCH) for part in parts), strict=True)
+
+
+def trees_and_net(
+    fitting: Sample, stopping: Sample, log_prior: Tensor, start: Net | None, share: float = 0.05
+) -> tuple[Trees, Net]:
+    """Both probes, which learn side by side."""
+    trees = Trees(fitting, stopping, log_prior, deferred=True)
+    network, _ = in_parallel(lambda: Net(fitting, stopping, log_prior, start, share), trees.fit)
+    assert network is not None
+    return trees, network

@@ -83,6 +83,11 @@ class NoisyEncoder(nn.Module):
         self.encoder, self.noise_share = encoder, noise_share
         self.training = encoder.training  # Or the solver would take the encoder for a frozen submodule.
 
+    @classmethod
+    def with_variance(cls, encoder: Encoder, variance: float) -> "NoisyEncoder":
+        """`variance` is the ratio of the noise to what is left of z."""
+        return cls(encoder, 1 - 1 / (1 + variance))
+
     @property
     def device(self) -> torch.device:
         return self.encoder.columns.scores.device

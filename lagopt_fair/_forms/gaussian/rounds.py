@@ -1,83 +1,88 @@
-"""Training in rounds. One that is forecast to fail its audit is followed by a shorter one instead."""
+"""Training in rounds, each of which stops short of an audit that it is forecast to fail."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
-from lagopt import DescentAscent, Multiplier, Problem, Processes, Run, Solution
+from lagopt import Multiplier, Problem, Run
 
-from ..._progress import bar
 from ..._terms.encoded import Encoded
 from .problem import Setup
-from .steering import leakages_to_steer, steered
+from .steering import LeakageForecast, leakages_to_steer
 
-_MOST_ROUNDS = 4
-
-
-def solve_in_rounds(setup: Setup, problem: Problem[Encoded]) -> Solution:
-    """The solution may be of a lower rate than the problem states."""
-    config, solver, multipliers = setup.spec.config, setup.solver, setup.multipliers
-    trained, histories = problem, []
-    for index in range(_MOST_ROUNDS):
-        checkpoint = None if config.checkpoint is None else Path(config.checkpoint, f"run-{index + 1}.pt")
-        run = start_round(setup, trained, solver, multipliers, setup.spec.seed + index, checkpoint)
-        # A run that resumes after its audit has passed its forecast already.
-        if index + 1 == _MOST_ROUNDS or not leakages_to_steer(setup, problem) or run.steps >= solver.steps:
-            break
-        if not step_until_audit(run, solver, config.progress):
-            break
-        trained, would_miss = steered(setup, problem)
-        if not would_miss:
-            break
-        histories.append(run.history)
-        multipliers = starts_after(run, problem, setup.multipliers)
-        solver = replace(setup.solver, lr=setup.solver.lr / 2, steps=setup.solver.steps // 3)
-    solution = run.solve()
-    return replace(solution, history=_joined([*histories, solution.history]))
+Multipliers = Mapping[str, float | Multiplier]
 
 
-def start_round(
-    setup: Setup,
-    problem: Problem[Encoded],
-    solver: DescentAscent,
-    multipliers: Mapping[str, float | Multiplier],
-    seed: int,
-    checkpoint: Path | None = None,
-) -> Run:
-    config = setup.spec.config
-    return problem.start(
-        solver,
-        multipliers=multipliers,
-        confidence=config.solver_confidence,
-        seed=seed,
-        device=setup.spec.device,
-        progress=config.progress,
-        checkpoint=checkpoint,
-    )
+@dataclass(frozen=True)
+class Round:
+    """A run that has ended or, if it `would_miss`, has its last step and its audit still to come.
 
+    Attributes:
+        forecast: The latest, if any leakage is steered.
+        earlier: The histories of the rounds before it.
+    """
 
-def step_until_audit(run: Run, solver: DescentAscent, progress: bool | None) -> bool:
-    """Take all but the last step of the first round. False if the run ends before."""
-    steps = bar(range(run.steps, solver.steps - 1), "solving", "step", progress and Processes().writes)
-    return all(run.step() for _ in steps)
+    run: Run
+    forecast: LeakageForecast | None
+    would_miss: bool
+    earlier: list[pd.DataFrame] = field(default_factory=list)
 
+    @classmethod
+    def first(cls, setup: Setup, problem: Problem[Encoded]) -> "Round":
+        return cls._of(setup, problem, problem, 1.0, setup.multipliers, [])
 
-def starts_after(
-    run: Run, problem: Problem[Encoded], stated: Mapping[str, float | Multiplier]
-) -> dict[str, float | Multiplier]:
-    starts = dict(stated)
-    for name in problem.constraints:
-        setting, reached = Multiplier.of(stated.get(name)), run.latest.get(f"{name}_multiplier")
-        if reached is not None and setting.is_learned:
-            floor = -setting.cap if setting.floor is None else setting.floor
-            starts[name] = replace(setting, start=min(max(reached, floor), setting.cap))
-    return starts
+    def next(self, setup: Setup, problem: Problem[Encoded], share: float) -> "Round":
+        """Go on from the problem's weights, for this share of the first round's steps."""
+        steered = problem if self.forecast is None else self.forecast.steered(setup, problem)
+        earlier = [*self.earlier, self.run.history]
+        return self._of(setup, problem, steered, share, self.multipliers(setup, problem), earlier)
 
+    @classmethod
+    def _of(
+        cls,
+        setup: Setup,
+        problem: Problem[Encoded],
+        trained: Problem[Encoded],
+        share: float,
+        multipliers: Multipliers,
+        earlier: list[pd.DataFrame],
+    ) -> "Round":
+        spec, solver, folder = setup.spec, setup.solver, setup.spec.config.checkpoint
+        if earlier:
+            solver = replace(solver, lr=share * solver.lr, steps=round(share * solver.steps), tolerance=None)
+        run = trained.start(
+            solver,
+            multipliers=multipliers,
+            confidence=spec.config.solver_confidence,
+            seed=spec.seed + len(earlier),
+            device=spec.device,
+            progress=spec.config.progress,
+            checkpoint=None if folder is None else Path(folder, f"run-{len(earlier) + 1}.pt"),
+        )
+        forecast = None
+        while leakages_to_steer(setup, problem) and run.solve_round():
+            forecast = LeakageForecast.of(setup, problem)
+            if forecast.load(problem) > 1:
+                return cls(run, forecast, True, earlier)
+            run.step()
+        run.solve()
+        return cls(run, forecast, False, earlier)
 
-def _joined(histories: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    whole = histories[0]
-    for later in histories[1:]:
-        whole = pd.concat([whole, later.iloc[1:].set_axis(later.index[1:] + whole.index[-1])])
-    return whole
+    def multipliers(self, setup: Setup, problem: Problem[Encoded]) -> Multipliers:
+        """Those for a run that goes on from this one."""
+        starts = dict(setup.multipliers)
+        for name in problem.constraints:
+            setting, reached = Multiplier.of(starts.get(name)), self.run.latest.get(f"{name}_multiplier")
+            if reached is not None:
+                floor = -setting.cap if setting.floor is None else setting.floor
+                starts[name] = replace(setting, start=min(max(reached, floor), setting.cap))
+        return starts
+
+    def history(self) -> pd.DataFrame:
+        """Of all rounds, with their steps counted on."""
+        whole, *others = [*self.earlier, self.run.history]
+        for later in others:
+            whole = pd.concat([whole, later.iloc[1:].set_axis(later.index[1:] + whole.index[-1])])
+        return whole

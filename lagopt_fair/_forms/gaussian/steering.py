@@ -1,17 +1,17 @@
-"""Aiming a further round of training at leakage that the adversary cannot see.
+"""Meeting leakage that the adversary cannot see, without an audit for each try.
 
 At a high rate, z has clusters too small for the adversary, and the audit finds the groups in them. A larger
-multiplier on the leakage does not remove those. A lower rate does:
+multiplier on the leakage does not remove those. Added noise does, and so does a lower rate:
 
     hidden(rate) = hidden now * exp(_GROWTH * (rate - rate now))
 
 So the adversary's figure, which is cheap to lower, gets a small share of the limit. The rate is then set so
-that the hidden leakage fits in the rest.
+that the hidden leakage fits in the rest. A forecast only steers: every verdict is an audit's.
 """
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -25,76 +25,89 @@ from ..._terms.adversary import is_built_in
 from ..._terms.encoded import Encoded, mean_rate
 from ..._terms.leakage import Leakage
 from ..._terms.measured import Rate
-from .encoder import outputs_of
+from .encoder import Encoder, NoisyEncoder, outputs_of
 from .problem import Setup, restated
 
-_GROWTH = 0.3  # It is 0.2 on Adult, and 0.4 on the paper's version of it.
-_HIDDEN_SHARE = 0.75
-_DRAWS_TIMES_LIMIT, _FEWEST_DRAWS, _MOST_DRAWS = 300, 2_000, 10_000
+_GROWTH = 0.35  # Measured on the paper's task.
+_HIDDEN_SHARE = 0.7
+_AIMED_LOAD = 0.9  # A failed audit costs far more than a little too much noise.
+_VARIANCES = (0.02, 0.08, 0.3, 1.0)  # Of the noise to try, over that of what is left of z.
 
 
-class Steered(NamedTuple):
-    """`would_miss` says that the encoder, as it is now, is forecast to fail a leakage's audit."""
+@dataclass(frozen=True)
+class LeakageForecast:
+    """The rate, and by the name of each leakage the parts that its adversary sees and misses."""
 
-    problem: Problem[Encoded]
-    would_miss: bool
+    rate: float
+    parts: Mapping[str, tuple[float, float]]
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, setup: Setup, problem: Problem[Encoded], variance: float = 0.0) -> "LeakageForecast":
+        """At the present weights, with noise of this variance added."""
+        assert isinstance(problem.model, Encoder)
+        spec, leakages = setup.spec, leakages_to_steer(setup, problem)
+        model, parts = NoisyEncoder.with_variance(problem.model, variance), {}
+        with RandomStream(spec.seed, spec.device), evaluating(nn.ModuleList([model, *leakages])):
+            held_out = outputs_of(model, spec.held_out.to(spec.device))
+            training = outputs_of(model, spec.training.to(spec.device))
+            for each in leakages:
+                rows = each.strata.sample(held_out)
+                known = Sample.joined([rows, each.strata.sample(training)])
+                parts[each.name] = forecast_information(rows, known, each.group_adversary)
+        rate = sum(float(mean_rate(each)) * len(each.z) for each in held_out) / len(spec.held_out)
+        return cls(*Processes().first((rate, parts)))
+
+    def load(self, problem: Problem[Encoded]) -> float:
+        """The largest share of its room that a leakage takes. Over 1, its audit is expected to fail."""
+        return max((sum(self.parts[each.name]) / _room(each) for each in self._among(problem)), default=0.0)
+
+    def steered(self, setup: Setup, problem: Problem[Encoded]) -> Problem[Encoded]:
+        """The problem for the next round. A lower rate gets a tolerance that reaches the stated limit."""
+        changed: list[Constraint[Encoded]] = []
+        ceiling = math.inf
+        for leakage in self._among(problem):
+            fitting, hidden = _HIDDEN_SHARE * _room(leakage), max(self.parts[leakage.name][1], 0.0)
+            ceiling = min(ceiling, self.rate + math.log(fitting / max(hidden, fitting / 3)) / _GROWTH)
+            changed.append(leakage.with_headroom(min(hidden, fitting) + leakage.interval_width))
+        ceiling = max(ceiling, self.rate / 3)
+        for limit in _learned(setup, problem):
+            if isinstance(limit, Rate) and ceiling < limit.limit:
+                changed.append(limit.restated(ceiling, limit.name, limit.tolerance + limit.limit - ceiling))
+        return restated(problem, changed)
+
+    def least_noise(self, setup: Setup, problem: Problem[Encoded]) -> float | None:
+        """About the variance with which every leakage fits, or None if no moderate one will do."""
+        last_spread, last_load = 0.0, self.load(problem)
+        for variance in _VARIANCES:
+            load = self.of(setup, problem, variance).load(problem)
+            if load <= _AIMED_LOAD:
+                share = (last_load - _AIMED_LOAD) / (last_load - load)
+                return float(last_spread + share * (variance**0.5 - last_spread)) ** 2
+            last_spread, last_load = variance**0.5, load
+        return None
+
+    def _among(self, problem: Problem[Encoded]) -> list[Leakage]:
+        limits = (problem.constraints[name] for name in self.parts)
+        return [each for each in limits if isinstance(each, Leakage) and math.isfinite(each.limit)]
 
 
 def leakages_to_steer(setup: Setup, problem: Problem[Encoded]) -> list[Leakage]:
     """A solver of the user's is run as it is."""
-    limits = _learned(problem.constraints, setup.multipliers) if setup.spec.config.solver is None else []
+    limits = _learned(setup, problem) if setup.spec.config.solver is None else []
     return [each for each in limits if isinstance(each, Leakage) and is_built_in(each)]
 
 
-def steered(setup: Setup, problem: Problem[Encoded]) -> Steered:
-    """The problem for the next round, from the present weights. Its verdicts are still on the same limits."""
-    leakages = leakages_to_steer(setup, problem)
-    if not leakages:
-        return Steered(problem, False)
-    rate, forecasts = Processes().first(_forecast(setup, problem, leakages))
-    changed: list[Constraint[Encoded]] = []
-    ceiling, would_miss = math.inf, False
-    for leakage, (seen, hidden) in zip(leakages, forecasts, strict=True):
-        room = max(leakage.limit - leakage.interval_width, leakage.limit / 3)
-        would_miss |= seen + hidden > room
-        fitting = max(_HIDDEN_SHARE * room, 1e-6)
-        ceiling = min(ceiling, rate + math.log(fitting / max(hidden, fitting / 3)) / _GROWTH)
-        changed.append(leakage.with_headroom(min(max(hidden, 0.0), fitting) + leakage.interval_width))
-    ceiling = max(ceiling, rate / 3)
-    for limit in _learned(problem.constraints, setup.multipliers):
-        if isinstance(limit, Rate) and ceiling < limit.limit:
-            changed.append(limit.restated(ceiling, limit.name, limit.tolerance + limit.limit - ceiling))
-    return Steered(restated(problem, changed), would_miss)
-
-
-def _learned(
-    limits: Mapping[str, Constraint[Encoded]], multipliers: Mapping[str, float | Multiplier]
-) -> list[Leakage | Rate]:
+def _learned(setup: Setup, problem: Problem[Encoded]) -> list[Leakage | Rate]:
     return [
         limit
-        for name, limit in limits.items()
+        for name, limit in problem.constraints.items()
         if isinstance(limit, Leakage | Rate)
         and math.isfinite(limit.limit)
-        and Multiplier.of(multipliers.get(name)).is_learned
+        and Multiplier.of(setup.multipliers.get(name)).is_learned
     ]
 
 
-@torch.no_grad()
-def _forecast(
-    setup: Setup, problem: Problem[Encoded], leakages: list[Leakage]
-) -> tuple[float, list[tuple[float, float]]]:
-    """The rate, and of each leakage the parts that the adversary sees and misses."""
-    spec, model = setup.spec, problem.model
-    assert model is not None
-    with RandomStream(spec.seed, spec.device), evaluating(nn.ModuleList([model, *leakages])):
-        held_out, training = (
-            outputs_of(model, rows.to(spec.device)) for rows in (spec.held_out, spec.training)
-        )
-        rate = sum(float(mean_rate(each)) * len(each.z) for each in held_out) / len(spec.held_out)
-        forecasts = []
-        for each in leakages:
-            rows = each.strata.sample(held_out)
-            known = Sample.joined([rows, each.strata.sample(training)])
-            draws = min(max(_DRAWS_TIMES_LIMIT / max(each.limit, 1e-6), _FEWEST_DRAWS), _MOST_DRAWS)
-            forecasts.append(forecast_information(rows, known, each.group_adversary, round(draws)))
-    return rate, forecasts
+def _room(leakage: Leakage) -> float:
+    """What the audit may find, if the upper end of its interval is to keep the limit."""
+    return max(leakage.limit - leakage.interval_width, leakage.limit / 3, 1e-9)

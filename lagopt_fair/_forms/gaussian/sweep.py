@@ -1,7 +1,9 @@
 """Training at many limits, each run starting from the weights of another."""
 
+import copy
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 
 import lagopt
 from lagopt import Problem, Sense, with_limit
@@ -11,9 +13,11 @@ from ..._terms.encoded import Encoded
 from ..._terms.leakage import Leakage
 from .certification import gaps_in, planned
 from .problem import Setup, learns_the_label, restated
-from .rounds import start_round, starts_after, step_until_audit
-from .steering import steered
-from .training import Trainer
+from .rounds import Round
+from .steering import leakages_to_steer
+from .training import Trainer, steered_rounds
+
+_FITS_OF_TRAINING, _LEAST_SHARE = 2.5, 0.1
 
 
 def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Trainer]:
@@ -29,21 +33,18 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
 
     # A label is learned by heart if training piles up along the sweep.
     overfits = learns_the_label(spec)
-    multipliers, restate = setup.multipliers, None
+    is_steered = leakages_to_steer(setup, _at(problem, {name: limits[-1] for name, limits in swept.items()}))
+    if is_steered and not overfits and not tightest:
+        return _in_steered_rounds(setup, problem, swept, settings)
+    solver = setup.solver
     if spec.config.solver is None and not overfits:
         # Each run inherits the training before it. A long first one keeps that from tilting the curve.
-        loosest = [with_limit(problem.constraints[name], limits[0]) for name, limits in swept.items()]
-        run = start_round(
-            setup, restated(problem, loosest), setup.solver, multipliers, spec.seed + len(settings)
-        )
-        step_until_audit(run, setup.solver, spec.config.progress)
-        multipliers, restate = starts_after(run, problem, multipliers), partial(_steered, setup)
+        solver = replace(solver, steps=2 * solver.steps)
     solved = lagopt.sweep(
         problem,
-        setup.solver,
-        restate=restate,
+        solver,
         limits=swept,
-        multipliers=multipliers,
+        multipliers=setup.multipliers,
         weights_from="first" if overfits else "neighbour",
         confidence=spec.config.solver_confidence,
         seed=spec.seed,
@@ -61,8 +62,38 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
     return trainers
 
 
-def _steered(setup: Setup, problem: Problem[Encoded]) -> Problem[Encoded]:
-    return steered(setup, problem).problem
+def _in_steered_rounds(
+    setup: Setup,
+    problem: Problem[Encoded],
+    swept: Mapping[str, Sequence[float]],
+    settings: Sequence[Mapping[str, float]],
+) -> list[Trainer]:
+    """Each setting gets a short round from its looser neighbour, aimed by that one's forecast."""
+    places = list(itertools.product(*(range(len(limits)) for limits in swept.values())))
+    share = min(max(_FITS_OF_TRAINING / len(places), _LEAST_SHARE), 0.5)
+    rounds: dict[tuple[int, ...], tuple[Problem[Encoded], Round]] = {}
+    trainers = {}
+    for place in bar(places, "sweeping", "setting", setup.spec.config.progress):
+        setting = {name: limits[index] for (name, limits), index in zip(swept.items(), place, strict=True)}
+        if rounds:
+            axis = max(axis for axis, index in enumerate(place) if index)
+            neighbour, before = rounds[(*place[:axis], place[axis] - 1, *place[axis + 1 :])]
+            here = _at(_copied(neighbour), setting)
+            last = replace(before.next(setup, here, share), earlier=[])
+        else:
+            here = _at(problem, setting)
+            last = steered_rounds(setup, here)
+        rounds[place] = _copied(here), last
+        trainers[tuple(setting.values())] = Trainer.after(setup, here, last, spared=())
+    return [trainers[tuple(setting.values())] for setting in settings]
+
+
+def _at(problem: Problem[Encoded], setting: Mapping[str, float]) -> Problem[Encoded]:
+    return restated(problem, [with_limit(problem.constraints[name], setting[name]) for name in setting])
+
+
+def _copied(problem: Problem[Encoded]) -> Problem[Encoded]:
+    return copy.deepcopy(problem, {id(each): each for each in (problem.data, problem.validation)})
 
 
 def _loosest_first(limits: Iterable[float], sense: Sense) -> list[float]:
