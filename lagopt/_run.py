@@ -1,9 +1,10 @@
 """The one loop that every solver runs in."""
 
+import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypedDict
@@ -20,7 +21,7 @@ from ._multiplier import Multiplier
 from ._processes import deferring_ctrl_c, require_same_settings
 from ._randomness import RandomStream
 from ._solution import Solution, Status
-from ._solver import Ending, Outcome, ProblemSpec, Solver
+from ._solver import Ending, Outcome, ProblemSpec, RunsAhead, Solver
 
 _CHECKPOINT_EVERY = 500
 
@@ -83,6 +84,7 @@ class Run:
         with self._random, torch.enable_grad():
             self._state = solver.start(spec)
         self._spec = spec = self._state.spec
+        self._ahead = self._state if isinstance(self._state, RunsAhead) else None
         self._checkpoint = None if path is None else Checkpoint(path, identity_of(solver, spec, seed))
         if self._checkpoint is not None:
             self._resume(self._checkpoint)
@@ -94,6 +96,11 @@ class Run:
     def latest(self) -> Mapping[str, float]:
         """The last step's figures, with the history's keys. Between checks they are the training batch's."""
         return self._state.latest
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The checks so far, as in `Solution.history`."""
+        return pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
 
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on.
@@ -108,17 +115,31 @@ class Run:
                     self._given.append(map_tensors(batch, torch.clone))  # The caller may reuse its memory.
                 else:
                     given, self._given = self._given + ([] if batch is None else [batch]), []
-                    self._step(given)
+                    self._take(self._one_step(given))
         return self._ending is None
 
-    def _step(self, given: Sequence[object]) -> None:
+    def _advance(self, allowed: float) -> bool:
+        """As `step`, but it may take many: up to the next save, or the last step that is allowed."""
+        if self._ending or self._ahead is None or not self._ahead.may_run_ahead:
+            return self.step()
+        most = int(min(allowed, self._save_every - self.steps % self._save_every))
+        if self._spec.max_steps is not None:
+            most = min(most, self._spec.max_steps - self.steps)
+        with self._communicator.working():
+            self._take(self._ahead.run_ahead(most, self._spent_time))
+        return self._ending is None
+
+    def _one_step(self, given: Sequence[object]) -> Iterator[Ending | None]:
+        yield self._state.step(given)
+
+    def _take(self, steps: Iterator[Ending | None]) -> None:
         # A step that was cut off leaves its mark for good: no later state is the unbroken run's.
         torn, self._in_mid_step = self._in_mid_step, True
         with self._random, torch.enable_grad():
-            ending = self._state.step(given)
-        self.steps += 1
+            for self._ending in steps:
+                self.steps += 1
         self._in_mid_step = torn
-        self._ending = ending or self._spent_steps()
+        self._ending = self._ending or self._spent_steps()
         pause = self._tell_callbacks() or self._spent_time() or self._interrupted()
         # What stops one process stops all, at this step.
         endings, pauses = zip(
@@ -131,23 +152,35 @@ class Run:
 
     def solve(self) -> Solution:
         """Take all the remaining steps. Ctrl-C returns the best iterate so far."""
+        self._go_on(pauses=False)
+        return self.finish()
+
+    def solve_round(self) -> bool:
+        """Take steps until the next would end a round with its audits. Returns whether the run goes on."""
+        self._go_on(pauses=True)
+        return self._ending is None
+
+    def _go_on(self, *, pauses: bool) -> None:
+        def until_pause() -> float:
+            left = (self._state.planned_steps or 0) - 1 - self.steps
+            return left if pauses and left >= 0 else math.inf
+
         shown = self._options.get("progress") if self._communicator.writes else False
         hidden = None if shown is None else not shown
         bar = tqdm(desc="solving", unit="step", initial=self.steps, leave=False, disable=hidden)
         with deferring_ctrl_c(self._note_ctrl_c) if self._communicator.count > 1 else nullcontext():
             try:
                 latest = None
-                while self.step():
+                while (most := until_pause()) and self._advance(most):
                     if self._state.history[-1] is not latest:
                         latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)
-                    bar.update()
+                    bar.update(self.steps - bar.n)
             except KeyboardInterrupt:
                 self._ending = self._ending or Ending(Status.INTERRUPTED)
             finally:
                 bar.close()
-            return self.finish()
 
     def finish(self) -> Solution:
         """End the run here, and return the best iterate. A model is left at that iterate."""
@@ -162,7 +195,6 @@ class Run:
             if self.steps and not outcome.step and self._spec.model is not None:
                 outcome, self._ending = _untrained(outcome, self._ending)
             self._ending = _as_judged(self._ending, outcome, has_test=self._spec.test is not None)
-            history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
             self._solution = Solution(
                 variables=self._spec.structure.split(outcome.variables),
                 model=self._spec.model,
@@ -172,7 +204,7 @@ class Run:
                 detail=f"{self._ending.detail} {outcome.skip_report}".strip(),
                 steps=self.steps,
                 step=outcome.step,
-                history=history,
+                history=self.history,
                 skipped=outcome.skipped,
             )
             if outcome.skipped and self._ending.status is not Status.NOT_FINITE and self._communicator.writes:

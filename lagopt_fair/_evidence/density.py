@@ -10,10 +10,13 @@ one or two rows and is then far too confident. So a simpler guess gets one vote,
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from lagopt.threads import in_parallel
 
 from .._features import membership
 from .._precision import in_float64, without_autocast
@@ -22,8 +25,9 @@ from .probes import MOST_ROWS
 from .sample import Sample
 
 _MOST_MEANS = 4_000_000  # Rows times dimensions.
-_BLOCK_OF_DRAWS, _BLOCK_OF_ROWS = 128, 1_024
-_NO_PEAK = torch.finfo(torch.float64).min  # Finite, since -inf less -inf is NaN.
+_LARGEST_IN_FLOAT32 = 1e5  # Terms that sum to less keep a log density exact to about 0.01.
+_BLOCK_OF_DRAWS, _BLOCK_OF_ROWS, _DRAWS_A_JOB = 256, 1_024, 2_048
+_NO_PEAK = torch.finfo(torch.float32).min  # Finite, since -inf less -inf is NaN.
 
 
 class _Votes(NamedTuple):
@@ -60,7 +64,7 @@ def density_guess(votes: Tensor, prior: Tensor) -> Tensor:
 
 
 def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:
-    # A log density is a small difference of large terms, which needs float64.
+    # A log density is a small difference of large terms, which may need float64.
     z = in_float64(z)
     rows, known = rows.to(z.device), known.to(z.device)
     powers = torch.cat([z.square(), z, z.new_ones(len(z), 1)], dim=1)
@@ -71,8 +75,10 @@ def _votes(z: Tensor, rows: Sample, known: Sample, n_groups: int) -> _Votes:
         which = by_person[rows.stratum[by_person] == stratum]
         if len(which):
             voters = known[known.stratum == stratum]
-            found = _votes_in_blocks(powers[which], rows.person[which], voters, n_groups)
-            votes.peak[which], votes.by_group[which] = found
+            parts = which.split(_DRAWS_A_JOB if powers.is_cpu else len(which))
+            jobs = (partial(_votes_in_blocks, powers[at], rows.person[at], voters, n_groups) for at in parts)
+            for at, found in zip(parts, in_parallel(*jobs), strict=True):
+                votes.peak[at], votes.by_group[at] = found
     return votes
 
 
@@ -82,8 +88,10 @@ def _votes_in_blocks(powers: Tensor, person: Tensor, known: Sample, n_groups: in
     # Without the 1 / n of a mixture, so that a row counts the same in a part of any size.
     coefficients = mixture_of(known)
     coefficients[:, -1] += math.log(len(known))
-    blocks = _blocks(person, _BLOCK_OF_DRAWS * scale)
     votes, new = _no_votes(powers, n_groups), _no_votes(powers, n_groups)
+    if (powers.abs().amax(0) * coefficients.abs().amax(0)).sum() < _LARGEST_IN_FLOAT32:
+        powers, coefficients = powers.float(), coefficients.float()
+    blocks = _blocks(person, _BLOCK_OF_DRAWS * scale)
     for where, lowest, highest in _blocks(known.person, _BLOCK_OF_ROWS * scale):
         voters, columns = known[where], coefficients[where].T.contiguous()
         weights = membership.weights(voters.group, voters.lean, n_groups).float()
