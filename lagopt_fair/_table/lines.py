@@ -48,8 +48,8 @@ def _numbers(values: np.typing.NDArray[Any]) -> pyarrow.Array:
     texts = pyarrow.array(values, from_pandas=True).cast(pyarrow.large_string())
     if values.dtype.kind != "f":
         return texts
-    # Arrow would drop the ".0" of a whole float, and takes to exponents at other sizes than Python.
-    differs = (values == np.trunc(values)) | (np.abs(values) < 1e-4) | (np.abs(values) >= 1e10)
+    # Arrow would drop the ".0" of a whole float, and takes to exponents at other sizes than NumPy.
+    differs = (values == np.trunc(values)) | (np.abs(values) < 1e-4) | (np.abs(values) >= 1e6)
     places, distinct = pd.factorize(values[differs].view(f"i{values.itemsize}"))
     spelled = pyarrow.array(distinct.view(values.dtype).astype(str), pyarrow.large_string()).take(places)
     return pyarrow.compute.replace_with_mask(texts, pyarrow.array(differs), spelled)
