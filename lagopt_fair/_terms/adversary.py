@@ -67,7 +67,7 @@ class GroupAdversary(nn.Module):
         return -self._information(output.z, output).value
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_last": None}
+        return {**super().__getstate__(), "_last": None}  # type: ignore[no-untyped-call]
 
     def _information(self, z: Tensor, output: Encoded) -> Measurement:
         group, stratum, counted = self.strata.place(output)

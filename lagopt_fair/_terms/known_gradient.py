@@ -15,7 +15,7 @@ class KnownGradient(NamedTuple):
 
     def attached(self) -> Tensor:
         """The value, with a graph of one node."""
-        value: Tensor = _Replay.apply(self, *self.inputs)
+        value: Tensor = _Replay.apply(self, *self.inputs)  # type: ignore[no-untyped-call]
         return value
 
 

@@ -95,7 +95,7 @@ class LeakageForecast:
 def leakages_to_steer(setup: Setup, problem: Problem[Encoded]) -> list[Leakage]:
     """A solver of the user's is run as it is."""
     limits = _learned(setup, problem) if setup.spec.config.solver is None else []
-    return [each for each in limits if isinstance(each, Leakage) and is_built_in(each)]
+    return [each for each in filter(is_built_in, limits) if isinstance(each, Leakage)]
 
 
 def _learned(setup: Setup, problem: Problem[Encoded]) -> list[Leakage | Rate]:
