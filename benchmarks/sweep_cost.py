@@ -75,7 +75,7 @@ def main():
     fits = 25 * seconds["sweep"] / seconds["single fit"]
     print(seconds, fits, sep="\n")
     finish(
-        {f"25 {name} limits cost at most 10 single fits": cost <= 10 for name, cost in fits.items()}
+        {f"25 {name} limits cost at most 5 single fits": cost <= 5 for name, cost in fits.items()}
         | {"every setting is met": table.met.all()}
         | {
             f"none of {table.outside_leakage.count()} outside probes is over its limit": not (

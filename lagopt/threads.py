@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -23,12 +23,12 @@ Result = TypeVar("Result")
 
 
 class _Shared:
-    """BLAS has one setting for the process, and so has torch for new threads. The last user restores them."""
+    """Some settings are the whole process's, so the last thread to leave restores what the first found."""
 
     lock = threading.Lock()
     users = 0
     threads = 1
-    undo = ExitStack()
+    first_limits: Any = None
 
 
 class _Local(threading.local):
@@ -45,25 +45,22 @@ def one_thread() -> Iterator[None]:
     if _local.is_limited:
         yield
         return
-    pools = _pools(len(sys.modules))
     with _Shared.lock:
-        own = torch.get_num_threads()  # In a new thread, this also applies torch's setting to it.
+        threads = torch.get_num_threads()  # In a new thread, this also applies torch's setting to it.
+        limits = _pools(len(sys.modules)).limit(limits=1)
         if not _Shared.users:
-            _Shared.threads = own
-            _Shared.undo.enter_context(pools.select(user_api="blas").limit(limits=1))
+            _Shared.threads, _Shared.first_limits = threads, limits
         _Shared.users += 1
+        torch.set_num_threads(1)
+    _local.is_limited = True
     try:
-        with pools.select(user_api="openmp").limit(limits=1):
-            torch.set_num_threads(1)
-            _local.is_limited = True
-            yield
+        yield
     finally:
         _local.is_limited = False
         with _Shared.lock:
-            torch.set_num_threads(_Shared.threads)
             _Shared.users -= 1
-            if not _Shared.users:
-                _Shared.undo.close()
+            (limits if _Shared.users else _Shared.first_limits).restore_original_limits()
+            torch.set_num_threads(_Shared.threads)
 
 
 def in_parallel(*jobs: Callable[[], Result]) -> list[Result]:

@@ -225,3 +225,11 @@ def test_inspect_keeps_codes_with_commas_apart_as_a_fit_does(run, people, tmp_pa
 def test_two_spellings_are_found_beside_other_values(run, people, tmp_path, values):
     result = run("inspect", saved(people.assign(sex=np.resize(values, 600)), tmp_path), "--sensitive", "sex")
     assert "in two spellings" in result.stderr
+
+
+@pytest.mark.parametrize("names", ["sex,agegroup", "sex+agegroup", "sex agegroup"])
+def test_two_names_in_one_flag_are_not_corrected_to_one(run, people, tmp_path, names):
+    table = saved(people.assign(agegroup=people["sex"]), tmp_path)
+    result = run("fit", table, "--sensitive", names, *LIMIT, "--out", tmp_path / "o")
+    assert result.exit_code == 2
+    assert "assumes that you meant" not in result.stderr

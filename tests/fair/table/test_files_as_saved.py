@@ -196,3 +196,10 @@ def test_faults_of_statistical_files(tmp_path):
     (tmp_path / "t.arff").write_text("@relation\n")
     with pytest.raises(ValueError, match=r"t\.arff is not a readable"):
         read(tmp_path / "t.arff")
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_euros_with_a_point_before_three_digits_are_not_guessed(tmp_path, separator):
+    (tmp_path / "t.csv").write_text(f"a{separator}debt\nx{separator}12.500 €\ny{separator}300 €\n", "utf-8")
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        read(tmp_path / "t.csv")
