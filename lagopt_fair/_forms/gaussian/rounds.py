@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lagopt import Multiplier, Problem, Run
+from lagopt import AdaptivePI, Multiplier, Problem, Run
 
 from ..._terms.encoded import Encoded
 from .problem import Setup
@@ -51,7 +51,10 @@ class Round:
     ) -> "Round":
         spec, solver, folder = setup.spec, setup.solver, setup.spec.config.checkpoint
         if earlier:
-            solver = replace(solver, lr=share * solver.lr, steps=round(share * solver.steps), tolerance=None)
+            # The limits are tightened from the first check on, and the multipliers must follow quickly.
+            steps = round(share * solver.steps)
+            solver = replace(solver, lr=max(share, 0.2) * solver.lr, steps=steps, check_every=steps // 8)
+            solver = replace(solver, rule=AdaptivePI(integral=0.03, proportional=0.25), tolerance=None)
         run = trained.start(
             solver,
             multipliers=multipliers,

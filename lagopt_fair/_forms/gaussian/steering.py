@@ -29,7 +29,7 @@ from .encoder import Encoder, NoisyEncoder, outputs_of
 from .problem import Setup, restated
 
 _GROWTH = 0.35  # Measured on the paper's task.
-_HIDDEN_SHARE = 0.7
+_HIDDEN_SHARE = 0.8
 _AIMED_LOAD = 0.9  # A failed audit costs far more than a little too much noise.
 _VARIANCES = (0.02, 0.08, 0.3, 1.0)  # Of the noise to try, over that of what is left of z.
 
