@@ -29,7 +29,7 @@ from .encoder import Encoder, NoisyEncoder, outputs_of
 from .problem import Setup, restated
 
 _GROWTH = 0.35  # Measured on the paper's task.
-_HIDDEN_SHARE = 0.7
+_HIDDEN_SHARE = 0.8
 _AIMED_LOAD = 0.9  # A failed audit costs far more than a little too much noise.
 _VARIANCES = (0.02, 0.08, 0.3, 1.0)  # Of the noise to try, over that of what is left of z.
 
@@ -95,7 +95,7 @@ class LeakageForecast:
 def leakages_to_steer(setup: Setup, problem: Problem[Encoded]) -> list[Leakage]:
     """A solver of the user's is run as it is."""
     limits = _learned(setup, problem) if setup.spec.config.solver is None else []
-    return [each for each in limits if isinstance(each, Leakage) and is_built_in(each)]
+    return [each for each in filter(is_built_in, limits) if isinstance(each, Leakage)]
 
 
 def _learned(setup: Setup, problem: Problem[Encoded]) -> list[Leakage | Rate]:
