@@ -123,7 +123,8 @@ class Trees:
         for _ in range(n_inner.bit_length()):
             at = node + trees * n_inner
             node += node + 1 + (inputs.take(rows + self.feature.take(at)) > self.threshold.take(at))
-        return node - n_inner
+        leaves: Array = node - n_inner
+        return leaves
 
     def _leaves_by_columns(self, codes: Array) -> Array:
         """The same, by testing a whole column at each split. That is faster for many rows."""
