@@ -1,12 +1,13 @@
 """State a limit, and get a model that keeps it."""
 
+from typing import TYPE_CHECKING
+
 from . import rates
 from ._descent_ascent import DescentAscent
 from ._each_row import for_each_row
 from ._inspection import TermInfo, inspect_term
 from ._lagrangian import AdaptivePI, AugmentedLagrangian, DualAscent, PIControl
 from ._multiplier import Multiplier
-from ._own_loop import Lagrangian
 from ._plots import plot_curve
 from ._problem import Problem
 from ._processes import Processes
@@ -32,6 +33,18 @@ from ._solution import ConstraintResult, Solution, Status
 from ._sweep import Sweep, sweep
 from ._terms import ConstraintTerm, ObjectiveTerm, at_least, at_most, equal_to, weighted_sum, with_limit
 from ._testing import check_constraint
+
+if TYPE_CHECKING:
+    from ._own_loop import Lagrangian
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "Lagrangian":
+            raise AttributeError(f"module 'lagopt' has no attribute {name!r}")
+        from ._own_loop import Lagrangian  # It imports torch's compiler, which takes seconds.
+
+        return Lagrangian
+
 
 __all__ = [
     "AdaptivePI",

@@ -45,7 +45,7 @@ class Encoder(nn.Module):
         self.n_groups = len(task.groups) if needs_sensitive else 0
         self.least_std = max(least_std, _LEAST_STD)
         self.gain = gain
-        self._is_own_network = network is not None
+        self.is_own_network = network is not None
         self.columns = Columns(task.schema)
         self.network = build(
             network, self.columns.n_inputs + self.n_groups, (128,), 2 * n_components, "encoder"
@@ -62,7 +62,7 @@ class Encoder(nn.Module):
 
     def _outputs(self, rows: Rows) -> Tensor:
         groups = [rows.membership()] if self.n_groups else []
-        if self._is_own_network or torch.is_grad_enabled():
+        if self.is_own_network or torch.is_grad_enabled():
             return cast(Tensor, self.network(torch.cat([*self.columns.inputs(rows), *groups], dim=1)))
         # Looking up the first layer is several times faster, but for its gradient.
         first, activation, last = self.network.children()

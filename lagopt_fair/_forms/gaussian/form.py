@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
 
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 from lagopt import ObjectiveTerm, Processes, RandomStream, inspect_term, weighted_sum
+from lagopt.threads import one_thread
 
 from ..._features.task import Rows, Task
 from ..._problem.coding import CodedTable
@@ -112,7 +114,8 @@ class GaussianForm(Form[Trainer]):
         return Setup(spec).workable
 
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
-        blocks = [output.z.cpu().numpy() for output in self.outputs([(chunk, rows)])]
+        with nullcontext() if self.model.encoder.is_own_network else one_thread():
+            blocks = [output.z.cpu().numpy() for output in self.outputs([(chunk, rows)])]
         return pd.DataFrame(np.concatenate(blocks), columns=self.columns, copy=False)
 
     def outputs(self, table: Iterable[tuple[Chunk, Rows]]) -> Iterator[Encoded]:

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from lagopt import Processes, RandomStream
+from lagopt.threads import one_thread
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows, Task
@@ -100,6 +101,7 @@ class TableForm(Form[Candidate]):
             cls(mover, setup.view, key, changes), candidate.verdict, candidate.history, float(changed)
         )
 
+    @one_thread()
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
         numbers, texts = self.mover.types.read(chunk.frame)
         return self.mover.types.framed(self._moved(numbers, chunk, rows), texts)
