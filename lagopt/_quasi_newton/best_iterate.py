@@ -51,7 +51,7 @@ class BestIterate:
         finite = start.non_finite_term() is None
         tolerance = default_tolerance(algorithm, start) if finite else torch.zeros_like(start.values)
         self.candidate = self.judge(start, ranges.start, tolerance, step=0)
-        self._pinned = False
+        self.pinned = False
 
     def judge(self, point: Point, multipliers: Tensor, default: Tensor, step: int) -> Candidate:
         """`default` is the tolerance of the constraints that declare none."""
@@ -70,12 +70,12 @@ class BestIterate:
             better = new_rank <= old_rank
         else:
             better = new_norm < old_norm
-        if better and not self._pinned:
+        if better and not self.pinned:
             self.candidate = new
 
     def pin(self, candidate: Candidate) -> None:
         """Keep this one against all later offers, which could cost less just by using up the tolerance."""
-        self.candidate, self._pinned = candidate, True
+        self.candidate, self.pinned = candidate, True
 
     def ending_at_solution(self) -> Ending:
         """The ending when the best iterate meets the KKT conditions for the multipliers' ranges."""
@@ -106,11 +106,11 @@ class BestIterate:
         return Outcome(self._problem.shaped(best.x), best.objective, results, best.step)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.candidate._asdict(), "pinned": self._pinned}
+        return {"best": self.candidate._asdict(), "pinned": self.pinned}
 
     def load_state_dict(self, state: dict[str, Any], steps: int) -> None:
         # Format 1 may lack the best iterate's step, which is then taken to be the latest.
-        self.candidate, self._pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
+        self.candidate, self.pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
 
     def _not_met(self) -> Ending | None:
         """`Candidate.feasible` leaves out the limits with fixed multipliers, but the status must not."""

@@ -9,24 +9,47 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._layout import measure
-from ..._protocols import Sense
+from ..._layout import Layout, measure
+from ..._protocols import Constraint, Sense
 from ..flat_problem import FlatProblem
 from ..vectors import max_norm, standard_normal
 from .pending import Ranked
 from .rewriting import Rewriting
-from .sets import ConvexSet
+from .sets import ConvexSet, Support
 
+# A kink is near if a relative move of this size crosses it.
 _NEAR = 1e-3
+_SAMPLES = 3
 
 
 class Kink(NamedTuple):
-    """One call that has kinks, in one evaluation."""
+    """One call that has kinks, in one evaluation. `multiplier` is the gradient of `value`."""
 
     convex: ConvexSet
     argument: Tensor
     multiplier: Tensor
     value: Tensor
+
+
+class Evaluation(NamedTuple):
+    """The terms' values, the kinks within them, and the variables as the `leaf` of their graph."""
+
+    outputs: list[Tensor]
+    kinks: dict[str, Kink]
+    leaf: Tensor
+
+    def weights(self, layout: Layout, multipliers: Tensor) -> dict[str, Tensor]:
+        """The Lagrangian's derivative by each kink's value, in a shape that broadcasts to its argument."""
+        objective, *constraints = self.outputs
+        lagrangian = objective.sum() + layout.flatten(constraints) @ (multipliers * layout.sign)
+        values = [self.leaf, *(kink.value for kink in self.kinks.values())]
+        _, *weights = torch.autograd.grad(
+            lagrangian + self.leaf.sum(), values, retain_graph=True, materialize_grads=True
+        )
+        return {
+            key: weight.reshape(weight.shape + (1,) * kink.convex.ndim)
+            for (key, kink), weight in zip(self.kinks.items(), weights, strict=True)
+        }
 
 
 class Envelopes:
@@ -48,6 +71,7 @@ class Envelopes:
         self.penalties: dict[str, float] = {}
         self._seen: dict[str, Kink] = {}
         spec = problem.spec
+        self._constraints = list(spec.constraints.values())
         self._terms = [partial(self._term, 0, spec.objective)]
         for index, (name, term) in enumerate(spec.constraints.items(), start=1):
             self._terms.append(partial(self._term, index, partial(_value, name, term)))
@@ -58,37 +82,43 @@ class Envelopes:
         constraints: dict[str, Any] = dict(zip(problem.spec.constraints, self._terms[1:], strict=True))
         problem.spec = replace(problem.spec, objective=self._terms[0], constraints=constraints)
         problem.start = problem.at(x)
+        problem.starts_finite = problem.start.non_finite_term() is None
         return problem
 
-    def kinks_at(self, x: Tensor) -> tuple[dict[str, Kink], Tensor, list[Tensor]]:
-        """The kinks, the variables as the leaf of their graph, and the terms' values."""
+    def linearised(self, multipliers: dict[str, Tensor]) -> "Envelopes":
+        """The terms with each kink replaced by the linear function that has this gradient."""
+        linear = Envelopes(self._problem)
+        linear.centres, linear.penalties = multipliers, dict.fromkeys(multipliers, 0.0)
+        return linear
+
+    def at(self, x: Tensor) -> Evaluation:
         problem, self._seen = self._problem, {}
         leaf = problem.shaped(problem.project(x)).requires_grad_()
         given = problem.spec.structure.split(leaf)
         outputs = [term(given) for term in self._terms]
         seen, self._seen = self._seen, {}
-        return seen, leaf, outputs
+        return Evaluation(outputs, seen, leaf)
 
     def near(self, x: Tensor) -> bool | None:
         """Whether a subgradient jumps between two points close to `x`. None if there are no kinks at all."""
         size = x.abs().clamp(min=self._problem.precision.smallest)
         step = _NEAR * size * standard_normal(x, 0)
-        one = self.kinks_at(x + self._problem.inwards(x, step))[0]
+        one = self.at(x + self._problem.inwards(x, step)).kinks
         if not one:
             return None
-        other = self.kinks_at(x + self._problem.inwards(x, -step) / 2)[0]
+        other = self.at(x + self._problem.inwards(x, -step) / 2).kinks
         return any(max_norm(one[key].multiplier - other[key].multiplier) > 0.1 for key in one.keys() & other)
 
     def spreads(self, x: Tensor, move: Tensor) -> dict[str, float]:
         """For each call, the root mean square change of its argument when the variables move by `move`."""
-        problem, kinks = self._problem, self.kinks_at(x)[0]
+        problem, kinks = self._problem, self.at(x).kinks
         distance = problem.precision.probe / max_norm(move / x.abs().clamp(min=1.0))
         squares = dict.fromkeys(kinks, 0.0)
-        for seed in range(3):
-            moved = self.kinks_at(x + problem.inwards(x, distance * move * standard_normal(x, seed)))[0]
+        for seed in range(_SAMPLES):
+            moved = self.at(x + problem.inwards(x, distance * move * standard_normal(x, seed))).kinks
             for key in kinks.keys() & moved:
                 change = (moved[key].argument - kinks[key].argument).detach().nan_to_num(0.0, 0.0, 0.0)
-                squares[key] += float(change.square().mean()) / 3
+                squares[key] += float(change.square().mean()) / _SAMPLES
         return {key: each**0.5 / distance for key, each in squares.items()}
 
     def _term(self, index: int, term: Callable[[Any], Tensor], given: object) -> Tensor:
@@ -96,7 +126,7 @@ class Envelopes:
 
         def support(convex: ConvexSet, argument: Tensor) -> Tensor:
             key = f"{index} {len(seen)} {convex} {tuple(argument.shape)}"
-            seen[key] = self._kink(key, convex, argument.to(self._problem.lower.dtype))
+            seen[key] = self._kink(key, convex, argument.to(self._problem.lower.dtype, copy=True))
             return seen[key].value
 
         with Rewriting(support) as rewriting:
@@ -105,20 +135,9 @@ class Envelopes:
             # The envelopes have the right gradients, but no second derivatives.
             return term(given)
         if index and isinstance(note := rewriting.note(value), Ranked) and value.dim() == 1:
-            value = self._extreme_alone(index, value, lambda rank: note.sum(support, range(rank, rank + 1)), note)
+            value = _worst_alone(self._constraints[index - 1], value, note, support)
         self._seen |= seen
         return value
-
-    def _extreme_alone(self, index: int, values: Tensor, ranked: Callable[[int], Tensor], note: Ranked) -> Tensor:
-        """One limit on all of some sorted values is a limit on the worst. The others are moved inside it."""
-        constraint = list(self._problem.spec.constraints.values())[index - 1]
-        limit = torch.as_tensor(constraint.limit)
-        if constraint.sense is Sense.EQUAL or limit.numel() > 1 or not note.in_order:
-            return values
-        sign, rank = (1, min(note.ranks)) if constraint.sense is Sense.AT_MOST else (-1, max(note.ranks))
-        inside = torch.full_like(values, float(limit) - sign * (1 + abs(float(limit))))
-        place = torch.arange(len(values), device=values.device) == note.ranks.index(rank)
-        return torch.where(place, ranked(rank).to(values.dtype), inside)
 
     def _kink(self, key: str, convex: ConvexSet, argument: Tensor) -> Kink:
         u = argument.detach()
@@ -127,15 +146,26 @@ class Envelopes:
             y = convex.project(torch.add(centre, u, alpha=penalty)) if penalty else centre
             offset = (y - centre).square() / (2 * penalty or 1.0)
         else:
-            y, offset = subgradient(convex, u), u.new_zeros(())
+            y, offset = _subgradient(convex, u), u.new_zeros(())
         # Entries that are left out of a maximum may be -inf.
         value = y * argument.masked_fill(y == 0, 0.0) - offset
         return Kink(convex, argument, y, value.sum(dim=tuple(range(-convex.ndim, 0))) if convex.ndim else value)
 
 
-def subgradient(convex: ConvexSet, u: Tensor) -> Tensor:
+def _subgradient(convex: ConvexSet, u: Tensor) -> Tensor:
     """The projection of a point far out in the direction of `u`."""
     return convex.project(u / (max_norm(u.nan_to_num(0.0, 0.0, 0.0)) or 1.0) * 1e15)
+
+
+def _worst_alone(constraint: Constraint[Any], values: Tensor, note: Ranked, support: Support) -> Tensor:
+    """One limit on a vector of sorted values is a limit on the worst. The others are moved inside it."""
+    limit = torch.as_tensor(constraint.limit)
+    if constraint.sense is Sense.EQUAL or limit.numel() > 1 or not note.in_order:
+        return values
+    sign, rank = (1, min(note.ranks)) if constraint.sense is Sense.AT_MOST else (-1, max(note.ranks))
+    inside = torch.full_like(values, float(limit) - sign * (1 + abs(float(limit))))
+    place = torch.arange(len(values), device=values.device) == note.ranks.index(rank)
+    return torch.where(place, note.sum(support, range(rank, rank + 1)).to(values.dtype), inside)
 
 
 def _value(name: str, constraint: Callable[[Any], Any], given: object) -> Tensor:
