@@ -17,6 +17,7 @@ from .algorithm import Algorithm
 from .best_iterate import BestIterate, Candidate
 from .dense import Dense
 from .flat_problem import FlatProblem
+from .kinks import KinkLoop, Lookout
 from .limited_memory import LimitedMemory
 from .outer_loop import OuterLoop
 
@@ -67,11 +68,12 @@ class _QuasiNewtonState:
     def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
         self._problem = problem = FlatProblem(spec)
         self.spec, self._device = problem.spec, spec.device
-        algorithm = _choose_algorithm(problem)
+        self._algorithm = algorithm = _choose_algorithm(problem)
+        self._stated_optimality, self._lookout = optimality, Lookout(problem)
         self._max_steps = spec.max_steps or algorithm.settings.max_steps
         optimality = optimality or problem.precision.optimality * algorithm.settings.optimality_factor
         # Any default but 0 and infinity would depend on the units of the terms.
-        ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
+        self._ranges = ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
         self._best = BestIterate(algorithm, ranges)
         self._steps = 0
         self.history: list[dict[str, float]] = []
@@ -80,6 +82,8 @@ class _QuasiNewtonState:
         require_same_values(spec.communicator, problem.start.objective, problem.start.values)
         finite = problem.start.non_finite_term() is None
         self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
+        if self._loop is None and self._lookout.starts_on_kink():
+            self._turn_to_kinks(problem.start.x)
 
     @property
     def latest(self) -> dict[str, float]:
@@ -99,6 +103,10 @@ class _QuasiNewtonState:
         self._steps += 1
         with _no_autocast(self._device):
             candidate, ending = self._loop.step(self._steps)
+            open_to_kinks = not (isinstance(self._loop, KinkLoop) or self._best.pinned)
+            if open_to_kinks and self._lookout.sees_kink(candidate.x, self._steps, ending):
+                self._turn_to_kinks(self._best.candidate.x)
+                ending = None
         self._present = candidate
         if ending is None and self._steps >= self._max_steps:
             ending = Ending(Status.OUT_OF_STEPS)
@@ -118,6 +126,7 @@ class _QuasiNewtonState:
             "steps": self._steps,
             "record": {**self._best.state_dict(), "history": list(self.history)},
             "course": None if self._loop is None else self._loop.subproblems.state_dict(),
+            "kinks": self._loop.state_dict() if isinstance(self._loop, KinkLoop) else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -126,8 +135,16 @@ class _QuasiNewtonState:
         self._best.load_state_dict(state["record"], self._steps)
         with _no_autocast(self._device):
             self._require_same_terms()
-            if self._loop is not None:
+            if kinks := state.get("kinks"):
+                self._turn_to_kinks(kinks["start"]).load_state_dict(kinks)
+            elif self._loop is not None:
                 self._loop.subproblems.load_state_dict(state["course"])
+
+    def _turn_to_kinks(self, x: torch.Tensor) -> KinkLoop:
+        optimality = self._stated_optimality or 10 * self._problem.precision.optimality
+        self._loop = loop = KinkLoop(self._algorithm, self._ranges, self._best, optimality, x)
+        self._max_steps = self.spec.max_steps or max(self._max_steps, loop.max_steps)
+        return loop
 
     def _log(self, candidate: Candidate) -> None:
         self.history.append(self._row(candidate))

@@ -1,6 +1,6 @@
 """Terms with kinks, such as abs, max and norms: the method of multipliers, applied to the kinks too."""
 
-from .envelopes import Envelopes
+from .lookout import Lookout
 from .loop import KinkLoop
 
-__all__ = ["Envelopes", "KinkLoop"]
+__all__ = ["KinkLoop", "Lookout"]
