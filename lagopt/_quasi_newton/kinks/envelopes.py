@@ -109,17 +109,17 @@ class Envelopes:
         other = self.at(x + self._problem.inwards(x, -step) / 2).kinks
         return any(max_norm(one[key].multiplier - other[key].multiplier) > 0.1 for key in one.keys() & other)
 
-    def spreads(self, x: Tensor, move: Tensor) -> dict[str, float]:
-        """For each call, the root mean square change of its argument when the variables move by `move`."""
+    def spreads(self, x: Tensor, move: Tensor) -> dict[str, Tensor]:
+        """The root mean square change in each entry of each argument when the variables move by `move`."""
         problem, kinks = self._problem, self.at(x).kinks
         distance = problem.precision.probe / max_norm(move / x.abs().clamp(min=1.0))
-        squares = dict.fromkeys(kinks, 0.0)
+        squares = {key: torch.zeros_like(kink.multiplier) for key, kink in kinks.items()}
         for seed in range(_SAMPLES):
             moved = self.at(x + problem.inwards(x, distance * move * standard_normal(x, seed))).kinks
             for key in kinks.keys() & moved:
                 change = (moved[key].argument - kinks[key].argument).detach().nan_to_num(0.0, 0.0, 0.0)
-                squares[key] += float(change.square().mean()) / _SAMPLES
-        return {key: each**0.5 / distance for key, each in squares.items()}
+                squares[key] += change.square() / _SAMPLES
+        return {key: each.sqrt() / distance for key, each in squares.items()}
 
     def _term(self, index: int, term: Callable[[Any], Tensor], given: object) -> Tensor:
         seen: dict[str, Kink] = {}

@@ -183,10 +183,12 @@ class KinkLoop(OuterLoop):
         if new := [key for key in kinks if key not in envelopes.centres]:
             spreads = envelopes.spreads(x, self._written.variable_scales(x))
             for key in new:
-                self._state.spreads[key] = spreads.get(key) or 1.0
-                # About its own subgradient, an envelope has the kink's value, so the terms stay finite.
-                envelopes.centres[key] = kinks[key].multiplier if P("EXACT", 1) else kinks[key].convex.project(torch.zeros_like(kinks[key].multiplier))
-                envelopes.penalties[key] = P("K0", 1) / self._state.spreads[key]
+                kink, spread = kinks[key], _root_mean_square(spreads[key]) or 1.0
+                envelopes.centres[key] = kink.convex.project(torch.zeros_like(kink.multiplier))
+                envelopes.penalties[key], self._state.spreads[key] = 1 / spread, spread
+            if not envelopes.smoothed(x).starts_finite:
+                # About its own subgradient, an envelope has the kink's value.
+                envelopes.centres |= {key: kinks[key].multiplier for key in new}
 
     def _distances(self, evaluation: Evaluation) -> dict[str, float]:
         """For each call, how far its argument is from where its multiplier is a subgradient."""
@@ -198,11 +200,13 @@ class KinkLoop(OuterLoop):
         """Each distance, over the argument's change when the variables move by a negligible amount."""
         precision, size = self._written.problem.precision, x.abs()
         move = self._optimality / 10 * size.clamp(precision.smallest, 1.0) + 4 * precision.eps * size
-        tolerances = self._envelopes.spreads(x, move)
-        return {
-            key: distance / (tolerances.get(key) or precision.eps * self._state.spreads[key])
-            for key, distance in self._distances(evaluation).items()
-        }
+        spreads, residuals = self._envelopes.spreads(x, move), {}
+        for key, distance in self._distances(evaluation).items():
+            # A steep entry that is far from the kink must not loosen the test.
+            at_kink = evaluation.kinks[key].multiplier != self._envelopes.centres[key]
+            tolerance = _root_mean_square(spreads[key][at_kink])
+            residuals[key] = distance / (tolerance or precision.eps * self._state.spreads[key])
+        return residuals
 
     def _agree(self, written: Candidate, smoothed: Candidate, evaluation: Evaluation) -> bool:
         """Whether the envelopes give the Lagrangian as written. They may not if eigvalsh lacks symmetry."""
@@ -230,10 +234,11 @@ class KinkLoop(OuterLoop):
             # No minimum lies on a kink that has no weight, or a negative one, so its centre hurries off it.
             far = kink.convex.project(centres[key] + 1e3 * penalties[key] * kink.argument.detach())
             centres[key] = torch.where(weights[key] > 0, kink.multiplier, far)
-            if residual > max(enough, state.residuals.get(key, math.inf) / _GROWTH):
+            slow = residual > max(enough, state.residuals.get(key, math.inf) / _GROWTH)
+            if slow and (weights[key] >= 0).any():
                 penalties[key] = min(_GROWTH * penalties[key], _MAX_PENALTY / state.spreads[key])
         state.residuals = residuals
-        return penalties != before
+        return any(penalties[key] > before[key] for key in before)
 
     def _update_margins(self, written: Candidate, smoothed: Candidate) -> None:
         """Twice what the envelopes now hide, but no more than a relative move of `optimality` changes."""
@@ -241,3 +246,7 @@ class KinkLoop(OuterLoop):
         hidden = (problem.layout.sign * (written.values - smoothed.values)).nan_to_num(0.0, 0.0, 0.0)
         most = self._optimality / problem.precision.feasibility * written.tolerance
         self._state.margins = (2 * hidden.relu()).minimum(most)
+
+
+def _root_mean_square(values: Tensor) -> float:
+    return float(values.norm()) / max(1, values.numel()) ** 0.5
