@@ -48,7 +48,7 @@ class BestIterate:
         self._layout = algorithm.problem.layout
         self._ranges = ranges
         start = self._problem.start
-        finite = start.non_finite_term() is None
+        finite = self._problem.starts_finite
         tolerance = default_tolerance(algorithm, start) if finite else torch.zeros_like(start.values)
         self.candidate = self.judge(start, ranges.start, tolerance, step=0)
         self._pinned = False

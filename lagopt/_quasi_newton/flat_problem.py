@@ -20,6 +20,7 @@ class FlatProblem:
         layout: Where each constraint lies in the vector of all entries.
         precision: The tolerances for the least precise type among the variables and the terms.
         start: The first evaluation.
+        starts_finite: Whether all values and gradients are finite there.
     """
 
     def __init__(self, spec: ProblemSpec) -> None:
@@ -58,6 +59,7 @@ class FlatProblem:
         single = any(each.dtype == torch.float32 for each in [leaf, *outputs])
         self.precision = PRECISIONS[torch.float32 if single else torch.float64]
         self.start = Point(leaf, outputs, self._enabled, self.layout)
+        self.starts_finite = self.start.non_finite_term() is None
 
     def shaped(self, x: Tensor) -> Tensor:
         """A copy of `x` in the type and shape of the start."""

@@ -7,6 +7,7 @@ from .algorithm import Algorithm
 from .best_iterate import Candidate
 from .inner_loop import InnerLoop
 from .point import Point
+from .scales import Scales
 from .vectors import max_norm, standard_normal
 
 
@@ -25,13 +26,16 @@ def stationary_multipliers(
     problem, precision = algorithm.problem, algorithm.problem.precision
     distance = precision.probe * point.x.abs().clamp(min=precision.smallest)
     curvatures = [torch.zeros_like(point.x) for _ in estimates]
+    # Curvature only loosens the test, so it is not sampled where the gradients cancel without it.
+    if _stationarity_error(algorithm, point, estimates[0], curvatures[0]) <= allowed:
+        return estimates[0]
     for seed in range(3):
         # Both samples are on one side, so that a kink at `point` does not pass for curvature.
         step = problem.inwards(point.x, 2 * distance * standard_normal(point.x, seed))
         near, far = problem.at(point.x + step / 2), problem.at(point.x + step)
         errors = []
         for index, multipliers in enumerate(estimates):
-            change = algorithm.gradient(far, 1.0, multipliers) - algorithm.gradient(near, 1.0, multipliers)
+            change = far.backward(1.0, multipliers) - near.backward(1.0, multipliers)
             sampled = (change.abs() / precision.probe).nan_to_num(0.0, 0.0)
             curvatures[index] = curvatures[index].maximum(sampled)
             errors.append(_stationarity_error(algorithm, point, multipliers, curvatures[index]))
@@ -63,24 +67,33 @@ def _stationarity_error(algorithm: Algorithm, point: Point, multipliers: Tensor,
     return max_norm(torch.where(residual <= rounding, 0.0, residual / reference))
 
 
-def lower_neighbour(algorithm: Algorithm, inner: InnerLoop, multipliers: Tensor, seed: int) -> Point | None:
+def lower_neighbour(
+    algorithm: Algorithm,
+    point: Point,
+    multipliers: Tensor,
+    binding: Tensor,
+    scales: Scales,
+    noise: float,
+    seed: int,
+) -> Point | None:
     """A point near a stationary one, along the binding constraints, where the Lagrangian is clearly lower.
 
     A start of zeros, or a symmetric one, often leads straight to a maximum or a saddle. One random
     direction escapes from many of those. Finding none does not prove a minimum.
     """
-    problem, point, merit = algorithm.problem, inner.current.point, inner.merit
+    problem = algorithm.problem
     gradient = algorithm.gradient(point, 1.0, multipliers)
     free = problem.projected_gradient(point.x, gradient) == gradient
-    step = problem.inwards(point.x, 0.01 * inner.scales.unit * standard_normal(point.x, seed)) * free
-    binding = (merit.floor < multipliers) & (multipliers < merit.cap)
+    step = problem.inwards(point.x, 0.01 * scales.unit * standard_normal(point.x, seed)) * free
     if binding.any():
-        tangent = algorithm.tangent(point, step, binding, free, inner.scales.rows)
+        tangent = algorithm.tangent(point, step, binding, free, scales.rows)
         if tangent is None:
             return None
         step = tangent
+    if max_norm(step / scales.unit) < 1e-12:  # A vertex leaves no direction to try.
+        return None
     other = problem.at(point.x + step)
     decrease = point.objective - other.objective + float(multipliers @ (point.violation - other.violation))
     # The gradient is not exactly 0, and what it explains is no sign of negative curvature.
     decrease -= float(gradient.abs() @ step.abs())
-    return other if decrease > 10 * inner.noise() and other.non_finite_term() is None else None
+    return other if decrease > 10 * noise and other.non_finite_term() is None else None

@@ -10,6 +10,7 @@ from .._solver import Ending
 from .algorithm import Algorithm, Stop
 from .best_iterate import BestIterate, Candidate
 from .optimality import is_complementary, lower_neighbour, stationary_multipliers
+from .point import Point
 from .restoration import Restoration
 from .safeguards import Safeguards
 from .subproblems import Subproblems
@@ -34,12 +35,20 @@ class OuterLoop:
     `optimality`.
     """
 
-    def __init__(self, algorithm: Algorithm, ranges: Ranges, best: BestIterate, optimality: float) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        ranges: Ranges,
+        best: BestIterate,
+        optimality: float,
+        start: tuple[Point, Tensor] | None = None,
+    ) -> None:
+        """`start` is a point with its multipliers. By default, those that the caller gave."""
         self._algorithm = algorithm
         self._ranges = ranges
         self._best = best
         self._optimality = optimality
-        self.subproblems = Subproblems(algorithm, ranges)
+        self.subproblems = Subproblems(algorithm, ranges, *(start or (algorithm.problem.start, ranges.start)))
         self._inner = self.subproblems.inner
         self._restoration = Restoration(algorithm.problem, ranges, self.subproblems, best)
         self._safeguards = Safeguards(algorithm, ranges, self.subproblems, best, self._restoration)
@@ -117,7 +126,17 @@ class OuterLoop:
         state = self.subproblems.state
         if state.refinements or state.escapes >= _MAX_ESCAPES:
             return False
-        lower = lower_neighbour(self._algorithm, self._inner, multipliers, seed=state.escapes)
+        inner = self._inner
+        binding = (inner.merit.floor < multipliers) & (multipliers < inner.merit.cap)
+        lower = lower_neighbour(
+            self._algorithm,
+            inner.current.point,
+            multipliers,
+            binding,
+            inner.scales,
+            inner.noise(),
+            state.escapes,
+        )
         if lower is not None:
             state.escapes, state.multipliers, state.residual = state.escapes + 1, multipliers, None
             self.subproblems.restart(lower)

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from .._layout import Layout
 
+# Batched backward passes have an overhead, and take memory for each seed.
+_FEW_ENTRIES = 4
+_BATCH = 128
+
 
 class Point:
     """One evaluation. It keeps its graph, so a gradient for new multipliers needs no other.
@@ -27,8 +31,14 @@ class Point:
         self.values = layout.flatten([output.detach() for output in outputs[1:]])
         self.x = leaf.detach().reshape(-1).to(self.values.dtype)
         self.objective = float(outputs[0].detach())
-        self.violation = layout.violation(self.values).masked_fill(layout.off, 0.0)
-        self.finite = math.isfinite(self.objective) and bool(self.violation.isfinite().all())
+
+    @cached_property
+    def violation(self) -> Tensor:
+        return self._layout.violation(self.values).masked_fill(self._layout.off, 0.0)
+
+    @cached_property
+    def finite(self) -> bool:
+        return math.isfinite(self.objective) and bool(self.violation.isfinite().all())
 
     @cached_property
     def objective_gradient(self) -> Tensor:
@@ -52,20 +62,22 @@ class Point:
         output = self._outputs[index]
         if not self._differentiable[index]:
             return self.x.new_zeros(output.numel(), len(self.x))
-        seeds = torch.eye(output.numel(), dtype=output.dtype, device=output.device)
-        if len(seeds) > 4:
+        seeds = _unit_seeds(output)
+        if len(seeds) > _FEW_ENTRIES:
             try:
-                (rows,) = torch.autograd.grad(
-                    output,
-                    self._leaf,
-                    seeds.view(-1, *output.shape),
-                    retain_graph=True,
-                    is_grads_batched=True,
-                )
-                return rows.reshape(len(seeds), -1).to(self.x.dtype)
+                return self._batched(output, seeds)
             except (RuntimeError, TypeError):
                 pass  # A backward pass that leaves torch cannot be batched.
-        return torch.stack([self._vjp({index: seed}) for seed in seeds])
+        rows = [self._grad([output], [seed]) for seed in seeds.unbind()]
+        return torch.stack(rows).reshape(len(rows), -1).to(self.x.dtype)
+
+    def objective_hessian(self) -> Tensor | None:
+        """None if autograd cannot differentiate the gradient. It misses any part that leaves torch."""
+        try:
+            (gradient,) = torch.autograd.grad(self._outputs[0], self._leaf, create_graph=True)
+            return self._batched(gradient, _unit_seeds(gradient))
+        except (RuntimeError, TypeError):
+            return None
 
     def non_finite_term(self) -> int | None:
         """The position of the first term whose value, or else whose gradient, is not finite."""
@@ -84,7 +96,21 @@ class Point:
         if not outputs:
             return torch.zeros_like(self.x)
         shaped = [seeds[index].to(output.dtype).reshape(output.shape) for index, output in outputs.items()]
+        return self._grad(list(outputs.values()), shaped).reshape(-1).to(self.x.dtype)
+
+    def _grad(self, outputs: list[Tensor], seeds: list[Tensor]) -> Tensor:
         (gradient,) = torch.autograd.grad(
-            list(outputs.values()), self._leaf, shaped, retain_graph=True, materialize_grads=True
+            outputs, self._leaf, seeds, retain_graph=True, materialize_grads=True
         )
-        return gradient.to_dense().reshape(-1).to(self.x.dtype)
+        return gradient.to_dense()
+
+    def _batched(self, output: Tensor, seeds: Tensor) -> Tensor:
+        blocks = [
+            torch.autograd.grad(output, self._leaf, batch, retain_graph=True, is_grads_batched=True)[0]
+            for batch in seeds.split(_BATCH)
+        ]
+        return torch.cat(blocks).reshape(len(seeds), -1).to(self.x.dtype)
+
+
+def _unit_seeds(output: Tensor) -> Tensor:
+    return torch.eye(output.numel(), dtype=output.dtype, device=output.device).view(-1, *output.shape)

@@ -18,7 +18,7 @@ from .best_iterate import BestIterate, Candidate
 from .dense import Dense
 from .flat_problem import FlatProblem
 from .limited_memory import LimitedMemory
-from .outer_loop import OuterLoop
+from .smooth_loop import SmoothLoop
 
 # Beyond these, the Jacobian and the dense linear algebra cost more than the steps that they save.
 _MAX_DENSE_VARIABLES = 400
@@ -78,8 +78,8 @@ class _QuasiNewtonState:
         self._log(self._best.candidate)
         self._present: Candidate | None = None
         require_same_values(spec.communicator, problem.start.objective, problem.start.values)
-        finite = problem.start.non_finite_term() is None
-        self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
+        finite = problem.starts_finite
+        self._loop = SmoothLoop(algorithm, ranges, self._best, optimality) if finite else None
 
     @property
     def latest(self) -> dict[str, float]:
@@ -117,7 +117,7 @@ class _QuasiNewtonState:
         return {
             "steps": self._steps,
             "record": {**self._best.state_dict(), "history": list(self.history)},
-            "course": None if self._loop is None else self._loop.subproblems.state_dict(),
+            "course": None if self._loop is None else self._loop.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -127,7 +127,7 @@ class _QuasiNewtonState:
         with _no_autocast(self._device):
             self._require_same_terms()
             if self._loop is not None:
-                self._loop.subproblems.load_state_dict(state["course"])
+                self._loop.load_state_dict(state["course"])
 
     def _log(self, candidate: Candidate) -> None:
         self.history.append(self._row(candidate))

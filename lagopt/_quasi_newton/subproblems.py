@@ -21,13 +21,12 @@ from .vectors import max_norm
 class Subproblems:
     """Starts the `inner` loop on the subproblem that the outer `state` defines."""
 
-    def __init__(self, algorithm: Algorithm, ranges: Ranges) -> None:
+    def __init__(self, algorithm: Algorithm, ranges: Ranges, start: Point, multipliers: Tensor) -> None:
         self._algorithm = algorithm
         self._problem = algorithm.problem
         self._ranges = ranges
         self.inner = InnerLoop(algorithm)
-        start = self._problem.start
-        self.state = OuterState(ranges.start, start.x, self._problem.layout.excess(start.values))
+        self.state = OuterState(multipliers, start.x, self._problem.layout.excess(start.values))
         scales = initial_scales(algorithm, start)
         self._begin(start, scales, default_tolerance(algorithm, start), reset_curvature=True)
 

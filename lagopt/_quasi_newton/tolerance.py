@@ -1,14 +1,26 @@
 """The violation that still counts as met, for a constraint that declares no tolerance."""
 
+from typing import Any, TypeVar
+
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .algorithm import Algorithm
 from .point import Point
+from .precision import Precision
 from .vectors import standard_normal
 
 # Sampled moves are this many times w, so that the terms' rounding does not swamp their effect.
 _SAMPLE_DISTANCE = 100.0
+
+Vector = TypeVar("Vector", Tensor, NDArray[Any])
+
+
+def allowed_move(size: Vector, free: Vector, precision: Precision, smallest: float) -> Vector:
+    """w, for variables of this `size`."""
+    rounding = 4 * precision.eps * size.clip(max=precision.largest)
+    return precision.feasibility * size.clip(smallest, 1.0) * free + rounding
 
 
 def default_tolerance(algorithm: Algorithm, point: Point) -> Tensor:
@@ -22,8 +34,7 @@ def default_tolerance(algorithm: Algorithm, point: Point) -> Tensor:
     problem = algorithm.problem
     precision, size = problem.precision, point.x.abs()
     free = (problem.lower < point.x) & (point.x < problem.upper)
-    rounding = 4 * precision.eps * size.clamp(max=precision.largest)
-    w = precision.feasibility * size.clamp(precision.smallest, 1.0) * free + rounding
+    w = allowed_move(size, free, precision, precision.smallest)
     tolerance = algorithm.row_norms(point, w, _SAMPLE_DISTANCE)
     if (free & (size < precision.smallest)).any() and (point.violation.abs() <= tolerance).any():
         # Near the 0 of a logarithm or a root, the gradient is huge but holds only over a tiny distance,
@@ -34,7 +45,7 @@ def default_tolerance(algorithm: Algorithm, point: Point) -> Tensor:
         change = (ends - point.values).abs().amax(dim=0)
         singular = ~change.isfinite() | (30 * change < distance * tolerance)
         if singular.any():
-            unclamped = w.minimum(precision.feasibility * size + rounding)
+            unclamped = allowed_move(size, free, precision, smallest=0.0)
             strict = algorithm.row_norms(point, unclamped, _SAMPLE_DISTANCE)
             tolerance = torch.where(singular, strict, tolerance)
     return tolerance + 4 * precision.eps * problem.layout.limit.abs()

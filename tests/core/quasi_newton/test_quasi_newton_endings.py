@@ -122,7 +122,7 @@ def test_not_finite_beyond_a_wall(solve):
 def test_a_term_that_turns_nan_for_good(solve, limit):
     calls = itertools.count()
     solution = solve(
-        lambda x: rosenbrock(x) * (1 if next(calls) < 9 else math.nan),
+        lambda x: rosenbrock(x) * (1 if next(calls) < 4 else math.nan),
         [at_most(torch.sum, limit)],
         [2.0, 1.0],
     )

@@ -18,7 +18,8 @@ def stored(path):
 
 def test_only_a_small_problem_stores_a_full_hessian(solve, either_algorithm, tmp_path):
     solve(torch.sum, [], [1.0, 2.0], max_steps=1, checkpoint=tmp_path / "run.pt")
-    memory = stored(tmp_path / "run.pt")["course"]["descent"]["memory"]
+    course = stored(tmp_path / "run.pt")["course"]
+    memory = course["sqp"]["state"] if "sqp" in course else course["descent"]["memory"]
     assert ("hessian" in memory) == (not either_algorithm)
 
 

@@ -1,0 +1,17 @@
+"""The arrays that SQP computes with."""
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def array(tensor: Tensor) -> Array:
+    return np.asarray(tensor.cpu().numpy(), dtype=np.float64)
+
+
+def largest(vector: Array) -> float:
+    """The largest magnitude, and 0 for no entries."""
+    return float(np.maximum.reduce(abs(vector), initial=0.0))

@@ -1,0 +1,41 @@
+"""The problem's bounds and limits as arrays, and the way between arrays and its tensors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..flat_problem import FlatProblem
+from ..point import Point
+from .arrays import Array, Mask, array
+
+
+class Limits:
+    """An entry that is switched off is neither an `equality` nor an `inequality`.
+
+    Attributes:
+        width: The distance between each variable's bounds, or 1 if it is `fixed`.
+        rounding: 2 eps |limit| for each entry.
+    """
+
+    def __init__(self, problem: FlatProblem) -> None:
+        self._problem = problem
+        layout, self.precision = problem.layout, problem.precision
+        self.lower, self.upper = array(problem.lower), array(problem.upper)
+        self.fixed: Mask = self.lower == self.upper
+        self.width = np.where(self.fixed, 1.0, self.upper - self.lower)
+        self._on, self._sign, self._limit = array(layout.off) == 0, array(layout.sign), array(layout.limit)
+        self.equality: Mask = (array(layout.equality) > 0) & self._on
+        self.inequality: Mask = ~self.equality & self._on
+        self.rounding = 2 * self.precision.eps * abs(self._limit)
+
+    def tensor(self, vector: Array) -> Tensor:
+        return torch.from_numpy(vector).to(self._problem.start.x)
+
+    def evaluate(self, x: Array) -> Point:
+        return self._problem.at(self.tensor(x))
+
+    def violation(self, point: Point) -> Array:
+        return np.where(self._on, self._sign * (array(point.values) - self._limit), 0.0)
+
+    def excess(self, violation: Array) -> Array:
+        return np.where(self.equality, abs(violation), np.maximum(violation, 0.0))
