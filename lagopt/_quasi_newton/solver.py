@@ -19,7 +19,7 @@ from .dense import Dense
 from .flat_problem import FlatProblem
 from .kinks import KinkLoop, Lookout
 from .limited_memory import LimitedMemory
-from .outer_loop import OuterLoop
+from .smooth_loop import SmoothLoop
 
 # Beyond these, the Jacobian and the dense linear algebra cost more than the steps that they save.
 _MAX_DENSE_VARIABLES = 400
@@ -80,9 +80,11 @@ class _QuasiNewtonState:
         self._log(self._best.candidate)
         self._present: Candidate | None = None
         require_same_values(spec.communicator, problem.start.objective, problem.start.values)
-        finite = problem.start.non_finite_term() is None
-        self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
-        if self._loop is None and self._lookout.starts_on_kink():
+        finite = problem.starts_finite
+        self._loop: SmoothLoop | KinkLoop | None = (
+            SmoothLoop(algorithm, ranges, self._best, optimality) if finite else None
+        )
+        if not finite and self._lookout.starts_on_kink():
             self._turn_to_kinks(problem.start.x)
 
     @property
@@ -125,8 +127,7 @@ class _QuasiNewtonState:
         return {
             "steps": self._steps,
             "record": {**self._best.state_dict(), "history": list(self.history)},
-            "course": None if self._loop is None else self._loop.subproblems.state_dict(),
-            "kinks": self._loop.state_dict() if isinstance(self._loop, KinkLoop) else None,
+            "course": None if self._loop is None else self._loop.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -135,16 +136,15 @@ class _QuasiNewtonState:
         self._best.load_state_dict(state["record"], self._steps)
         with _no_autocast(self._device):
             self._require_same_terms()
-            if kinks := state.get("kinks"):
-                self._turn_to_kinks(kinks["start"]).load_state_dict(kinks)
-            elif self._loop is not None:
-                self._loop.subproblems.load_state_dict(state["course"])
+            if self._loop is not None:
+                if "kinks" in state["course"]:
+                    self._turn_to_kinks(state["course"]["start"])
+                self._loop.load_state_dict(state["course"])
 
-    def _turn_to_kinks(self, x: torch.Tensor) -> KinkLoop:
+    def _turn_to_kinks(self, x: torch.Tensor) -> None:
         optimality = self._stated_optimality or 10 * self._problem.precision.optimality
         self._loop = loop = KinkLoop(self._algorithm, self._ranges, self._best, optimality, x)
         self._max_steps = self.spec.max_steps or max(self._max_steps, loop.max_steps)
-        return loop
 
     def _log(self, candidate: Candidate) -> None:
         self.history.append(self._row(candidate))

@@ -75,7 +75,7 @@ class KinkLoop(OuterLoop):
         small = len(x) <= MAX_DENSE_VARIABLES and problem.layout.size <= _MAX_DENSE_ENTRIES
         algorithm = Dense(problem) if small else LimitedMemory(problem)
         self.max_steps = algorithm.settings.max_steps
-        super().__init__(algorithm, ranges, BestIterate(algorithm, ranges), optimality)
+        super().__init__(algorithm, ranges, BestIterate(algorithm, ranges), optimality, problem.start)
         self._state.first_slope = self._slope()
 
     def step(self, number: int) -> tuple[Candidate, Ending | None]:
@@ -87,7 +87,7 @@ class KinkLoop(OuterLoop):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            **asdict(self._state),
+            "kinks": asdict(self._state),
             "centres": dict(self._envelopes.centres),
             "penalties": dict(self._envelopes.penalties),
             "start": self._algorithm.problem.start.x,
@@ -96,7 +96,7 @@ class KinkLoop(OuterLoop):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._state = _KinkState(**{name: state[name] for name in asdict(self._state)})
+        self._state = _KinkState(**state["kinks"])
         self._envelopes.centres, self._envelopes.penalties = state["centres"], state["penalties"]
         self._best.load_state_dict(state["best"], 0)
         self.subproblems.load_state_dict(state["subproblems"])
