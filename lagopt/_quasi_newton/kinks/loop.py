@@ -75,7 +75,7 @@ class KinkLoop(OuterLoop):
         small = len(x) <= MAX_DENSE_VARIABLES and problem.layout.size <= _MAX_DENSE_ENTRIES
         algorithm = Dense(problem) if small else LimitedMemory(problem)
         self.max_steps = algorithm.settings.max_steps
-        super().__init__(algorithm, ranges, BestIterate(algorithm, ranges), optimality, problem.start)
+        super().__init__(algorithm, ranges, BestIterate(algorithm, ranges), optimality)
         self._state.first_slope = self._slope()
 
     def step(self, number: int) -> tuple[Candidate, Ending | None]:
