@@ -69,7 +69,7 @@ class _QuasiNewtonState:
         self._problem = problem = FlatProblem(spec)
         self.spec, self._device = problem.spec, spec.device
         self._algorithm = algorithm = _choose_algorithm(problem)
-        self._stated_optimality, self._lookout = optimality, Lookout(problem)
+        self._stated_optimality, self._lookout = optimality, Lookout(algorithm)
         self._max_steps = spec.max_steps or algorithm.settings.max_steps
         optimality = optimality or problem.precision.optimality * algorithm.settings.optimality_factor
         # Any default but 0 and infinity would depend on the units of the terms.
@@ -105,10 +105,8 @@ class _QuasiNewtonState:
         self._steps += 1
         with _no_autocast(self._device):
             candidate, ending = self._loop.step(self._steps)
-            open_to_kinks = not (isinstance(self._loop, KinkLoop) or self._best.pinned)
-            if open_to_kinks and self._lookout.sees_kink(candidate.x, self._steps, ending):
-                self._turn_to_kinks(self._best.candidate.x)
-                ending = None
+            if isinstance(self._loop, SmoothLoop) and not self._best.pinned:
+                ending = self._look_for_kinks(candidate, ending)
         self._present = candidate
         if ending is None and self._steps >= self._max_steps:
             ending = Ending(Status.OUT_OF_STEPS)
@@ -128,18 +126,26 @@ class _QuasiNewtonState:
             "steps": self._steps,
             "record": {**self._best.state_dict(), "history": list(self.history)},
             "course": None if self._loop is None else self._loop.state_dict(),
+            "previous": self._lookout.previous,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = moved(state, self._device)
         self._steps, self.history = state["steps"], list(state["record"]["history"])
         self._best.load_state_dict(state["record"], self._steps)
+        self._lookout.previous = state.get("previous")
         with _no_autocast(self._device):
             self._require_same_terms()
             if self._loop is not None:
                 if "kinks" in state["course"]:
                     self._turn_to_kinks(state["course"]["start"])
                 self._loop.load_state_dict(state["course"])
+
+    def _look_for_kinks(self, candidate: Candidate, ending: Ending | None) -> Ending | None:
+        if self._lookout.sees_kink(candidate.x, self._steps, ending):
+            self._turn_to_kinks(self._best.candidate.x)
+            return None
+        return ending or self._lookout.unknown_kink(candidate, self._best, self._steps)
 
     def _turn_to_kinks(self, x: torch.Tensor) -> None:
         optimality = self._stated_optimality or 10 * self._problem.precision.optimality

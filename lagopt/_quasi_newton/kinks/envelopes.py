@@ -17,8 +17,6 @@ from .pending import Ranked
 from .rewriting import Rewriting
 from .sets import ConvexSet, Support
 
-# A kink is near if a relative move of this size crosses it.
-_NEAR = 1e-3
 _SAMPLES = 3
 
 
@@ -98,16 +96,6 @@ class Envelopes:
         outputs = [term(given) for term in self._terms]
         seen, self._seen = self._seen, {}
         return Evaluation(outputs, seen, leaf)
-
-    def near(self, x: Tensor) -> bool | None:
-        """Whether a subgradient jumps between two points close to `x`. None if there are no kinks at all."""
-        size = x.abs().clamp(min=self._problem.precision.smallest)
-        step = _NEAR * size * standard_normal(x, 0)
-        one = self.at(x + self._problem.inwards(x, step)).kinks
-        if not one:
-            return None
-        other = self.at(x + self._problem.inwards(x, -step) / 2).kinks
-        return any(max_norm(one[key].multiplier - other[key].multiplier) > 0.1 for key in one.keys() & other)
 
     def spreads(self, x: Tensor, move: Tensor) -> dict[str, Tensor]:
         """The root mean square change in each entry of each argument when the variables move by `move`."""

@@ -23,9 +23,8 @@ from .certificate import certified_multipliers
 from .envelopes import Envelopes, Evaluation
 
 P = lambda n, d: float(os.environ.get(n, d))
-# BFGS has to learn the envelopes' curvature, which takes about a step for each variable.
-MAX_DENSE_VARIABLES = P("DENSE", 100)
-_MAX_DENSE_ENTRIES = 1000
+# A dense step slows down with each bound that may change sides.
+_MAX_DENSE_BOUNDED = P("DENSE", 100)
 # A kink's penalty grows by this factor, unless its residual has fallen by it.
 _GROWTH = 4.0
 # For a kink whose argument has a spread of 1.
@@ -72,8 +71,11 @@ class KinkLoop(OuterLoop):
         self._state = _KinkState(torch.zeros_like(ranges.start))
         self._admit_new_kinks(x)
         problem = self._envelopes.smoothed(x)
-        small = len(x) <= MAX_DENSE_VARIABLES and problem.layout.size <= _MAX_DENSE_ENTRIES
+        bounded = int((problem.lower.isfinite() | problem.upper.isfinite()).sum())
+        small = isinstance(written, Dense) and bounded <= _MAX_DENSE_BOUNDED
         algorithm = Dense(problem) if small else LimitedMemory(problem)
+        # BFGS may need a step for each variable to learn an envelope's curvature.
+        algorithm.settings = algorithm.settings._replace(patience=max(algorithm.settings.patience, min(len(x), 100)))
         self.max_steps = algorithm.settings.max_steps
         super().__init__(algorithm, ranges, BestIterate(algorithm, ranges), optimality)
         self._state.first_slope = self._slope()
