@@ -105,7 +105,9 @@ def total_variation(data):
 @problem
 def quantile_regression(data):
     (a, b), x = data.regression(150, 8), cp.Variable(8)
-    ours = Problem(lambda x: torch.maximum(0.9 * (b - a @ x), 0.1 * (a @ x - b)).mean(), variables=data.zeros(8))
+    ours = Problem(
+        lambda x: torch.maximum(0.9 * (b - a @ x), 0.1 * (a @ x - b)).mean(), variables=data.zeros(8)
+    )
     return pair(ours, cp.sum(cp.maximum(0.9 * (n(b) - n(a) @ x), 0.1 * (n(a) @ x - n(b)))) / 150)
 
 
@@ -149,7 +151,9 @@ def support_vector_machine(data):
         return torch.relu(1 - y * scores).mean() + 0.01 * weights["weight"].square().sum()
 
     ours = Problem(loss, variables={"weight": data.zeros(1, 20), "bias": data.zeros(1)})
-    return pair(ours, cp.sum(cp.pos(1 - cp.multiply(n(y), n(a) @ w + offset))) / 200 + 0.01 * cp.sum_squares(w))
+    return pair(
+        ours, cp.sum(cp.pos(1 - cp.multiply(n(y), n(a) @ w + offset))) / 200 + 0.01 * cp.sum_squares(w)
+    )
 
 
 @problem
@@ -177,7 +181,8 @@ def multiclass_hinge(data):
 def group_lasso(data):
     (a, b), x = data.regression(80, 60), cp.Variable(60)
     ours = Problem(
-        lambda x: (a @ x - b).square().mean() + 0.5 * x.view(12, 5).norm(dim=1).sum(), variables=data.zeros(60)
+        lambda x: (a @ x - b).square().mean() + 0.5 * x.view(12, 5).norm(dim=1).sum(),
+        variables=data.zeros(60),
     )
     groups = cp.norm(cp.reshape(x, (12, 5), order="C"), axis=1)
     return pair(ours, cp.sum_squares(n(a) @ x - n(b)) / 80 + 0.5 * cp.sum(groups))
@@ -198,7 +203,9 @@ def image_denoising(data):
 def expected_shortfall(data):
     returns, w = 0.01 + 0.01 * data.normal(20) + 0.05 * data.normal(200, 20), cp.Variable(20, nonneg=True)
     limits = [equal_to(torch.sum, 1.0), at_most(lambda w: (-returns @ w).topk(10).values.mean(), 0.02)]
-    ours = Problem(lambda w: -(returns @ w).mean(), limits, variables=data.zeros(20) + 0.05, bounds=(0.0, None))
+    ours = Problem(
+        lambda w: -(returns @ w).mean(), limits, variables=data.zeros(20) + 0.05, bounds=(0.0, None)
+    )
     return pair(ours, -n(returns).mean(0) @ w, cp.sum(w) == 1, cp.sum_largest(-n(returns) @ w, 10) <= 0.2)
 
 
@@ -206,7 +213,8 @@ def expected_shortfall(data):
 def largest_eigenvalue(data):
     base, parts, x = data.symmetric(10), data.symmetric(15, 10), cp.Variable(15)
     ours = Problem(
-        lambda x: torch.linalg.eigvalsh(base + torch.einsum("i,ijk->jk", x, parts))[-1], variables=data.zeros(15)
+        lambda x: torch.linalg.eigvalsh(base + torch.einsum("i,ijk->jk", x, parts))[-1],
+        variables=data.zeros(15),
     )
     return pair(ours, cp.lambda_max(n(base) + sum(x[i] * n(parts[i]) for i in range(15))))
 

@@ -119,6 +119,9 @@ class OuterLoop:
         if candidate.feasible and ((ranges.floor <= 0) & (ranges.cap >= 0) | ranges.fixed).all():
             estimates.append(ranges.weights)
         allowed = max(self._optimality, self._algorithm.problem.precision.acceptable if stuck else 0.0)
+        return self._stationary_multipliers(estimates, allowed)
+
+    def _stationary_multipliers(self, estimates: list[Tensor], allowed: float) -> Tensor | None:
         return stationary_multipliers(self._algorithm, self._inner.current.point, estimates, allowed)
 
     def _escape_saddle(self, multipliers: Tensor) -> bool:

@@ -28,15 +28,16 @@ _MAX_DENSE_ENTRIES = 1000
 
 @dataclass(frozen=True)
 class QuasiNewton:
-    """Solves a smooth, deterministic problem over `variables` to a local optimum, with its shadow prices.
+    """Solves a deterministic problem over `variables` to a local optimum, with its shadow prices.
 
+    The terms are smooth, but for the kinks of abs, relu, clamp, max, norms and extreme eigenvalues.
     It needs first derivatives only, and evaluates the terms only within the bounds. Unless `max_steps` is
     given, it takes at most 3,000 steps on a small problem and 50,000 cheaper ones on a large one.
 
     Attributes:
         optimality: The relative error in the Lagrangian's gradient at which to stop: by default 1e-8 in
-            float64 and 1e-5 in float32, and ten times that on a large problem. It has no part in deciding
-            whether a limit is met.
+            float64 and 1e-5 in float32, and ten times that on a large problem or at a kink. It has no part
+            in deciding whether a limit is met.
     """
 
     optimality: float | None = None

@@ -97,9 +97,9 @@ class Envelopes:
         seen, self._seen = self._seen, {}
         return Evaluation(outputs, seen, leaf)
 
-    def spreads(self, x: Tensor, move: Tensor) -> dict[str, Tensor]:
+    def spreads(self, x: Tensor, move: Tensor, at_x: Evaluation) -> dict[str, Tensor]:
         """The root mean square change in each entry of each argument when the variables move by `move`."""
-        problem, kinks = self._problem, self.at(x).kinks
+        problem, kinks = self._problem, at_x.kinks
         distance = problem.precision.probe / max_norm(move / x.abs().clamp(min=1.0))
         squares = {key: torch.zeros_like(kink.multiplier) for key, kink in kinks.items()}
         for seed in range(_SAMPLES):
@@ -137,7 +137,9 @@ class Envelopes:
             y, offset = _subgradient(convex, u), u.new_zeros(())
         # Entries that are left out of a maximum may be -inf.
         value = y * argument.masked_fill(y == 0, 0.0) - offset
-        return Kink(convex, argument, y, value.sum(dim=tuple(range(-convex.ndim, 0))) if convex.ndim else value)
+        return Kink(
+            convex, argument, y, value.sum(dim=tuple(range(-convex.ndim, 0))) if convex.ndim else value
+        )
 
 
 def _subgradient(convex: ConvexSet, u: Tensor) -> Tensor:

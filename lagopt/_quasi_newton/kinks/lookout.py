@@ -59,8 +59,9 @@ class Lookout:
 
     def unknown_kink(self, candidate: Candidate, best: BestIterate, step: int) -> Ending | None:
         """The ending if half of a long run has gained nothing, and the gradient jumps near the iterate."""
-        fruitless = not step % self._patience and best.candidate.feasible and best.candidate.step <= step / 2
-        if fruitless and _gradient_jumps(self._problem, candidate):
+        due = step >= self._patience and step % (self._patience // 20) == 0
+        fruitless = best.candidate.feasible and best.candidate.step <= step / 2
+        if due and fruitless and _gradient_jumps(self._problem, candidate):
             return best.ending_without_solution(torch.ones_like(candidate.values), _UNKNOWN_KINK)
         return None
 

@@ -89,6 +89,8 @@ def after_ranked(
         if isinstance(index, slice):
             return note._replace(ranks=ranks[index]) if ranks[index] and abs(ranks[index].step) == 1 else None
         return None if index is None else note.sum(support, range(ranks[index], ranks[index] + 1))
+    if name == "flip" and input.dim() == 1 and dim in (0, -1, (0,), [0], (-1,), [-1]):
+        return note._replace(ranks=ranks[::-1])
     if name == "abs" and note.kind is LargestEigenvalues and len(ranks) == note.source.shape[-1]:
         return _singular_values(note.source)._replace(in_order=False)
     if name not in ("sum", "mean", "max", "amax", "min", "amin") or not isinstance(dim, int | None):
@@ -117,13 +119,18 @@ def after_squares(
     support: Support, notes: Notes, name: str, input: object, other: Any = None, *_: Any, **named: Any
 ) -> Tensor | Squares | None:
     """A note if the function `name` gives sums of squares, and the values if it takes their root."""
-    note, power = notes(input), other if name in ("pow", "__pow__") and not isinstance(other, Tensor) else None
+    note, power = (
+        notes(input),
+        other if name in ("pow", "__pow__") and not isinstance(other, Tensor) else None,
+    )
     if not isinstance(input, Tensor):
         return None
     if name == "square" or power == 2 or (name == "mul" and other is input):
         return Squares(lambda: input[..., None])
     if name in ("matmul", "dot") and other is input and input.dim() == 1:
         return Squares(lambda: input)
+    if name == "mse_loss" and named.get("reduction") == "mean" and len(named) == 1:
+        return Squares(lambda: _summed((input - other)[..., None], None, mean=True))
     if not isinstance(note, Squares):
         return None
     if name == "sqrt" or power == 0.5:

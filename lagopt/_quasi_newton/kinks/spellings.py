@@ -69,8 +69,10 @@ def _max(
     return support(Largest(1), gathered(input, dim))
 
 
-def _min(support: Support, *args: Any, **kwargs: Any) -> Tensor:
-    return -_max(lambda convex, u: support(convex, -u), *args, **kwargs)
+def _min(
+    support: Support, input: Tensor, dim: Dims | Tensor = None, keepdim: bool = False, *, other: Any = None
+) -> Tensor:
+    return -_max(lambda convex, u: support(convex, -u), input, dim, other=other)
 
 
 def _vector_norm(
@@ -118,6 +120,11 @@ def _pairwise_distance(
 
 def _cdist(support: Support, x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor | None:
     return _vector_norm(support, x1[..., :, None, :] - x2[..., None, :, :], p, -1)
+
+
+def _pdist(support: Support, input: Tensor, p: float = 2.0) -> Tensor | None:
+    rows, columns = torch.triu_indices(len(input), len(input), 1, device=input.device)
+    return _vector_norm(support, input[rows] - input[columns], p, -1)
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -169,6 +176,7 @@ _BY_NAME: dict[str, Rule] = {
     ),
     "pairwise_distance": _pairwise_distance,
     "cdist": _cdist,
+    "pdist": _pdist,
     "l1_loss": _l1_loss,
     "margin_ranking_loss": _margin_ranking_loss,
     "hinge_embedding_loss": _hinge_embedding_loss,
