@@ -29,6 +29,8 @@ from lagopt import Problem, QuasiNewton, at_least, at_most, equal_to
 Array = NDArray[np.float64]
 TARGET = 42
 TOLERANCE = 1e-4
+# lagopt may take this many times the CPU time of SLSQP.
+SLOWDOWN = 2.0
 
 
 class Answer(NamedTuple):
@@ -156,9 +158,9 @@ SOLVERS: dict[str, Callable[[Case], Answer]] = {
 
 def attempt(name: str, solver: str) -> dict[str, Any]:
     case = Case(name)
-    started = time.perf_counter()
+    started = time.process_time()
     answer = SOLVERS[solver](case)
-    seconds, evaluations = time.perf_counter() - started, case.evaluations
+    seconds, evaluations = time.process_time() - started, case.evaluations
     return {
         "problem": name,
         "solver": solver,
@@ -218,7 +220,9 @@ def main() -> int:
         "\n\nNot solved by lagopt:",
         ", ".join(ours["problem"][~ours["solved"]]) or "none",
     )
-    enough = arguments.others or ours["solved"].sum() >= min(TARGET, len(names))
+    slowdown = summary["seconds"]["lagopt"] / summary["seconds"]["SLSQP"]
+    print(f"lagopt took {slowdown:.2f} times the CPU time of SLSQP.")
+    enough = arguments.others or (ours["solved"].sum() >= min(TARGET, len(names)) and slowdown <= SLOWDOWN)
     return 0 if enough and not ours["falsely_feasible"].any() else 1
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -194,11 +195,14 @@ class Layout:
     ) -> dict[str, float]:
         """Each constraint's worst entry, apart from the `unknown` ones, and its largest multiplier."""
         ignored = self.off if unknown is None else self.off | unknown
-        badness = overshoot(self.violation(values), self.equality).masked_fill(ignored, -torch.inf)
-        row, sizes = {}, multipliers.abs().masked_fill(ignored, -1.0)
+        # One copy to the host, where NumPy is far quicker on short vectors. Its argmax takes NaN as largest.
+        columns = torch.stack([values, multipliers, self.violation(values)]).detach().cpu().double().numpy()
+        (value, multiplier, violation), skipped = columns, ignored.cpu().numpy()
+        badness = np.where(skipped, -np.inf, np.where(self.equality.cpu().numpy(), abs(violation), violation))
+        row, sizes = {}, np.where(skipped, -1.0, abs(multiplier))
         for name, where in self.slices.items():
-            row[name] = float(values[where][badness[where].argmax()])
-            row[f"{name}_multiplier"] = float(multipliers[where][sizes[where].argmax()])
+            row[name] = float(value[where][badness[where].argmax()])
+            row[f"{name}_multiplier"] = float(multiplier[where][sizes[where].argmax()])
         return row
 
     def results(

@@ -162,7 +162,9 @@ class Run:
             if self.steps and not outcome.step and self._spec.model is not None:
                 outcome, self._ending = _untrained(outcome, self._ending)
             self._ending = _as_judged(self._ending, outcome, has_test=self._spec.test is not None)
-            history = pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
+            rows = [dict(row) for row in self._state.history]
+            steps = pd.Index([int(row.pop("step")) for row in rows], name="step")
+            history = pd.DataFrame(rows, index=steps)
             self._solution = Solution(
                 variables=self._spec.structure.split(outcome.variables),
                 model=self._spec.model,

@@ -64,7 +64,7 @@ class BestIterate:
     def offer(self, new: Candidate, rows: Tensor) -> None:
         """Keep `new` if || excess / rows || is smaller. Ties go to fewer violated entries, then to cost."""
         pair = new, self.candidate
-        new_norm, old_norm = (float((each.excess / rows).norm()) for each in pair)
+        new_norm, old_norm = (float(torch.linalg.vector_norm(each.excess / rows)) for each in pair)
         if math.isclose(new_norm, old_norm, rel_tol=1e-10):
             new_rank, old_rank = ((int(each.excess.count_nonzero()), each.cost) for each in pair)
             better = new_rank <= old_rank

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._layout import Layout
 
 # Batched backward passes have an overhead, and take memory for each seed.
-_FEW_ENTRIES = 4
+_FEW_ENTRIES = 8
 _BATCH = 128
 
 
@@ -42,14 +42,17 @@ class Point:
 
     @cached_property
     def objective_gradient(self) -> Tensor:
-        return self._vjp({0: self.x.new_ones(())})
+        if not self._differentiable[0]:
+            return torch.zeros_like(self.x)
+        return self._gradient_of(self._outputs[0]).reshape(-1).to(self.x.dtype)
 
     @cached_property
     def jacobian(self) -> Tensor:
         """The Jacobian of the violations, with one row for each entry."""
         blocks = [self.term_jacobian(index) for index in range(1, len(self._outputs))]
-        rows = torch.cat([self.x.new_zeros(0, len(self.x)), *blocks])
-        return (rows * self._layout.sign[:, None]).masked_fill(self._layout.off[:, None], 0.0)
+        rows = torch.cat(blocks or [self.x.new_zeros(0, len(self.x))])
+        rows.T.mul_(self._layout.sign).masked_fill_(self._layout.off, 0.0)
+        return rows
 
     def backward(self, weight: float, multipliers: Tensor) -> Tensor:
         """The gradient of `weight * objective + multipliers @ violation`, by one backward pass."""
@@ -62,20 +65,22 @@ class Point:
         output = self._outputs[index]
         if not self._differentiable[index]:
             return self.x.new_zeros(output.numel(), len(self.x))
-        seeds = _unit_seeds(output)
-        if len(seeds) > _FEW_ENTRIES:
+        if output.numel() > _FEW_ENTRIES:
             try:
-                return self._batched(output, seeds)
+                return self._batched_jacobian(output)
             except (RuntimeError, TypeError):
                 pass  # A backward pass that leaves torch cannot be batched.
-        rows = [self._grad([output], [seed]) for seed in seeds.unbind()]
+        with torch.enable_grad():
+            flat = output.flatten()
+            entries = [output] if len(flat) == 1 else [flat[entry] for entry in range(len(flat))]
+        rows = [self._gradient_of(entry) for entry in entries]
         return torch.stack(rows).reshape(len(rows), -1).to(self.x.dtype)
 
     def objective_hessian(self) -> Tensor | None:
         """None if autograd cannot differentiate the gradient. It misses any part that leaves torch."""
         try:
             (gradient,) = torch.autograd.grad(self._outputs[0], self._leaf, create_graph=True)
-            return self._batched(gradient, _unit_seeds(gradient))
+            return self._batched_jacobian(gradient)
         except (RuntimeError, TypeError):
             return None
 
@@ -95,22 +100,22 @@ class Point:
         outputs = {index: self._outputs[index] for index in seeds if self._differentiable[index]}
         if not outputs:
             return torch.zeros_like(self.x)
-        shaped = [seeds[index].to(output.dtype).reshape(output.shape) for index, output in outputs.items()]
-        return self._grad(list(outputs.values()), shaped).reshape(-1).to(self.x.dtype)
+        with torch.enable_grad():
+            products = [
+                output.reshape(-1).dot(seeds[index].to(output.dtype).reshape(-1))
+                for index, output in outputs.items()
+            ]
+        return self._gradient_of(products).reshape(-1).to(self.x.dtype)
 
-    def _grad(self, outputs: list[Tensor], seeds: list[Tensor]) -> Tensor:
-        (gradient,) = torch.autograd.grad(
-            outputs, self._leaf, seeds, retain_graph=True, materialize_grads=True
-        )
+    def _gradient_of(self, numbers: Tensor | list[Tensor]) -> Tensor:
+        """Numbers need no seeds, whose checks cost as much as a small backward pass."""
+        (gradient,) = torch.autograd.grad(numbers, self._leaf, retain_graph=True, materialize_grads=True)
         return gradient.to_dense()
 
-    def _batched(self, output: Tensor, seeds: Tensor) -> Tensor:
+    def _batched_jacobian(self, output: Tensor) -> Tensor:
+        seeds = torch.eye(output.numel(), dtype=output.dtype, device=output.device)
         blocks = [
             torch.autograd.grad(output, self._leaf, batch, retain_graph=True, is_grads_batched=True)[0]
-            for batch in seeds.split(_BATCH)
+            for batch in seeds.view(-1, *output.shape).split(_BATCH)
         ]
         return torch.cat(blocks).reshape(len(seeds), -1).to(self.x.dtype)
-
-
-def _unit_seeds(output: Tensor) -> Tensor:
-    return torch.eye(output.numel(), dtype=output.dtype, device=output.device).view(-1, *output.shape)

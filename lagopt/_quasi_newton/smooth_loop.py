@@ -14,8 +14,9 @@ from .sqp import SQP, constant_hessian
 
 # Learning the Hessian of so few variables is as quick as forming it.
 _FEW_VARIABLES = 20
-# The most variables plus constraint entries for which a few dense factorisations are affordable.
-_MAX_PROGRAMME = 4000
+# Beyond these, even a few dense factorisations may cost more than all the steps of L-BFGS.
+_MAX_PROGRAMME_VARIABLES = 1500
+_MAX_PROGRAMME_ENTRIES = 2500
 
 
 class SmoothLoop:
@@ -55,7 +56,9 @@ class SmoothLoop:
             return None
         size = len(problem.start.x)
         # With no constraints, L-BFGS seldom needs as many backward passes as the Hessian does.
-        worth_probing = layout.size > 0 and _FEW_VARIABLES < size <= _MAX_PROGRAMME - layout.size
+        worth_probing = (
+            _FEW_VARIABLES < size <= _MAX_PROGRAMME_VARIABLES and 0 < layout.size <= _MAX_PROGRAMME_ENTRIES
+        )
         hessian = constant_hessian(problem) if worth_probing else None
         if hessian is None and not isinstance(self._algorithm, Dense):
             return None

@@ -9,7 +9,7 @@ Mask = NDArray[np.bool_]
 
 
 def array(tensor: Tensor) -> Array:
-    return np.asarray(tensor.cpu().numpy(), dtype=np.float64)
+    return np.asarray((tensor if tensor.is_cpu else tensor.cpu()).numpy(), dtype=np.float64)
 
 
 def largest(vector: Array) -> float:

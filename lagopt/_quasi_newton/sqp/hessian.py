@@ -55,7 +55,7 @@ def updated(
     Where that is unstable, or leaves B far from positive definite, it takes the BFGS update with
     Powell's damping, as `DampedBFGS` does.
     """
-    s, y = new.x - old.x, _gradient_change(old, new, multipliers)
+    s, y = new.x - old.x, _gradient_change(old, new, _restrained(old, new, multipliers))
     bs = hessian @ s
     sy, sbs = float(s @ y), float(s @ bs)
     if not sbs > 0:
@@ -73,6 +73,16 @@ def updated(
     if sy < 0.2 * sbs:
         y, sy = bs + 0.8 * sbs / (sbs - sy) * r, 0.2 * sbs
     return _if_sound(hessian - bs[:, None] * bs / sbs + y[:, None] * y / sy, hessian)
+
+
+def _restrained(old: Linearisation, new: Linearisation, multipliers: Array) -> Array:
+    """Scaled down until they pull on the free variables no harder than the objective, as at a solution.
+
+    Far outside the limits they grow with B, and B would grow with them.
+    """
+    unit = old.unit * new.free
+    pull, slope = largest(multipliers @ old.jacobian * unit), largest(old.gradient * unit)
+    return multipliers * (slope / pull) if pull > slope else multipliers
 
 
 def _gradient_change(old: Linearisation, new: Linearisation, multipliers: Array) -> Array:

@@ -8,13 +8,13 @@ from .arrays import largest
 from .quadratic_programme import PrimalDual, QuadraticProgramme
 
 
-def least_distance(programme: QuadraticProgramme) -> list[PrimalDual]:
+def least_distance(programme: QuadraticProgramme) -> PrimalDual | None:
     """With H = L L' and z = L' d + L^-1 g, it is to minimise ||z|| subject to A z + b <= 0.
 
     The multipliers of that are in proportion to the u >= 0 that minimises ||A' u||^2 + (b' u - 1)^2
-    (Lawson and Hanson, chapter 23). The result is one guess, or none if the constraints conflict.
+    (Lawson and Hanson, chapter 23). The result is None if the constraints conflict.
     """
-    gradient, hessian, violation, jacobian, equality, slack, lower, upper, ridge = programme
+    gradient, hessian, violation, jacobian, equality, slack, lower, upper, ridge, _ = programme
     size, entries, identity = len(gradient), len(violation), np.eye(len(gradient))
     factor, failed = dpotrf(hessian + ridge * identity, lower=True)
     rows = np.concatenate([jacobian, -jacobian, -identity, identity])
@@ -23,7 +23,7 @@ def least_distance(programme: QuadraticProgramme) -> list[PrimalDual]:
     )
     finite = offsets > -np.inf
     if failed or not finite.any():
-        return []
+        return None
     normals = dtrtrs(factor, rows[finite].T, lower=True)[0]
     offsets = offsets[finite] - dtrtrs(factor, gradient, lower=True)[0] @ normals
     scale = largest(np.maximum(offsets, 0.0)) or 1.0
@@ -32,11 +32,11 @@ def least_distance(programme: QuadraticProgramme) -> list[PrimalDual]:
     try:
         weights, residual = nnls(np.vstack([normals, offsets / scale]), target, maxiter=10 * len(rows))
     except (RuntimeError, ValueError):  # It ran out of iterations, or an entry overflowed.
-        return []
+        return None
     if residual < 1e-8:
-        return []
+        return None
     active = np.zeros(len(rows), dtype=bool)
     active[finite] = weights > 0
     at_lower, at_upper = active[2 * entries :].reshape(2, size)
     binding = active[:entries] | equality
-    return [PrimalDual(np.zeros(size), np.zeros(entries), binding, at_lower, at_upper & ~at_lower)]
+    return PrimalDual(np.zeros(size), np.zeros(entries), binding, at_lower, at_upper & ~at_lower)

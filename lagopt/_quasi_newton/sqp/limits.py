@@ -10,15 +10,16 @@ from .arrays import Array, Mask, array
 
 
 class Limits:
-    """An entry that is switched off is neither an `equality` nor an `inequality`.
+    """An entry that is switched off is neither an `equality` nor an `inequality`, and its violation is -1.
 
     Attributes:
         width: The distance between each variable's bounds, or 1 if it is `fixed`.
+        declared: The tolerance that each entry declares, or NaN.
         rounding: 2 eps |limit| for each entry.
     """
 
     def __init__(self, problem: FlatProblem) -> None:
-        self._problem = problem
+        self._problem, self._dtype, self._device = problem, problem.lower.dtype, problem.lower.device
         layout, self.precision = problem.layout, problem.precision
         self.lower, self.upper = array(problem.lower), array(problem.upper)
         self.fixed: Mask = self.lower == self.upper
@@ -26,16 +27,17 @@ class Limits:
         self._on, self._sign, self._limit = array(layout.off) == 0, array(layout.sign), array(layout.limit)
         self.equality: Mask = (array(layout.equality) > 0) & self._on
         self.inequality: Mask = ~self.equality & self._on
+        self.declared = array(layout.tolerance)
         self.rounding = 2 * self.precision.eps * abs(self._limit)
 
     def tensor(self, vector: Array) -> Tensor:
-        return torch.from_numpy(vector).to(self._problem.start.x)
+        return torch.as_tensor(vector, dtype=self._dtype, device=self._device)
 
     def evaluate(self, x: Array) -> Point:
         return self._problem.at(self.tensor(x))
 
     def violation(self, point: Point) -> Array:
-        return np.where(self._on, self._sign * (array(point.values) - self._limit), 0.0)
+        return np.where(self._on, self._sign * (array(point.values) - self._limit), -1.0)
 
     def excess(self, violation: Array) -> Array:
         return np.where(self.equality, abs(violation), np.maximum(violation, 0.0))

@@ -8,10 +8,13 @@ from .arrays import Array, largest
 from .linearisation import Linearisation, Step
 
 _TRIALS = 8
-_RECENT = 4
+_RECENT = 2
 _MAX_IDLE = 10
 _MAX_SHORTENED = 6
 _MAX_RADIUS = 10.0
+# The radius grows to this many times an accepted move. The first is short, and only shows some curvature.
+_GROWTH = 2
+_FIRST_GROWTH = 50
 
 
 @dataclass
@@ -67,10 +70,9 @@ class LineSearch:
             length *= min(0.5, max(0.1, -0.5 * length * slope / rise)) if 0 < rise < np.inf else 0.5
 
         if refused:
-            self.radius, self.shortened = 2 * length * move, self.shortened + 1
+            self.radius, self.shortened = _GROWTH * length * move, self.shortened + 1
         else:
-            # After the first step, which is short, the model knows some curvature.
-            growth = 100 if len(merits) == 1 else 3
+            growth = _FIRST_GROWTH if len(merits) == 1 else _GROWTH
             self.radius, self.shortened = min(_MAX_RADIUS, max(self.radius, growth * length * move)), 0
         self.idle += 1
         if merit < min(merits) - noise or move < self.least_move / 2:

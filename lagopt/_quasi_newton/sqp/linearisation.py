@@ -1,6 +1,7 @@
 """The terms and their gradients at an iterate, and the quadratic programme that models them there."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,8 @@ class Linearisation:
         self._squares = self.jacobian * self.jacobian
         self.rows = self._row_norms(self.unit)
         self.finite = math.isfinite(largest(self.rows) + largest(self.gradient))
-        move = allowed_move(size, ~(self._at_lower | self._at_upper), precision, smallest=0.0)
+        self.free = ~(self._at_lower | self._at_upper)
+        move = allowed_move(size, self.free, precision, smallest=0.0)
         self.tolerance = np.sqrt(self._squares @ (move * move)) + 2 * limits.rounding
         self.slack = (
             Dense.settings.margin_share * self.tolerance + limits.rounding + 2 * precision.eps * self.rows
@@ -83,16 +85,20 @@ class Linearisation:
             violation=(self.violation + self.margin) / norms,
             jacobian=self.jacobian * scale / norms[:, None],
             equality=limits.equality,
-            slack=self.slack / (2 * norms),
+            # Two opposite inequalities disagree by both their margins.
+            slack=2.5 * self.slack / norms,
             lower=(limits.lower - x) / scale,
             upper=(limits.upper - x) / scale,
             ridge=1e-13 if definite else 1e-9,
+            dual_ridge=0.01 * math.sqrt(limits.precision.eps),
         )
         binding, held = limits.equality | (multipliers > 0), self.held(self.lagrangian_gradient(multipliers))
-        found = programme.solution_from(PrimalDual(np.zeros(len(x)), multipliers * norms, binding, *held))
+        # Multipliers may not be unique. A start from 0 gives the smallest, but a degenerate vertex of a
+        # linear programme needs those that it was found with.
+        kept = np.zeros(len(norms)) if definite else multipliers * norms
+        found = programme.solution_from(PrimalDual(np.zeros(len(x)), kept, binding, *held))
         if found is None:
-            guesses = least_distance if definite and len(x) <= _FEW_VARIABLES else interior_point
-            found = next(filter(None, map(programme.solution_from, guesses(programme))), None)
+            found = next(filter(None, map(programme.solution_from, _guesses(programme, definite))), None)
         if found is None:
             return None
         # x + (bound - x) may round to just inside the bound.
@@ -103,3 +109,12 @@ class Linearisation:
         norms: Array = np.sqrt(self._squares @ (weights * weights))
         norms[norms == 0] = 1.0
         return norms
+
+
+def _guesses(programme: QuadraticProgramme, definite: bool) -> Iterator[PrimalDual]:
+    if definite and len(programme.gradient) <= _FEW_VARIABLES:
+        guess = least_distance(programme)
+        if guess is None:
+            return
+        yield guess
+    yield from interior_point(programme)

@@ -112,8 +112,19 @@ class SQP:
         self._search = LineSearch.starting(at, np.inf if exact else _FIRST_RADIUS)
 
     def _offer(self, number: int) -> Candidate:
-        at, tensor = self._current, self._limits.tensor
-        candidate = self._best.judge(at.point, tensor(self._state.multipliers), tensor(at.tolerance), number)
+        """As `BestIterate.judge` would judge it, given that no multiplier is fixed."""
+        at, point, tensor = self._current, self._current.point, self._limits.tensor
+        tolerance = np.where(np.isnan(self._limits.declared), at.tolerance, self._limits.declared)
+        candidate = Candidate(
+            x=point.x,
+            objective=point.objective,
+            values=point.values,
+            multipliers=tensor(self._state.multipliers),
+            tolerance=tensor(tolerance),
+            cost=point.objective,
+            excess=tensor(at.excess * (at.excess > tolerance)),
+            step=number,
+        )
         self._best.offer(candidate, tensor(at.rows))
         return candidate
 

@@ -11,8 +11,7 @@ from scipy.sparse.linalg import splu
 
 from .arrays import Array, Mask, largest
 
-_DUAL_RIDGE = 1e-9
-_REFINEMENTS = 3
+_REFINEMENTS = 2
 
 
 class PrimalDual(NamedTuple):
@@ -30,7 +29,8 @@ class QuadraticProgramme(NamedTuple):
     subject to  violation + jacobian @ d <= 0, or = 0 for an `equality`,   lower <= d <= upper
 
     The solvers expect the Hessian's entries and the Jacobian's rows to be scaled to about 1. An entry may
-    be off by its `slack`. A curvature below `ridge` counts as none.
+    be off by its `slack`. A curvature below `ridge` counts as none. Dependent rows that disagree by a
+    slack shift their multipliers by slack / `dual_ridge`, so that has to be well above it.
     """
 
     gradient: Array
@@ -42,6 +42,7 @@ class QuadraticProgramme(NamedTuple):
     lower: Array
     upper: Array
     ridge: float
+    dual_ridge: float
 
     def solution_from(self, guess: PrimalDual) -> PrimalDual | None:
         """The primal-dual active-set method: solve with the active set as equalities, and correct the set.
@@ -57,7 +58,7 @@ class QuadraticProgramme(NamedTuple):
             slope, violation = self._slope(step, multipliers), self.violation + self.jacobian @ step
             primal = 1e-13 * largest(step)
             dual = 1e-13 * largest(self.gradient) + primal
-            solvable = (abs(violation) <= 1e6 * primal + 4 * self.slack)[binding].all()
+            solvable = (abs(violation) <= 1e6 * primal + self.slack)[binding].all()
             if not (solvable and largest(slope[free]) <= 1e6 * dual):
                 return None
 
@@ -82,7 +83,7 @@ class QuadraticProgramme(NamedTuple):
     ) -> tuple[Array, Array]:
         """Corrects both arrays in place. Where the solution is not unique, it stays near them."""
         rows, violation, size = self.jacobian[binding], self.violation[binding], np.count_nonzero(free)
-        solve = saddle_solver(self.hessian[free][:, free], rows[:, free], self.ridge, _DUAL_RIDGE)
+        solve = saddle_solver(self.hessian[free][:, free], rows[:, free], self.ridge, self.dual_ridge)
         for _ in range(_REFINEMENTS):
             change = solve(np.concatenate([self._slope(step, multipliers)[free], violation + rows @ step]))
             step[free] -= change[:size]
