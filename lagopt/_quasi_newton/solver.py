@@ -85,7 +85,7 @@ class _QuasiNewtonState:
         self._loop: SmoothLoop | KinkLoop | None = (
             SmoothLoop(algorithm, ranges, self._best, optimality) if finite else None
         )
-        if not finite and self._lookout.starts_on_kink():
+        if not finite and self._lookout.can_smooth(problem.start.x):
             self._turn_to_kinks(problem.start.x)
 
     @property
@@ -143,10 +143,11 @@ class _QuasiNewtonState:
                 self._loop.load_state_dict(state["course"])
 
     def _look_for_kinks(self, candidate: Candidate, ending: Ending | None) -> Ending | None:
-        if self._lookout.sees_kink(candidate.x, self._steps, ending):
-            self._turn_to_kinks(self._best.candidate.x)
+        lookout, best = self._lookout, self._best.candidate.x
+        if lookout.sees_kink(candidate.x, self._steps, ending) and lookout.can_smooth(best):
+            self._turn_to_kinks(best)
             return None
-        return ending or self._lookout.unknown_kink(candidate, self._best, self._steps)
+        return ending or lookout.unknown_kink(candidate, self._best, self._steps)
 
     def _turn_to_kinks(self, x: torch.Tensor) -> None:
         optimality = self._stated_optimality or 10 * self._problem.precision.optimality

@@ -1,7 +1,9 @@
 """The terms with each kink replaced by its Moreau envelope about a multiplier."""
 
 import copy
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -117,7 +119,7 @@ class Envelopes:
             seen[key] = self._kink(key, convex, argument.to(self._problem.lower.dtype, copy=True))
             return seen[key].value
 
-        with Rewriting(support) as rewriting:
+        with _uncompiled(), Rewriting(support) as rewriting:
             value = term(given)
         if rewriting.differentiates:
             # The envelopes have the right gradients, but no second derivatives.
@@ -140,6 +142,11 @@ class Envelopes:
         return Kink(
             convex, argument, y, value.sum(dim=tuple(range(-convex.ndim, 0))) if convex.ndim else value
         )
+
+
+def _uncompiled() -> AbstractContextManager[Any]:
+    """A compiled term would hide its calls. Importing the compiler takes seconds, so it is not asked for."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def _subgradient(convex: ConvexSet, u: Tensor) -> Tensor:

@@ -38,9 +38,12 @@ class Lookout:
         self._has_kinks = True
         self.previous: Tensor | None = None
 
-    def starts_on_kink(self) -> bool:
-        """Whether a kink alone makes the first gradient NaN, as the root of a sum of squares does at 0."""
-        return Envelopes(self._problem).smoothed(self._problem.start.x).starts_finite
+    def can_smooth(self, x: Tensor) -> bool:
+        """Whether the rewritten terms have a finite gradient at `x`, as the root of squares has even at 0."""
+        try:
+            return Envelopes(self._problem).smoothed(x).starts_finite
+        except RuntimeError:  # torch.utils.checkpoint runs a term again as written, and finds it changed.
+            return False
 
     def sees_kink(self, x: Tensor, step: int, ending: Ending | None) -> bool:
         previous, self.previous = self.previous, x

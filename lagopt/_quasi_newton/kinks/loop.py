@@ -23,6 +23,7 @@ from .updates import KinkUpdates
 
 # A dense step slows down with each bound that may change sides.
 _MAX_DENSE_BOUNDED = 100
+_MAX_REFINEMENTS = 2
 _MAX_STALLS = 6
 _MAX_STAGNANT = 6
 
@@ -52,7 +53,9 @@ class KinkLoop(OuterLoop):
     def step(self, number: int) -> tuple[Candidate, Ending | None]:
         smoothed, ending = super().step(number)
         candidate = self._as_written(smoothed, checked=ending is not None)
-        if ending is None or self._reported.pinned or ending.status in (Status.UNBOUNDED, Status.NOT_FINITE):
+        if ending is not None and self._reported.pinned:
+            return candidate, self._reported.ending_at_solution()
+        if ending is None or ending.status in (Status.UNBOUNDED, Status.NOT_FINITE):
             return candidate, ending
         return candidate, self._reported.ending_without_solution(self._inner.scales.rows)
 
@@ -81,15 +84,21 @@ class KinkLoop(OuterLoop):
         written, evaluation = self._as_written(candidate, checked=True), self._envelopes.at(candidate.x)
         weights = evaluation.weights(self._written.problem.layout, candidate.multipliers)
         residuals = self._kinks.residuals(candidate.x, evaluation, self._optimality / 10)
+        gap = self._gap(written, candidate)
         exact = max(residuals.values(), default=0.0) <= 1
         hides_violation = candidate.feasible and not written.feasible
         complementary = is_complementary(inner, candidate, tolerance.maximum(written.tolerance))
-        ready = exact and complementary and not hides_violation and self._agree(written, candidate, weights)
+        ready = exact and complementary and not hides_violation and self._kinks_explain(gap, weights)
         if ready and (optimal := self._optimal_multipliers(candidate, stuck)) is not None:
             if self._escape_saddle(optimal):
                 self._first_slope = self._slope()
                 return None
-            self._reported.pin(written._replace(multipliers=optimal))
+            if not self._reported.pinned or written.cost <= self._reported.candidate.cost:
+                self._reported.pin(written._replace(multipliers=optimal))
+        # A kink with a large weight is costly even within its tolerance. A few more updates remove that.
+        state.refinements += self._reported.pinned
+        close = gap <= self._optimality * abs(written.objective)
+        if state.refinements > (0 if close else _MAX_REFINEMENTS):
             return self._reported.ending_at_solution()
         # An envelope can be negative where its kink is not, so only the terms as written count as failing.
         trial = inner.non_finite if stuck else None
@@ -123,7 +132,7 @@ class KinkLoop(OuterLoop):
         return None
 
     def _as_written(self, smoothed: Candidate, *, checked: bool) -> Candidate:
-        """Judge the same iterate by the terms as written, and offer it. Unless `checked`, with no tolerance."""
+        """Judge the iterate by the terms as written, and offer it. It has a tolerance only if `checked`."""
         point = self._written.problem.at(smoothed.x)
         tolerance = default_tolerance(self._written, point) if checked else torch.zeros_like(point.values)
         candidate = self._reported.judge(point, smoothed.multipliers, tolerance, smoothed.step)
@@ -135,12 +144,15 @@ class KinkLoop(OuterLoop):
         x = self._inner.current.point.x
         return certified_multipliers(self._algorithm, self._envelopes, x, estimates, allowed)
 
-    def _agree(self, written: Candidate, smoothed: Candidate, weights: dict[str, Tensor]) -> bool:
-        """Whether the envelopes give the Lagrangian as written. They may not if eigvalsh lacks symmetry."""
-        gap = written.objective - smoothed.objective
-        gap += float(smoothed.multipliers @ self._hidden(written, smoothed))
+    def _gap(self, written: Candidate, smoothed: Candidate) -> float:
+        """How far the envelopes' Lagrangian is from the one as written, beyond rounding."""
+        constraints = float(smoothed.multipliers @ self._hidden(written, smoothed))
+        return abs(written.objective - smoothed.objective + constraints) - self._inner.noise()
+
+    def _kinks_explain(self, gap: float, weights: dict[str, Tensor]) -> bool:
+        """They do not if an envelope is of another function, as when eigvalsh gets an asymmetric matrix."""
         size = sum(float(weights[key].abs().sum()) * self._kinks.spreads.get(key, 0.0) for key in weights)
-        return abs(gap) <= self._optimality * size + self._inner.noise()
+        return gap <= self._optimality * size
 
     def _hidden(self, written: Candidate, smoothed: Candidate) -> Tensor:
         """How much of each entry's violation the envelopes leave out."""
@@ -155,7 +167,7 @@ class KinkLoop(OuterLoop):
         return own >= self._kinks.scaled_distance(evaluation)
 
     def _update_margins(self, written: Candidate, smoothed: Candidate) -> None:
-        """Tighten inequalities by twice what is hidden, up to what a relative move of `optimality` changes."""
+        """Tighten inequalities by twice what is hidden, up to the effect of a move of `optimality`."""
         most = self._optimality / self._written.problem.precision.feasibility * written.tolerance
         self._margins = (2 * self._hidden(written, smoothed).relu()).minimum(most)
 

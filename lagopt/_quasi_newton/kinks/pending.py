@@ -61,11 +61,11 @@ def _topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bo
     return whole._replace(ranks=whole.ranks[:k], in_order=sorted)
 
 
-def _eigenvalues(input: Tensor, UPLO: str = "L") -> Ranked:  # noqa: N803
+def _eigenvalues(input: Tensor, UPLO: str = "L") -> Ranked:
     return Ranked(LargestEigenvalues, (input + input.mT) / 2, range(input.shape[-1])[::-1])
 
 
-def _singular_values(A: Tensor, full_matrices: bool = True) -> Ranked:  # noqa: N803
+def _singular_values(A: Tensor, full_matrices: bool = True) -> Ranked:
     return Ranked(LargestSingularValues, A, range(min(A.shape[-2:])))
 
 

@@ -1,4 +1,4 @@
-"""The kinks' part of an outer iteration: how far they are from exact, and their next centres and penalties."""
+"""The kinks' part of an outer iteration: measure how exact they are, and move their envelopes."""
 
 import math
 from typing import Any

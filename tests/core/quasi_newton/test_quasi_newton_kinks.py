@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import linalg
+from torch.utils.checkpoint import checkpoint
 
 from lagopt import Problem, Status, at_least, at_most, equal_to
 
@@ -84,8 +85,22 @@ def test_a_concave_kink_is_no_minimum(solve):
 
 
 def test_a_wrong_gradient_beside_a_kink_is_not_convergence(solve):
-    solution = solve(lambda x: x[0].abs() + 2 * distance(x).detach() - distance(x), [], [3.0] * 3)
+    solution = solve(lambda x: x[0].abs() + 2 * x[1].detach() - x[1], [], [0.0, 3.0])
     assert solution.status is Status.STALLED
+
+
+def test_a_term_that_cannot_be_rewritten_runs_as_written(solve):
+    solution = solve(lambda x: checkpoint(lambda x: (x - 0.3).abs().sum(), x, use_reentrant=False), [], [1.0])
+    assert solution.variables.item() == pytest.approx(0.3)
+
+
+def test_an_unrecognised_kink_ends_a_fruitless_run(solve):
+    targets = torch.linspace(-1, 1, 30, dtype=torch.float64)
+    limit = at_most(lambda x: x.where(x > 0, -x).sum(), 0.1)
+    solution = solve(lambda x: (x - targets).square().sum(), [limit], torch.zeros_like(targets))
+    assert solution.status is Status.STALLED
+    assert solution.feasible
+    assert solution.steps < 1000
 
 
 def test_a_kink_far_from_the_iterates_changes_nothing(solve):
