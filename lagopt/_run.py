@@ -138,7 +138,7 @@ class Run:
             try:
                 latest = None
                 while self.step():
-                    if self._state.history[-1] is not latest:
+                    if not bar.disable and self._state.history[-1] is not latest:
                         latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)

@@ -49,10 +49,13 @@ class Point:
     @cached_property
     def jacobian(self) -> Tensor:
         """The Jacobian of the violations, with one row for each entry."""
-        blocks = [self.term_jacobian(index) for index in range(1, len(self._outputs))]
-        rows = torch.cat(blocks or [self.x.new_zeros(0, len(self.x))])
-        rows.T.mul_(self._layout.sign).masked_fill_(self._layout.off, 0.0)
-        return rows
+        rows = torch.cat([self.x.new_zeros(0, len(self.x)), *self.blocks])
+        return (rows * self._layout.sign[:, None]).masked_fill(self._layout.off[:, None], 0.0)
+
+    @cached_property
+    def blocks(self) -> list[Tensor]:
+        """The Jacobian of each constraint's value."""
+        return [self.term_jacobian(index) for index in range(1, len(self._outputs))]
 
     def backward(self, weight: float, multipliers: Tensor) -> Tensor:
         """The gradient of `weight * objective + multipliers @ violation`, by one backward pass."""
@@ -70,10 +73,11 @@ class Point:
                 return self._batched_jacobian(output)
             except (RuntimeError, TypeError):
                 pass  # A backward pass that leaves torch cannot be batched.
+        if output.numel() == 1:
+            return self._gradient_of(output).reshape(1, -1).to(self.x.dtype)
         with torch.enable_grad():
             flat = output.flatten()
-            entries = [output] if len(flat) == 1 else [flat[entry] for entry in range(len(flat))]
-        rows = [self._gradient_of(entry) for entry in entries]
+            rows = [self._gradient_of(flat[entry]) for entry in range(len(flat))]
         return torch.stack(rows).reshape(len(rows), -1).to(self.x.dtype)
 
     def objective_hessian(self) -> Tensor | None:

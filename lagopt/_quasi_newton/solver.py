@@ -1,6 +1,7 @@
 """The solver: it chooses the algorithm, and keeps the budget, the history and the saved state."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,9 +56,13 @@ def _choose_algorithm(problem: FlatProblem) -> Algorithm:
     return LimitedMemory(problem)
 
 
-def _no_autocast(device: torch.device) -> torch.autocast:
+def _no_autocast(device: torch.device) -> AbstractContextManager[object]:
     """The caller's autocast would round the terms far more than the tolerance allows."""
-    return torch.autocast(device.type, enabled=False)
+    return (
+        torch.autocast(device.type, enabled=False)
+        if torch.is_autocast_enabled(device.type)
+        else nullcontext()
+    )
 
 
 class _QuasiNewtonState:

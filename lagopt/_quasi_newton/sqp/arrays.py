@@ -14,4 +14,5 @@ def array(tensor: Tensor) -> Array:
 
 def largest(vector: Array) -> float:
     """The largest magnitude, and 0 for no entries."""
-    return float(np.maximum.reduce(abs(vector), initial=0.0))
+    sizes = abs(vector)
+    return float(sizes[sizes.argmax()]) if len(sizes) else 0.0  # Quicker than max.

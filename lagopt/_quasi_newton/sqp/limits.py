@@ -31,13 +31,17 @@ class Limits:
         self.rounding = 2 * self.precision.eps * abs(self._limit)
 
     def tensor(self, vector: Array) -> Tensor:
-        return torch.as_tensor(vector, dtype=self._dtype, device=self._device)
+        return torch.from_numpy(vector).to(self._device, self._dtype)
 
     def evaluate(self, x: Array) -> Point:
         return self._problem.at(self.tensor(x))
 
     def violation(self, point: Point) -> Array:
         return np.where(self._on, self._sign * (array(point.values) - self._limit), -1.0)
+
+    def jacobian(self, point: Point) -> Array:
+        rows = np.concatenate([np.zeros((0, len(self.lower))), *map(array, point.blocks)])
+        return np.where(self._on[:, None], self._sign[:, None] * rows, 0.0)
 
     def excess(self, violation: Array) -> Array:
         return np.where(self.equality, abs(violation), np.maximum(violation, 0.0))

@@ -27,6 +27,7 @@ class LineSearch:
     Attributes:
         weights: Each is a little above its entry's multiplier, and follows it down slowly.
         recent: A row for each of the last iterates: its objective, and then its excess.
+        taken: The last two moves, in scaled variables.
         radius: How far a first trial may go, in scaled variables.
         least_move: The shortest full step so far, in the same units.
         idle: The steps since the merit or that length last reached a new low.
@@ -35,6 +36,7 @@ class LineSearch:
 
     weights: Array
     recent: Array
+    taken: Array
     radius: float
     least_move: float = np.inf
     idle: int = 0
@@ -42,7 +44,7 @@ class LineSearch:
 
     @classmethod
     def starting(cls, at: Linearisation, radius: float) -> "LineSearch":
-        return cls(np.zeros(len(at.excess)), _row(at), radius)
+        return cls(np.zeros(len(at.excess)), _row(at), np.zeros((2, len(at.x))), radius)
 
     def along(self, at: Linearisation, step: Step) -> Linearisation | None:
         """The next iterate, or None if the steps have stopped making progress."""
@@ -56,13 +58,16 @@ class LineSearch:
         slope = min(0.0, float(at.gradient @ direction - weights @ at.excess))
         noise = at.noise(weights) + float(weights @ at.margin)
 
-        length, refused = min(1.0, self.radius / move), 0
+        length, refused = min(self._extrapolation(direction / at.unit), self.radius / move), 0
         while True:
             point = limits.evaluate(step.target if length == 1 else at.x + length * direction)
             merit = point.objective + float(weights @ limits.excess(limits.violation(point)))
             lower = -np.inf < merit <= max(merits) + 1e-4 * length * slope + noise
             if lower and (new := Linearisation(limits, point)).finite:
                 break
+            if length > 1:
+                length = 1.0
+                continue
             if (refused := refused + 1) == _TRIALS:
                 return None
             # The minimum of the parabola through both values and the first slope.
@@ -78,7 +83,18 @@ class LineSearch:
         if merit < min(merits) - noise or move < self.least_move / 2:
             self.idle, self.least_move = 0, min(move, self.least_move)
         self.recent = np.concatenate([self.recent[1 - _RECENT :], _row(new)])
+        self.taken = np.concatenate([self.taken[-1:], [length * direction / at.unit]])
         return new
+
+    def _extrapolation(self, direction: Array) -> float:
+        """Near a singular solution, steps shrink along a line by a steady ratio. This sums that series."""
+        steps = np.concatenate([self.taken, [direction]])
+        (first, early, _), (_, second, late), (_, _, third) = (steps @ steps.T).tolist()
+        if not (first > 0 and second > 0 and late**2 > 0.98 * second * third):
+            return 1.0
+        ratio = late / second
+        steady = 0.4 < ratio < 0.9 and abs(early / first - ratio) < 0.1
+        return 1 / (1 - ratio) if steady else 1.0
 
 
 def _row(at: Linearisation) -> Array:

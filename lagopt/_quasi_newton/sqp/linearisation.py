@@ -42,7 +42,7 @@ class Linearisation:
         self.limits = limits
         self.point = point
         self.x, self.violation = array(point.x), limits.violation(point)
-        self.gradient, self.jacobian = array(point.objective_gradient), array(point.jacobian)
+        self.gradient, self.jacobian = array(point.objective_gradient), limits.jacobian(point)
         self.excess = limits.excess(self.violation)
         self._at_lower, self._at_upper = self.x <= limits.lower, self.x >= limits.upper
         size, precision = abs(self.x), limits.precision
@@ -106,9 +106,9 @@ class Linearisation:
         return Step(np.where(found.at_lower, limits.lower, target), found.multipliers / norms)
 
     def _row_norms(self, weights: Array) -> Array:
+        """1 for a row of zeros."""
         norms: Array = np.sqrt(self._squares @ (weights * weights))
-        norms[norms == 0] = 1.0
-        return norms
+        return norms + (norms == 0)
 
 
 def _guesses(programme: QuadraticProgramme, definite: bool) -> Iterator[PrimalDual]:

@@ -58,7 +58,7 @@ class QuadraticProgramme(NamedTuple):
             slope, violation = self._slope(step, multipliers), self.violation + self.jacobian @ step
             primal = 1e-13 * largest(step)
             dual = 1e-13 * largest(self.gradient) + primal
-            solvable = (abs(violation) <= 1e6 * primal + self.slack)[binding].all()
+            solvable = not np.count_nonzero(binding & (abs(violation) > 1e6 * primal + self.slack))
             if not (solvable and largest(slope[free]) <= 1e6 * dual):
                 return None
 
