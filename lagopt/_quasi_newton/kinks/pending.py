@@ -69,14 +69,13 @@ def _singular_values(A: Tensor, full_matrices: bool = True) -> Ranked:
     return Ranked(LargestSingularValues, A, range(min(A.shape[-2:])))
 
 
-# The functions that sort, with the place of the sorted values among their results.
-SORTS: dict[Callable[..., Any], tuple[Callable[..., Ranked], int]] = {
-    **dict.fromkeys(spelled("sort"), (_sort, 0)),
-    **dict.fromkeys(spelled("topk"), (_topk, 0)),
-    **dict.fromkeys(spelled("eigvalsh", "eigh"), (_eigenvalues, 0)),
-    torch.linalg.svdvals: (_singular_values, 0),
-    torch.linalg.svd: (_singular_values, 1),
+_SORTS: dict[str, Callable[..., Ranked]] = {
+    "sort": _sort,
+    "topk": _topk,
+    "eigvalsh eigh": _eigenvalues,
+    "svdvals svd": _singular_values,
 }
+SORTS = {function: rule for names, rule in _SORTS.items() for function in spelled(*names.split())}
 
 
 def after_ranked(

@@ -49,7 +49,7 @@ class Rewriting(TorchFunctionMode):
             return args[0].copy_(self.__torch_function__(twin, types, copied, plain))
 
         result = func(*args, **kwargs)
-        place = SORTS[func][1] if func in SORTS else 0
+        place = 1 if func in (torch.linalg.svd, torch.svd, Tensor.svd) else 0
         exact = result[place] if isinstance(result, tuple) and result else result
         if not (isinstance(exact, Tensor) and exact.requires_grad and exact.numel()):
             return result
@@ -75,7 +75,7 @@ class Rewriting(TorchFunctionMode):
         if any(isinstance(each, Tensor) and (each.is_complex() or each.is_sparse) for each in args):
             return None
         if func in SORTS:
-            return _applied(SORTS[func][0], args, given) if args and args[0].dim() else None
+            return _applied(SORTS[func], args, given) if args and args[0].dim() else None
         name, note = getattr(func, "__name__", ""), self.note(args[0]) if args else None
         if isinstance(note, Ranked):
             found = _applied(after_ranked, (self._support, note, name, *args), given)

@@ -64,8 +64,10 @@ def _clamp(
 def _max(
     support: Support, input: Tensor, dim: Dims | Tensor = None, keepdim: bool = False, *, other: Any = None
 ) -> Tensor:
-    if isinstance(dim, Tensor) or other is not None:
-        return _maximum(support, input, dim if other is None else other)
+    if isinstance(dim, Tensor):
+        return _maximum(support, input, dim)
+    if other is not None:
+        return _maximum(support, input, other)
     return support(Largest(1), gathered(input, dim))
 
 

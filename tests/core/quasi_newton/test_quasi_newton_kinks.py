@@ -94,13 +94,15 @@ def test_a_term_that_cannot_be_rewritten_runs_as_written(solve):
     assert solution.variables.item() == pytest.approx(0.3)
 
 
-def test_an_unrecognised_kink_ends_a_fruitless_run(solve):
-    targets = torch.linspace(-1, 1, 30, dtype=torch.float64)
-    limit = at_most(lambda x: x.where(x > 0, -x).sum(), 0.1)
-    solution = solve(lambda x: (x - targets).square().sum(), [limit], torch.zeros_like(targets))
-    assert solution.status is Status.STALLED
-    assert solution.feasible
-    assert solution.steps < 1000
+@pytest.mark.parametrize(
+    ("term", "ends"),
+    [(lambda x: x.where(x > 0, -x), True), (lambda x: 1e4 * x**2, False)],
+    ids=["kink", "steep"],
+)
+def test_a_long_run_that_gains_nothing_ends_only_at_a_kink(term, ends):
+    state = Problem(lambda x: term(x).sum(), variables=torch.zeros_like(TARGET)).start()._state
+    ending = state._lookout.unknown_kink(state._best.candidate, state._best, step=500)
+    assert (ending is not None and ending.status is Status.STALLED and "kink" in ending.detail) == ends
 
 
 def test_a_kink_far_from_the_iterates_changes_nothing(solve):
