@@ -1,6 +1,6 @@
-"""An augmented Lagrangian with a quasi-Newton inner solve, for deterministic problems.
+"""Sequential quadratic programming, backed by an augmented Lagrangian, for deterministic problems.
 
-Start with `outer_loop.py`. `algorithm.py` lists what differs between small and large problems.
+Start with `smooth_loop.py`. `algorithm.py` lists what differs between small and large problems.
 """
 
 from .solver import QuasiNewton

@@ -42,7 +42,7 @@ class SmoothLoop:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "sqp" in state:
-            self._method = SQP(self._problem, self._best, self._optimality, None)
+            self._method = SQP(self._algorithm, self._best, self._optimality, None)
             self._method.load_state_dict(state["sqp"])
         else:
             self._method = self._augmented_lagrangian()
@@ -62,7 +62,7 @@ class SmoothLoop:
         hessian = constant_hessian(problem) if worth_probing else None
         if hessian is None and not isinstance(self._algorithm, Dense):
             return None
-        return SQP(problem, self._best, self._optimality, hessian)
+        return SQP(self._algorithm, self._best, self._optimality, hessian)
 
     def _augmented_lagrangian(self, best: Candidate | None = None) -> OuterLoop:
         """From the `best` iterate if it is feasible. One that is not may be far worse than the start."""

@@ -105,4 +105,4 @@ def _if_sound(hessian: Array, otherwise: Array) -> Array:
 
 
 def _is_positive_definite(matrix: Array) -> bool:
-    return not dpotrf(matrix)[1]
+    return not dpotrf(matrix.T, lower=True, clean=False)[1]

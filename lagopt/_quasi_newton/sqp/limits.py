@@ -6,7 +6,8 @@ from torch import Tensor
 
 from ..flat_problem import FlatProblem
 from ..point import Point
-from .arrays import Array, Mask, array
+from ..vectors import standard_normal
+from .arrays import Array, Mask, array, largest
 
 
 class Limits:
@@ -39,7 +40,13 @@ class Limits:
     def violation(self, point: Point) -> Array:
         return np.where(self._on, self._sign * (array(point.values) - self._limit), -1.0)
 
-    def jacobian(self, point: Point) -> Array:
+    def jacobian(self, point: Point, expected: Array | None) -> Array:
+        """An `expected` one is taken if it agrees with one backward pass for random multipliers."""
+        if expected is not None:
+            mix = standard_normal(point.values, 0) * ~self._problem.layout.off
+            found = array(point.backward(0.0, mix))
+            if largest(array(mix) @ expected - found) <= 1000 * self.precision.eps * largest(found) < np.inf:
+                return expected
         rows = np.concatenate([np.zeros((0, len(self.lower))), *map(array, point.blocks)])
         return np.where(self._on[:, None], self._sign[:, None] * rows, 0.0)
 

@@ -46,7 +46,7 @@ class LineSearch:
     def starting(cls, at: Linearisation, radius: float) -> "LineSearch":
         return cls(np.zeros(len(at.excess)), _row(at), np.zeros((2, len(at.x))), radius)
 
-    def along(self, at: Linearisation, step: Step) -> Linearisation | None:
+    def along(self, at: Linearisation, step: Step, *, linear: bool) -> Linearisation | None:
         """The next iterate, or None if the steps have stopped making progress."""
         limits, direction = at.limits, step.target - at.x
         move = largest(direction / np.maximum(at.unit, abs(at.x)))
@@ -63,7 +63,7 @@ class LineSearch:
             point = limits.evaluate(step.target if length == 1 else at.x + length * direction)
             merit = point.objective + float(weights @ limits.excess(limits.violation(point)))
             lower = -np.inf < merit <= max(merits) + 1e-4 * length * slope + noise
-            if lower and (new := Linearisation(limits, point)).finite:
+            if lower and (new := Linearisation(limits, point, at.jacobian if linear else None)).finite:
                 break
             if length > 1:
                 length = 1.0

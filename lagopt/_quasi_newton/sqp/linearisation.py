@@ -38,11 +38,12 @@ class Linearisation:
         margin: Inequalities are tightened by that much, so that they hold with no tolerance.
     """
 
-    def __init__(self, limits: Limits, point: Point) -> None:
+    def __init__(self, limits: Limits, point: Point, jacobian: Array | None = None) -> None:
+        """`jacobian` is the one to expect, if the constraints seem linear."""
         self.limits = limits
         self.point = point
         self.x, self.violation = array(point.x), limits.violation(point)
-        self.gradient, self.jacobian = array(point.objective_gradient), limits.jacobian(point)
+        self.gradient, self.jacobian = array(point.objective_gradient), limits.jacobian(point, jacobian)
         self.excess = limits.excess(self.violation)
         self._at_lower, self._at_upper = self.x <= limits.lower, self.x >= limits.upper
         size, precision = abs(self.x), limits.precision

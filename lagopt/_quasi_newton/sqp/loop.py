@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._solver import Ending
+from ..algorithm import Algorithm
 from ..best_iterate import BestIterate, Candidate
-from ..dense import Dense
-from ..flat_problem import FlatProblem
 from ..optimality import lower_neighbour, stationary_multipliers
 from ..scales import Scales
 from ..tolerance import default_tolerance
@@ -60,11 +59,11 @@ class SQP:
     """
 
     def __init__(
-        self, problem: FlatProblem, best: BestIterate, optimality: float, hessian: Array | None
+        self, algorithm: Algorithm, best: BestIterate, optimality: float, hessian: Array | None
     ) -> None:
-        """`hessian` is the exact one, if that is constant."""
-        self._problem = problem
-        self._algorithm = Dense(problem)
+        """`algorithm` takes the derivatives for the verdict. `hessian` is the exact one, if constant."""
+        self._problem = problem = algorithm.problem
+        self._algorithm = algorithm
         self._best = best
         self._optimality = optimality
         with np.errstate(all="ignore"):
@@ -85,7 +84,7 @@ class SQP:
                 return None
             if self._ready(step.multipliers) and (taken := self._conclude(step.multipliers, number)):
                 return taken
-            new = self._search.along(old, step)
+            new = self._search.along(old, step, linear=state.exact)
             if new is None:
                 return self._conclude(step.multipliers, number)
             if not state.exact:
