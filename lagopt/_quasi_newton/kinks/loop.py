@@ -112,6 +112,8 @@ class KinkLoop(OuterLoop):
         if stuck and complementary:
             state.penalty = max(1.0, state.penalty / 10)
         grew = self._kinks.update(evaluation, weights, residuals, 0 if hides_violation and not stuck else 1)
+        if stuck and exact:
+            self._kinks.relax()
         self._kinks.admit(candidate.x, evaluation)
         self._update_margins(written, candidate)
         state.stalls += stuck and not grew and not state.stagnant

@@ -82,6 +82,11 @@ class KinkUpdates:
         self._residuals = residuals
         return penalties != before
 
+    def relax(self) -> None:
+        """Lower the penalties. One that is no longer needed only magnifies rounding."""
+        penalties = self._envelopes.penalties
+        penalties |= {key: max(penalties[key] / _GROWTH, 1 / spread) for key, spread in self.spreads.items()}
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "centres": dict(self._envelopes.centres),
