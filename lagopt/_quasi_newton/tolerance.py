@@ -20,7 +20,8 @@ Vector = TypeVar("Vector", Tensor, NDArray[Any])
 def allowed_move(size: Vector, free: Vector, precision: Precision, smallest: float) -> Vector:
     """w, for variables of this `size`."""
     rounding = 4 * precision.eps * size.clip(max=precision.largest)
-    return precision.feasibility * size.clip(smallest, 1.0) * free + rounding
+    move: Vector = precision.feasibility * size.clip(smallest, 1.0) * free + rounding
+    return move
 
 
 def default_tolerance(algorithm: Algorithm, point: Point) -> Tensor:

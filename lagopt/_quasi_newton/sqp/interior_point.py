@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
 from .arrays import Array, largest
 from .quadratic_programme import PrimalDual, QuadraticProgramme, saddle_solver
@@ -41,7 +41,7 @@ class _Inequalities:
         of_rows, of_bounds = np.split(weights, [self._count])
         scaled = self._rows * np.sqrt(of_rows)[:, None]
         product = scaled.T @ scaled
-        total: Array = product.toarray() if issparse(product) else product
+        total: Array = product if isinstance(product, np.ndarray) else product.toarray()
         total += hessian
         total[np.diag_indices(self._size)] += np.bincount(self._variable, of_bounds, self._size)
         return total

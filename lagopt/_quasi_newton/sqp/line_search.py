@@ -90,7 +90,7 @@ class LineSearch:
         """Near a singular solution, steps shrink along a line by a steady ratio. This sums that series."""
         steps = np.concatenate([self.taken, [direction]])
         (first, early, _), (_, second, late), (_, _, third) = (steps @ steps.T).tolist()
-        if not (first > 0 and second > 0 and late**2 > 0.98 * second * third):
+        if not (first > 0 and second > 0 and late * late > 0.98 * second * third):
             return 1.0
         ratio = late / second
         steady = 0.4 < ratio < 0.9 and abs(early / first - ratio) < 0.1

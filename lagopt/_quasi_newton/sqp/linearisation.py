@@ -109,7 +109,8 @@ class Linearisation:
     def _row_norms(self, weights: Array) -> Array:
         """1 for a row of zeros."""
         norms: Array = np.sqrt(self._squares @ (weights * weights))
-        return norms + (norms == 0)
+        norms += norms == 0
+        return norms
 
 
 def _guesses(programme: QuadraticProgramme, definite: bool) -> Iterator[PrimalDual]:

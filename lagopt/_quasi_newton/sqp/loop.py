@@ -58,6 +58,10 @@ class SQP:
     a solution. It gives up if the programme has none, or if the steps make too little progress.
     """
 
+    _current: Linearisation
+    _state: _State
+    _search: LineSearch
+
     def __init__(
         self, algorithm: Algorithm, best: BestIterate, optimality: float, hessian: Array | None
     ) -> None:
@@ -170,7 +174,7 @@ class SQP:
         state, at, limits, prices = self._state, self._current, self._limits, array(multipliers)
         if state.exact or state.escapes >= _MAX_ESCAPES:  # An exact Hessian has shown convexity.
             return False
-        binding = limits.tensor(1.0 * (limits.equality | (prices > 0))).bool()
+        binding = torch.from_numpy(limits.equality | (prices > 0)).to(multipliers.device)
         curvature = largest(state.hessian.diagonal() * at.unit**2)
         scales = Scales(limits.tensor(at.unit), curvature, limits.tensor(at.rows))
         noise = at.noise(abs(prices)) + 10 * limits.precision.eps * curvature

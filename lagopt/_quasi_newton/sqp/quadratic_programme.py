@@ -67,7 +67,7 @@ class QuadraticProgramme(NamedTuple):
             )
             lower = np.where(at_lower, (slope < -dual) & ~fixed, step < self.lower - primal)
             upper = np.where(at_upper, (slope > dual) & ~fixed, step > self.upper + primal)
-            wrong = np.count_nonzero(entries) + np.count_nonzero(lower | upper)
+            wrong = int(np.count_nonzero(entries) + np.count_nonzero(lower | upper))
             if not wrong:
                 multipliers = np.where(self.equality, multipliers, np.maximum(multipliers, 0.0))
                 return PrimalDual(step, multipliers, binding, at_lower, at_upper)
