@@ -34,7 +34,7 @@ class Lookout:
     def __init__(self, algorithm: Algorithm) -> None:
         self._problem = algorithm.problem
         self._first = _FIRST_LOOK if len(self._problem.start.x) <= _MANY_VARIABLES else 1
-        self._patience = algorithm.settings.max_steps // 6
+        self._patience = algorithm.settings.max_steps // 15
         self._has_kinks = True
         self.previous: Tensor | None = None
 
@@ -62,7 +62,7 @@ class Lookout:
 
     def unknown_kink(self, candidate: Candidate, best: BestIterate, step: int) -> Ending | None:
         """The ending if half of a long run has gained nothing, and the gradient jumps near the iterate."""
-        due = step >= self._patience and step % (self._patience // 20) == 0
+        due = step >= self._patience and step % (self._patience // 8) == 0
         fruitless = best.candidate.feasible and best.candidate.step <= step / 2
         if due and fruitless and _gradient_jumps(self._problem, candidate):
             return best.ending_without_solution(torch.ones_like(candidate.values), _UNKNOWN_KINK)
