@@ -100,7 +100,9 @@ class Run:
     @property
     def history(self) -> pd.DataFrame:
         """The checks so far, as in `Solution.history`."""
-        return pd.DataFrame(self._state.history).astype({"step": int}).set_index("step")
+        rows = [dict(row) for row in self._state.history]
+        steps = pd.Index([int(row.pop("step")) for row in rows], name="step")
+        return pd.DataFrame(rows, index=steps)
 
     def step(self, batch: object | None = None) -> bool:
         """Take one step, on `batch` or else the problem's next one. Returns whether the run goes on.
@@ -172,7 +174,7 @@ class Run:
             try:
                 latest = None
                 while (most := until_pause()) and self._advance(most):
-                    if self._state.history[-1] is not latest:
+                    if not bar.disable and self._state.history[-1] is not latest:
                         latest = self._state.history[-1]
                         bar.total = self._state.planned_steps
                         bar.set_postfix(objective=latest["objective"], refresh=False)

@@ -48,10 +48,10 @@ class BestIterate:
         self._layout = algorithm.problem.layout
         self._ranges = ranges
         start = self._problem.start
-        finite = start.non_finite_term() is None
+        finite = self._problem.starts_finite
         tolerance = default_tolerance(algorithm, start) if finite else torch.zeros_like(start.values)
         self.candidate = self.judge(start, ranges.start, tolerance, step=0)
-        self._pinned = False
+        self.pinned = False
 
     def judge(self, point: Point, multipliers: Tensor, default: Tensor, step: int) -> Candidate:
         """`default` is the tolerance of the constraints that declare none."""
@@ -64,18 +64,18 @@ class BestIterate:
     def offer(self, new: Candidate, rows: Tensor) -> None:
         """Keep `new` if || excess / rows || is smaller. Ties go to fewer violated entries, then to cost."""
         pair = new, self.candidate
-        new_norm, old_norm = (float((each.excess / rows).norm()) for each in pair)
+        new_norm, old_norm = (float(torch.linalg.vector_norm(each.excess / rows)) for each in pair)
         if math.isclose(new_norm, old_norm, rel_tol=1e-10):
             new_rank, old_rank = ((int(each.excess.count_nonzero()), each.cost) for each in pair)
             better = new_rank <= old_rank
         else:
             better = new_norm < old_norm
-        if better and not self._pinned:
+        if better and not self.pinned:
             self.candidate = new
 
     def pin(self, candidate: Candidate) -> None:
         """Keep this one against all later offers, which could cost less just by using up the tolerance."""
-        self.candidate, self._pinned = candidate, True
+        self.candidate, self.pinned = candidate, True
 
     def ending_at_solution(self) -> Ending:
         """The ending when the best iterate meets the KKT conditions for the multipliers' ranges."""
@@ -106,11 +106,11 @@ class BestIterate:
         return Outcome(self._problem.shaped(best.x), best.objective, results, best.step)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.candidate._asdict(), "pinned": self._pinned}
+        return {"best": self.candidate._asdict(), "pinned": self.pinned}
 
     def load_state_dict(self, state: dict[str, Any], steps: int) -> None:
         # Format 1 may lack the best iterate's step, which is then taken to be the latest.
-        self.candidate, self._pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
+        self.candidate, self.pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
 
     def _not_met(self) -> Ending | None:
         """`Candidate.feasible` leaves out the limits with fixed multipliers, but the status must not."""

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from .._layout import Layout
 
+# Batched backward passes have an overhead, and take memory for each seed.
+_FEW_ENTRIES = 8
+_BATCH = 128
+
 
 class Point:
     """One evaluation. It keeps its graph, so a gradient for new multipliers needs no other.
@@ -27,19 +31,31 @@ class Point:
         self.values = layout.flatten([output.detach() for output in outputs[1:]])
         self.x = leaf.detach().reshape(-1).to(self.values.dtype)
         self.objective = float(outputs[0].detach())
-        self.violation = layout.violation(self.values).masked_fill(layout.off, 0.0)
-        self.finite = math.isfinite(self.objective) and bool(self.violation.isfinite().all())
+
+    @cached_property
+    def violation(self) -> Tensor:
+        return self._layout.violation(self.values).masked_fill(self._layout.off, 0.0)
+
+    @cached_property
+    def finite(self) -> bool:
+        return math.isfinite(self.objective) and bool(self.violation.isfinite().all())
 
     @cached_property
     def objective_gradient(self) -> Tensor:
-        return self._vjp({0: self.x.new_ones(())})
+        if not self._differentiable[0]:
+            return torch.zeros_like(self.x)
+        return self._gradient_of(self._outputs[0]).reshape(-1).to(self.x.dtype)
 
     @cached_property
     def jacobian(self) -> Tensor:
         """The Jacobian of the violations, with one row for each entry."""
-        blocks = [self.term_jacobian(index) for index in range(1, len(self._outputs))]
-        rows = torch.cat([self.x.new_zeros(0, len(self.x)), *blocks])
+        rows = torch.cat([self.x.new_zeros(0, len(self.x)), *self.blocks])
         return (rows * self._layout.sign[:, None]).masked_fill(self._layout.off[:, None], 0.0)
+
+    @cached_property
+    def blocks(self) -> list[Tensor]:
+        """The Jacobian of each constraint's value."""
+        return [self.term_jacobian(index) for index in range(1, len(self._outputs))]
 
     def backward(self, weight: float, multipliers: Tensor) -> Tensor:
         """The gradient of `weight * objective + multipliers @ violation`, by one backward pass."""
@@ -52,20 +68,25 @@ class Point:
         output = self._outputs[index]
         if not self._differentiable[index]:
             return self.x.new_zeros(output.numel(), len(self.x))
-        seeds = torch.eye(output.numel(), dtype=output.dtype, device=output.device)
-        if len(seeds) > 4:
+        if output.numel() > _FEW_ENTRIES:
             try:
-                (rows,) = torch.autograd.grad(
-                    output,
-                    self._leaf,
-                    seeds.view(-1, *output.shape),
-                    retain_graph=True,
-                    is_grads_batched=True,
-                )
-                return rows.reshape(len(seeds), -1).to(self.x.dtype)
+                return self._batched_jacobian(output)
             except (RuntimeError, TypeError):
                 pass  # A backward pass that leaves torch cannot be batched.
-        return torch.stack([self._vjp({index: seed}) for seed in seeds])
+        if output.numel() == 1:
+            return self._gradient_of(output).reshape(1, -1).to(self.x.dtype)
+        with torch.enable_grad():
+            flat = output.flatten()
+            rows = [self._gradient_of(flat[entry]) for entry in range(len(flat))]
+        return torch.stack(rows).reshape(len(rows), -1).to(self.x.dtype)
+
+    def objective_hessian(self) -> Tensor | None:
+        """None if autograd cannot differentiate the gradient. It misses any part that leaves torch."""
+        try:
+            (gradient,) = torch.autograd.grad(self._outputs[0], self._leaf, create_graph=True)
+            return self._batched_jacobian(gradient)
+        except (RuntimeError, TypeError):
+            return None
 
     def non_finite_term(self) -> int | None:
         """The position of the first term whose value, or else whose gradient, is not finite."""
@@ -83,8 +104,22 @@ class Point:
         outputs = {index: self._outputs[index] for index in seeds if self._differentiable[index]}
         if not outputs:
             return torch.zeros_like(self.x)
-        shaped = [seeds[index].to(output.dtype).reshape(output.shape) for index, output in outputs.items()]
-        (gradient,) = torch.autograd.grad(
-            list(outputs.values()), self._leaf, shaped, retain_graph=True, materialize_grads=True
-        )
-        return gradient.to_dense().reshape(-1).to(self.x.dtype)
+        with torch.enable_grad():
+            products = [
+                output.reshape(-1).dot(seeds[index].to(output.dtype).reshape(-1))
+                for index, output in outputs.items()
+            ]
+        return self._gradient_of(products).reshape(-1).to(self.x.dtype)
+
+    def _gradient_of(self, numbers: Tensor | list[Tensor]) -> Tensor:
+        """Numbers need no seeds, whose checks cost as much as a small backward pass."""
+        (gradient,) = torch.autograd.grad(numbers, self._leaf, retain_graph=True, materialize_grads=True)
+        return gradient.to_dense()
+
+    def _batched_jacobian(self, output: Tensor) -> Tensor:
+        seeds = torch.eye(output.numel(), dtype=output.dtype, device=output.device)
+        blocks = [
+            torch.autograd.grad(output, self._leaf, batch, retain_graph=True, is_grads_batched=True)[0]
+            for batch in seeds.view(-1, *output.shape).split(_BATCH)
+        ]
+        return torch.cat(blocks).reshape(len(seeds), -1).to(self.x.dtype)

@@ -1,6 +1,7 @@
 """The solver: it chooses the algorithm, and keeps the budget, the history and the saved state."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +18,9 @@ from .algorithm import Algorithm
 from .best_iterate import BestIterate, Candidate
 from .dense import Dense
 from .flat_problem import FlatProblem
+from .kinks import KinkLoop, Lookout
 from .limited_memory import LimitedMemory
-from .outer_loop import OuterLoop
+from .smooth_loop import SmoothLoop
 
 # Beyond these, the Jacobian and the dense linear algebra cost more than the steps that they save.
 _MAX_DENSE_VARIABLES = 400
@@ -27,15 +29,16 @@ _MAX_DENSE_ENTRIES = 1000
 
 @dataclass(frozen=True)
 class QuasiNewton:
-    """Solves a smooth, deterministic problem over `variables` to a local optimum, with its shadow prices.
+    """Solves a deterministic problem over `variables` to a local optimum, with its shadow prices.
 
+    The terms are smooth, but for the kinks of abs, relu, clamp, max, norms and extreme eigenvalues.
     It needs first derivatives only, and evaluates the terms only within the bounds. Unless `max_steps` is
     given, it takes at most 3,000 steps on a small problem and 50,000 cheaper ones on a large one.
 
     Attributes:
         optimality: The relative error in the Lagrangian's gradient at which to stop: by default 1e-8 in
-            float64 and 1e-5 in float32, and ten times that on a large problem. It has no part in deciding
-            whether a limit is met.
+            float64 and 1e-5 in float32, and ten times that on a large problem or at a kink. It has no part
+            in deciding whether a limit is met.
     """
 
     optimality: float | None = None
@@ -55,9 +58,13 @@ def _choose_algorithm(problem: FlatProblem) -> Algorithm:
     return LimitedMemory(problem)
 
 
-def _no_autocast(device: torch.device) -> torch.autocast:
+def _no_autocast(device: torch.device) -> AbstractContextManager[object]:
     """The caller's autocast would round the terms far more than the tolerance allows."""
-    return torch.autocast(device.type, enabled=False)
+    return (
+        torch.autocast(device.type, enabled=False)
+        if torch.is_autocast_enabled(device.type)
+        else nullcontext()
+    )
 
 
 class _QuasiNewtonState:
@@ -67,19 +74,24 @@ class _QuasiNewtonState:
     def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
         self._problem = problem = FlatProblem(spec)
         self.spec, self._device = problem.spec, spec.device
-        algorithm = _choose_algorithm(problem)
+        self._algorithm = algorithm = _choose_algorithm(problem)
+        self._stated_optimality, self._lookout = optimality, Lookout(algorithm)
         self._max_steps = spec.max_steps or algorithm.settings.max_steps
         optimality = optimality or problem.precision.optimality * algorithm.settings.optimality_factor
         # Any default but 0 and infinity would depend on the units of the terms.
-        ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
+        self._ranges = ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
         self._best = BestIterate(algorithm, ranges)
         self._steps = 0
         self.history: list[dict[str, float]] = []
         self._log(self._best.candidate)
         self._present: Candidate | None = None
         require_same_values(spec.communicator, problem.start.objective, problem.start.values)
-        finite = problem.start.non_finite_term() is None
-        self._loop = OuterLoop(algorithm, ranges, self._best, optimality) if finite else None
+        finite = problem.starts_finite
+        self._loop: SmoothLoop | KinkLoop | None = (
+            SmoothLoop(algorithm, ranges, self._best, optimality) if finite else None
+        )
+        if not finite and self._lookout.can_smooth(problem.start.x):
+            self._turn_to_kinks(problem.start.x)
 
     @property
     def latest(self) -> dict[str, float]:
@@ -99,6 +111,8 @@ class _QuasiNewtonState:
         self._steps += 1
         with _no_autocast(self._device):
             candidate, ending = self._loop.step(self._steps)
+            if isinstance(self._loop, SmoothLoop) and not self._best.pinned:
+                ending = self._look_for_kinks(candidate, ending)
         self._present = candidate
         if ending is None and self._steps >= self._max_steps:
             ending = Ending(Status.OUT_OF_STEPS)
@@ -117,17 +131,33 @@ class _QuasiNewtonState:
         return {
             "steps": self._steps,
             "record": {**self._best.state_dict(), "history": list(self.history)},
-            "course": None if self._loop is None else self._loop.subproblems.state_dict(),
+            "course": None if self._loop is None else self._loop.state_dict(),
+            "previous": self._lookout.previous,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = moved(state, self._device)
         self._steps, self.history = state["steps"], list(state["record"]["history"])
         self._best.load_state_dict(state["record"], self._steps)
+        self._lookout.previous = state.get("previous")
         with _no_autocast(self._device):
             self._require_same_terms()
             if self._loop is not None:
-                self._loop.subproblems.load_state_dict(state["course"])
+                if "kinks" in state["course"]:
+                    self._turn_to_kinks(state["course"]["start"])
+                self._loop.load_state_dict(state["course"])
+
+    def _look_for_kinks(self, candidate: Candidate, ending: Ending | None) -> Ending | None:
+        lookout, best = self._lookout, self._best.candidate.x
+        if lookout.sees_kink(candidate.x, self._steps, ending) and lookout.can_smooth(best):
+            self._turn_to_kinks(best)
+            return None
+        return ending or lookout.unknown_kink(candidate, self._best, self._steps)
+
+    def _turn_to_kinks(self, x: torch.Tensor) -> None:
+        optimality = self._stated_optimality or 10 * self._problem.precision.optimality
+        self._loop = loop = KinkLoop(self._algorithm, self._ranges, self._best, optimality, x)
+        self._max_steps = self.spec.max_steps or max(self._max_steps, loop.max_steps)
 
     def _log(self, candidate: Candidate) -> None:
         self.history.append(self._row(candidate))

@@ -143,6 +143,6 @@ class Request:
 def codes_of(stated: "Config | Request") -> list[str]:
     """The columns that are known not to be read as numbers."""
     sensitive = [stated.sensitive] if isinstance(stated.sensitive, str) else stated.sensitive or ()
-    numbers = {fold(name) for name in (*(stated.cuts or ()), stated.continuous or "")}
+    numbers = {fold(str(name)) for name in (*(stated.cuts or ()), stated.continuous or "")}
     typed = [name for name, kind in (stated.types or {}).items() if kind != "number"]
     return [*typed, *(name for name in sensitive if fold(str(name)) not in numbers)]

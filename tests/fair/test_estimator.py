@@ -227,7 +227,7 @@ def test_more_steps_of_the_adversary_on_a_batch_go_no_further_than_one(people, m
         solvers.append(solver)
         raise InterruptedError
 
-    monkeypatch.setattr(Problem, "solve", stop)
+    monkeypatch.setattr(Problem, "start", stop)
     for steps in (1, 10):
         with pytest.raises(InterruptedError):
             FairEncoder("sex", [Leakage(0.1, steps=steps)]).fit(people[0])
