@@ -18,7 +18,7 @@ from .algorithm import Algorithm
 from .best_iterate import BestIterate, Candidate
 from .dense import Dense
 from .flat_problem import FlatProblem
-from .kinks import KinkLoop, Lookout
+from .kinks import ConcaveKinks, KinkLoop, Lookout
 from .limited_memory import LimitedMemory
 from .smooth_loop import SmoothLoop
 
@@ -81,6 +81,7 @@ class _QuasiNewtonState:
         # Any default but 0 and infinity would depend on the units of the terms.
         self._ranges = ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
         self._best = BestIterate(algorithm, ranges)
+        self._concave = ConcaveKinks(problem, self._best, self._lookout)
         self._steps = 0
         self.history: list[dict[str, float]] = []
         self._log(self._best.candidate)
@@ -113,6 +114,8 @@ class _QuasiNewtonState:
             candidate, ending = self._loop.step(self._steps)
             if isinstance(self._loop, SmoothLoop) and not self._best.pinned:
                 ending = self._look_for_kinks(candidate, ending)
+            if ending is not None:
+                ending = self._look_at_concave_kinks(ending)
         self._present = candidate
         if ending is None and self._steps >= self._max_steps:
             ending = Ending(Status.OUT_OF_STEPS)
@@ -133,6 +136,7 @@ class _QuasiNewtonState:
             "record": {**self._best.state_dict(), "history": list(self.history)},
             "course": None if self._loop is None else self._loop.state_dict(),
             "previous": self._lookout.previous,
+            "concave": self._concave.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -140,6 +144,8 @@ class _QuasiNewtonState:
         self._steps, self.history = state["steps"], list(state["record"]["history"])
         self._best.load_state_dict(state["record"], self._steps)
         self._lookout.previous = state.get("previous")
+        if "concave" in state:
+            self._concave.load_state_dict(state["concave"])
         with _no_autocast(self._device):
             self._require_same_terms()
             if self._loop is not None:
@@ -154,9 +160,16 @@ class _QuasiNewtonState:
             return None
         return ending or lookout.unknown_kink(candidate, self._best, self._steps)
 
-    def _turn_to_kinks(self, x: torch.Tensor) -> None:
+    def _look_at_concave_kinks(self, ending: Ending) -> Ending | None:
+        found = self._concave.review(ending)
+        if isinstance(found, Ending):
+            return found
+        self._turn_to_kinks(self._best.candidate.x, found)
+        return None
+
+    def _turn_to_kinks(self, x: torch.Tensor, centres: dict[str, torch.Tensor] | None = None) -> None:
         optimality = self._stated_optimality or 10 * self._problem.precision.optimality
-        self._loop = loop = KinkLoop(self._algorithm, self._ranges, self._best, optimality, x)
+        self._loop = loop = KinkLoop(self._algorithm, self._ranges, self._best, optimality, x, centres or {})
         self._max_steps = self.spec.max_steps or max(self._max_steps, loop.max_steps)
 
     def _log(self, candidate: Candidate) -> None:

@@ -28,6 +28,7 @@ class Lookout:
     """Looks for a kink near the iterate each time that the number of steps has doubled, and at the end.
 
     Attributes:
+        has_kinks: False once the terms were seen to have none.
         previous: The last iterate that it was shown.
     """
 
@@ -35,7 +36,7 @@ class Lookout:
         self._problem = algorithm.problem
         self._first = _FIRST_LOOK if len(self._problem.start.x) <= _MANY_VARIABLES else 1
         self._patience = algorithm.settings.max_steps // 15
-        self._has_kinks = True
+        self.has_kinks = True
         self.previous: Tensor | None = None
 
     def can_smooth(self, x: Tensor) -> bool:
@@ -49,13 +50,13 @@ class Lookout:
         previous, self.previous = self.previous, x
         if ending is not None:
             return ending.status in _MAY_BE_A_KINK and bool(self._kinks(x))
-        if not self._has_kinks or step < self._first or step.bit_count() > 1:
+        if not self.has_kinks or step < self._first or step.bit_count() > 1:
             return False
-        ends = _segment(self._problem, x, _NEAR)
+        ends = segment(self._problem, x, _NEAR)
         kinks = self._kinks(ends[0])
-        self._has_kinks = bool(kinks)
+        self.has_kinks = bool(kinks)
         if not kinks or _differ(kinks, self._kinks(ends[1])):
-            return self._has_kinks
+            return self.has_kinks
         # A step turns the gradient of a 2-norm without crossing its kink, which is a single point.
         crossable = {key: kink for key, kink in kinks.items() if kink.convex != Ball()}
         return previous is not None and bool(crossable) and _differ(crossable, self._kinks(previous))
@@ -72,7 +73,7 @@ class Lookout:
         return Envelopes(self._problem).at(x).kinks
 
 
-def _segment(problem: FlatProblem, x: Tensor, distance: float) -> tuple[Tensor, Tensor]:
+def segment(problem: FlatProblem, x: Tensor, distance: float) -> tuple[Tensor, Tensor]:
     """Two points on opposite sides of `x`, as far as the bounds allow."""
     step = distance * x.abs().clamp(min=problem.precision.smallest) * standard_normal(x, 0)
     return x + problem.inwards(x, step), x + problem.inwards(x, -step) / 2
@@ -88,7 +89,7 @@ def _gradient_jumps(problem: FlatProblem, candidate: Candidate) -> bool:
     def gradient(x: Tensor) -> Tensor:
         return problem.at(x).backward(1.0, candidate.multipliers)
 
-    ends = [(x, gradient(x)) for x in _segment(problem, candidate.x, 10 * problem.precision.probe)]
+    ends = [(x, gradient(x)) for x in segment(problem, candidate.x, 10 * problem.precision.probe)]
     changes = []
     for _ in range(10):
         middle = (ends[0][0] + ends[1][0]) / 2

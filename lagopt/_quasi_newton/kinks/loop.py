@@ -38,12 +38,20 @@ class KinkLoop(OuterLoop):
     """
 
     def __init__(
-        self, written: Algorithm, ranges: Ranges, reported: BestIterate, optimality: float, x: Tensor
+        self,
+        written: Algorithm,
+        ranges: Ranges,
+        reported: BestIterate,
+        optimality: float,
+        x: Tensor,
+        centres: dict[str, Tensor],
     ) -> None:
+        """`centres` replace the first centres of the kinks that they name."""
         self._written, self._reported = written, reported
         self._envelopes = Envelopes(written.problem)
         self._kinks = KinkUpdates(written, self._envelopes)
         self._kinks.admit(x, self._envelopes.at(x))
+        self._envelopes.centres |= {key: centres[key] for key in centres.keys() & self._envelopes.centres}
         algorithm = _choose_algorithm(self._envelopes.smoothed(x), written)
         self.max_steps = algorithm.settings.max_steps
         super().__init__(algorithm, ranges, BestIterate(algorithm, ranges), optimality)

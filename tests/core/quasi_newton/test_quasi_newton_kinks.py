@@ -128,3 +128,38 @@ def test_resumed_at_any_step(either_algorithm, tmp_path):
         resumed = run.finish()
     assert resumed.history.equals(whole.history)
     assert torch.equal(resumed.variables, whole.variables)
+
+
+@pytest.mark.parametrize(
+    ("objective", "limits", "lower", "optimum"),
+    [
+        (lambda x: (x - 3 * x.relu() + x**2).sum(), [], 0.0, -3.0),
+        (lambda x: (x - 3 * x.relu() + x**2).sum(), [at_least(lambda x: x, 0.0)], None, -3.0),
+        (
+            lambda x: (x - TARGET.relu() / 10).square().sum(),
+            [equal_to(lambda x: x.norm(1), 1.0)],
+            None,
+            0.65**2 / 3,
+        ),
+        (lambda x: (2 * x - x.abs()).sum(), [], 0.0, 0.0),
+    ],
+    ids=["bound", "limit", "equality", "minimum"],
+)
+def test_a_concave_kink_is_a_solution_only_if_no_side_is_lower(objective, limits, lower, optimum):
+    solution = Problem(objective, limits, variables=torch.zeros_like(TARGET), bounds=(lower, None)).solve()
+    assert solution.status is Status.CONVERGED
+    assert solution.objective == pytest.approx(optimum, abs=1e-6)
+
+
+def test_resumed_while_a_concave_kink_is_tried(tmp_path):
+    problem = Problem(
+        lambda x: (2 * x - x.abs()).sum(), [], variables=torch.zeros_like(TARGET), bounds=(0.0, 1.0)
+    )
+    whole = problem.solve()
+    run = problem.start(checkpoint=tmp_path / "run.pt")
+    run.step()
+    run.step()
+    run.finish()
+    resumed = problem.solve(checkpoint=tmp_path / "run.pt")
+    assert resumed.status is Status.CONVERGED
+    assert resumed.history.equals(whole.history)
