@@ -1,7 +1,7 @@
 """A second look at a solution that lies on a concave kink, as 0 does in -abs(x).
 
 At a convex kink, one subgradient that cancels the other gradients shows a minimum. At a concave one, every
-subgradient must. So the run goes on from each side of the kink, and ends when neither leads lower.
+subgradient must. So the run goes on from each side of the kink, and ends when none leads lower.
 """
 
 from typing import Any
@@ -13,8 +13,10 @@ from ..._solution import Status
 from ..._solver import Ending
 from ..best_iterate import BestIterate, Candidate
 from ..flat_problem import FlatProblem
-from .envelopes import Envelopes
+from ..vectors import max_norm
+from .envelopes import Envelopes, Kink
 from .lookout import Lookout, segment
+from .sets import Largest
 
 
 class ConcaveKinks:
@@ -33,7 +35,7 @@ class ConcaveKinks:
             ending = best.ending_at_solution()
         else:
             self._sides_tried = 0
-        if ending.status is not Status.CONVERGED or self._sides_tried == 2 or not self._lookout.has_kinks:
+        if ending.status is not Status.CONVERGED or not self._lookout.has_kinks:
             return ending
         centres = self._centres(best.candidate, self._sides_tried)
         if not centres:
@@ -54,7 +56,7 @@ class ConcaveKinks:
         return new.feasible and new.cost < old.cost - slack - 2 * float(old.multipliers.abs() @ old.tolerance)
 
     def _centres(self, solution: Candidate, side: int) -> dict[str, Tensor]:
-        """The concave kinks' gradients on that `side` of the solution. Empty unless it lies on one."""
+        """The concave kinks' gradients on that `side` of the solution. Empty if there is no such side."""
         problem, envelopes = self._problem, Envelopes(self._problem)
         here = envelopes.at(solution.x)
         if not here.kinks or not self._lookout.can_smooth(solution.x):
@@ -70,8 +72,26 @@ class ConcaveKinks:
             for key in concave.keys() & kinks
         ):
             return {}
+        if side < len(sides):
+            gradients = {key: kink.multiplier for key, kink in sides[side].items() if key in concave}
+        else:
+            gradients = {
+                key: gradient
+                for key in concave.keys() & sides[0]
+                if (gradient := _tie_broken(here.kinks[key], sides[0][key], side - len(sides))) is not None
+            }
         return {
-            key: torch.where(concave[key], kink.multiplier, here.kinks[key].multiplier)
-            for key, kink in sides[side].items()
-            if key in concave
+            key: torch.where(concave[key], gradient, here.kinks[key].multiplier)
+            for key, gradient in gradients.items()
         }
+
+
+def _tie_broken(kink: Kink, nearby: Kink, winner: int) -> Tensor | None:
+    """A maximum has a side for each entry that ties. This is its gradient on that of the `winner`, if any."""
+    u = kink.argument.detach()
+    if not isinstance(kink.convex, Largest) or u.shape[-1] <= 2:
+        return None
+    lead = u - u.topk(kink.convex.k).values[..., -1:]
+    tied = lead.abs() <= max_norm((nearby.argument.detach() - u).nan_to_num(0.0, 0.0, 0.0))
+    wins = tied & (tied.cumsum(dim=-1) == winner + 1)
+    return kink.convex.project(torch.where(tied, wins, 2 * lead.sign())) if wins.any() else None

@@ -141,9 +141,10 @@ def test_resumed_at_any_step(either_algorithm, tmp_path):
             None,
             0.65**2 / 3,
         ),
+        (lambda x: (2 * x + x**2).sum() - 2 * x[1] - x.max(), [], 0.0, -0.25),
         (lambda x: (2 * x - x.abs()).sum(), [], 0.0, 0.0),
     ],
-    ids=["bound", "limit", "equality", "minimum"],
+    ids=["bound", "limit", "equality", "tie", "minimum"],
 )
 def test_a_concave_kink_is_a_solution_only_if_no_side_is_lower(objective, limits, lower, optimum):
     solution = Problem(objective, limits, variables=torch.zeros_like(TARGET), bounds=(lower, None)).solve()
