@@ -160,6 +160,9 @@ class Run:
     def solve_round(self) -> bool:
         """Take steps until the next would end a round with its audits. Returns whether the run goes on."""
         self._go_on(pauses=True)
+        if self._ending is None:
+            with self._communicator.working():
+                self._save()  # What the caller builds on these weights must not depend on steps taken again.
         return self._ending is None
 
     def _go_on(self, *, pauses: bool) -> None:

@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -42,12 +42,15 @@ _local = _Local()
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Inside, each operation of torch, BLAS and OpenMP runs on one thread. The settings are then put back."""
-    if _local.is_limited:
+    with nullcontext() if _local.is_limited else _limited(_pools(len(sys.modules))):
         yield
-        return
+
+
+@contextmanager
+def _limited(pools: Any) -> Iterator[None]:
     with _Shared.lock:
         threads = torch.get_num_threads()  # In a new thread, this also applies torch's setting to it.
-        limits = _pools(len(sys.modules)).limit(limits=1)
+        limits = pools.limit(limits=1)
         if not _Shared.users:
             _Shared.threads, _Shared.first_limits = threads, limits
         _Shared.users += 1
@@ -73,9 +76,11 @@ def in_parallel(*jobs: Callable[[], Result]) -> list[Result]:
         workers = 0 if _local.is_worker else min(_Shared.threads, len(jobs)) - 1
         if workers < 1:
             return [job() for job in jobs]
+        # Not in a worker: listing the libraries while another thread loads one can deadlock.
+        pools = _pools(len(sys.modules))
         # scikit-learn changes the warnings' filters for a moment, which two threads can leave changed.
         with warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
-            futures = [pool.submit(_as_worker, job) for job in jobs[1:]]
+            futures = [pool.submit(_as_worker, job, pools) for job in jobs[1:]]
             try:
                 results = {0: jobs[0]()}
                 # The caller takes jobs from the end, until it meets the workers.
@@ -87,9 +92,9 @@ def in_parallel(*jobs: Callable[[], Result]) -> list[Result]:
                 pool.shutdown(cancel_futures=True)
 
 
-def _as_worker(job: Callable[[], Result]) -> Result:
+def _as_worker(job: Callable[[], Result], pools: Any) -> Result:
     _local.is_worker = True
-    with one_thread():
+    with _limited(pools):
         return job()
 
 

@@ -129,5 +129,4 @@ class GroupLimit(Limit):
 
 
 def is_built_in(limit: object) -> TypeGuard[GroupLimit]:
-    """A subclass from another package may measure something else."""
-    return isinstance(limit, GroupLimit) and type(limit).__module__.startswith("lagopt_fair._")
+    return isinstance(limit, GroupLimit) and limit.is_built_in

@@ -32,6 +32,11 @@ class Limit(ConstraintTerm[Encoded]):
             raise ValueError(f"The confidence must be at least 0.5 and below 1, not {confidence}.")
         self.confidence = confidence
 
+    @property
+    def is_built_in(self) -> bool:
+        """A subclass from another package may measure something else."""
+        return type(self).__module__.startswith("lagopt_fair._")
+
     def restated(self, limit: float, name: str, tolerance: float) -> Self:
         """An independent copy, for a limit that was stated again by wrapping it in `at_most`."""
         changed = copy.deepcopy(self)

@@ -21,7 +21,6 @@ from lagopt import Constraint, Multiplier, Problem, Processes, RandomStream
 from ..._evidence.information import forecast_information
 from ..._evidence.sample import Sample
 from ..._networks import evaluating
-from ..._terms.adversary import is_built_in
 from ..._terms.encoded import Encoded, mean_rate
 from ..._terms.leakage import Leakage
 from ..._terms.measured import Rate
@@ -70,7 +69,8 @@ class LeakageForecast:
             fitting, hidden = _HIDDEN_SHARE * _room(leakage), max(self.parts[leakage.name][1], 0.0)
             ceiling = min(ceiling, self.rate + math.log(fitting / max(hidden, fitting / 3)) / _GROWTH)
             changed.append(leakage.with_headroom(min(hidden, fitting) + leakage.interval_width))
-        ceiling = max(ceiling, self.rate / 3)
+        # A checkpoint is tied to its limits, and must resume on a machine that rounds in another way.
+        ceiling = float(f"{max(ceiling, self.rate / 3):.3g}")
         for limit in _learned(setup, problem):
             if isinstance(limit, Rate) and ceiling < limit.limit:
                 changed.append(limit.restated(ceiling, limit.name, limit.tolerance + limit.limit - ceiling))
@@ -95,7 +95,7 @@ class LeakageForecast:
 def leakages_to_steer(setup: Setup, problem: Problem[Encoded]) -> list[Leakage]:
     """A solver of the user's is run as it is."""
     limits = _learned(setup, problem) if setup.spec.config.solver is None else []
-    return [each for each in filter(is_built_in, limits) if isinstance(each, Leakage)]
+    return [each for each in limits if isinstance(each, Leakage)]
 
 
 def _learned(setup: Setup, problem: Problem[Encoded]) -> list[Leakage | Rate]:
@@ -103,6 +103,7 @@ def _learned(setup: Setup, problem: Problem[Encoded]) -> list[Leakage | Rate]:
         limit
         for name, limit in problem.constraints.items()
         if isinstance(limit, Leakage | Rate)
+        and limit.is_built_in
         and math.isfinite(limit.limit)
         and Multiplier.of(setup.multipliers.get(name)).is_learned
     ]

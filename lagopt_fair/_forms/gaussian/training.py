@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from torch import nn
 
@@ -65,13 +65,17 @@ class Trainer:
     def after(cls, setup: Setup, problem: Problem[Encoded], last: Round, spared: Collection[str]) -> Self:
         """Noise is far quicker than the solver's repairs, which are left for what it does not meet."""
         assert isinstance(problem.model, Encoder)
-        if last.would_miss and last.forecast and (variance := last.forecast.least_noise(setup, problem)):
+        forecast = last.forecast if last.would_miss and not _rests_on_an_adversary(problem) else None
+        if forecast and (variance := forecast.least_noise(setup, problem)):
             noisy = NoisyEncoder.with_variance(problem.model, variance)
+            terms = cast(nn.Module, problem.objective)
+            without_noise = copy.deepcopy(terms.state_dict())
             _refit_objective(setup, problem, noisy)
             solution = _judged(setup, restated(problem, model=noisy), last.multipliers(setup, problem))
             trainer = cls(setup, problem, replace(solution, history=last.history()), spared, variance)
             if not trainer._unmet(spared):
                 return trainer
+            terms.load_state_dict(without_noise)
         solution = last.run.solve()
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
@@ -136,10 +140,15 @@ def _judged(setup: Setup, problem: Problem[Encoded], multipliers: Multipliers | 
     run = problem.start(
         setup.solver, multipliers=multipliers, confidence=confidence, seed=spec.seed, device=spec.device
     )
-    problem.model.load_state_dict(
-        state
-    )  # The start moves batch statistics, and the encoder may be certified.
+    # The start moves batch statistics, and the encoder may be certified.
+    problem.model.load_state_dict(state)
     return run.finish()
+
+
+def _rests_on_an_adversary(problem: Problem[Encoded]) -> bool:
+    """Whether a limit is judged by its adversary alone, which would find too little in a noisier z."""
+    infos = map(inspect_term, problem.constraints.values())
+    return any(not info.audit and any(part.adversaries for part in info.walk()) for info in infos)
 
 
 def _refit_objective(setup: Setup, problem: Problem[Encoded], noisy: NoisyEncoder) -> None:
@@ -160,7 +169,7 @@ def _at_stated_limit(result: ConstraintResult, limit: Constraint[Encoded]) -> Co
     """Training may have held the rate under a lower one."""
     if not isinstance(limit, Rate) or result.bound is None or float(result.limit) == limit.limit:
         return result
-    met = bool(on_cpu(result.bound) <= limit.limit + limit.tolerance)
+    met = result.met and bool(on_cpu(result.bound) <= limit.limit + limit.tolerance)
     return replace(result, limit=limit.limit, met=met)
 
 
