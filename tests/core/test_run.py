@@ -170,3 +170,9 @@ def test_latest_follows_quasi_newton_where_its_history_has_no_row():
         run.step()
         assert run.latest["step"] == step
     assert len(run.finish().history) < 120
+
+
+def test_a_run_is_saved_where_it_waits_for_its_last_step(tmp_path):
+    run = noisy_problem().start(SHORT, checkpoint=tmp_path / "run.pt")
+    assert run.solve_round()
+    assert noisy_problem().start(SHORT, checkpoint=tmp_path / "run.pt").steps == run.steps == 149
