@@ -65,7 +65,8 @@ class Trainer:
     def after(cls, setup: Setup, problem: Problem[Encoded], last: Round, spared: Collection[str]) -> Self:
         """Noise is far quicker than the solver's repairs, which are left for what it does not meet."""
         assert isinstance(problem.model, Encoder)
-        forecast = last.forecast if last.would_miss and not _rests_on_an_adversary(problem) else None
+        may_add_noise = not any(map(_rests_on_an_adversary, problem.constraints.values()))
+        forecast = last.forecast if last.would_miss and may_add_noise else None
         if forecast and (variance := forecast.least_noise(setup, problem)):
             noisy = NoisyEncoder.with_variance(problem.model, variance)
             terms = cast(nn.Module, problem.objective)
@@ -99,7 +100,12 @@ class Trainer:
         return [name for name, result in self.results.items() if not result.met and name not in spared]
 
     def _yields_to_noise(self, name: str) -> bool:
-        return self.learns(name) and inspect_term(self.problem.constraints[name]).hints.falls_with_noise
+        limit = self.problem.constraints[name]
+        return (
+            self.learns(name)
+            and inspect_term(limit).hints.falls_with_noise
+            and not _rests_on_an_adversary(limit)
+        )
 
     def _add_least_noise(self, names: Sequence[str], tried: float) -> None:
         """Find about the least noise that meets the limits it lowers, and keep it if all are then met."""
@@ -145,10 +151,10 @@ def _judged(setup: Setup, problem: Problem[Encoded], multipliers: Multipliers | 
     return run.finish()
 
 
-def _rests_on_an_adversary(problem: Problem[Encoded]) -> bool:
-    """Whether a limit is judged by its adversary alone, which would find too little in a noisier z."""
-    infos = map(inspect_term, problem.constraints.values())
-    return any(not info.audit and any(part.adversaries for part in info.walk()) for info in infos)
+def _rests_on_an_adversary(limit: Constraint[Encoded]) -> bool:
+    """Whether it is judged by its adversary alone, which would find too little in a noisier z."""
+    info = inspect_term(limit)
+    return not info.audit and any(part.adversaries for part in info.walk())
 
 
 def _refit_objective(setup: Setup, problem: Problem[Encoded], noisy: NoisyEncoder) -> None:
