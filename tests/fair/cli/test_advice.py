@@ -34,7 +34,7 @@ def written(path, **columns):
         ({"x": ["1,5", "2,25", "3"] * 20}, ["ReadOptions(decimal=',')"], ["--decimal ','"]),
         ({"x": ["1,200", "950", "12,000"] * 20}, ["ReadOptions(decimal='.')"], ["--decimal '.'"]),
         (
-            {"pay day": [*NUMBERS[:50], *["ask Bob"] * 10]},
+            {"pay day": [*NUMBERS[:59], "ask Bob"]},
             ["ReadOptions(missing=['ask Bob'])", 'types={"pay day": "category"}'],
             ["--missing 'ask Bob'", "--type 'pay day=category'"],
         ),

@@ -22,7 +22,11 @@ def with_sex(*values):
         (with_sex(*(f"g{n}" for n in range(199))), "", ["201 groups", "limit is 200"]),
         (lambda people: people.assign(y=people.index % 101), "--label y", ["101 different", "limit is 100"]),
         (lambda people: people.assign(hired="yes"), "--label hired", ["only one class"]),
-        (lambda people: people.replace({"score": {-999: "ask"}}), "", ["'score'", "--missing 'ask'"]),
+        (
+            lambda people: people.assign(score=["ask", *people["score"][1:]]),
+            "",
+            ["'score'", "--missing 'ask'"],
+        ),
         (lambda people: people.assign(age=[f"{n},5" for n in people["age"]]), "", ["'age'", "--decimal"]),
         (lambda people: people.replace("P9", ""), "", ["'person' is empty in 1"]),
         (lambda people: people[:0], "", ["no rows"]),
