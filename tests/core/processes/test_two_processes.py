@@ -151,7 +151,7 @@ def test_a_solve_inside_a_run_is_one_process_alone(on_both):
         ("a_later_error_on_a_part", IndexError, "Eight rows"),
         ("resumed_on_another_shard", ValueError, "the training data"),
         ("bad_shard", OSError, "The disk is gone"),
-        ("unwritable_checkpoint", OSError, "file"),
+        ("unwritable_checkpoint", ValueError, "file"),
         ("undeclared_shards", ValueError, "validation= differs between the processes"),
         ("copies_called_shards", ValueError, "every process has the same rows"),
         ("other_limits", ValueError, "differ in the constraints or their limits"),
