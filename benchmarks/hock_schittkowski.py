@@ -191,6 +191,7 @@ def main() -> int:
     arguments = parser.parse_args()
     sys.path.insert(0, str(collection()))
     torch.set_num_threads(1)
+    importlib.import_module("torch.fx.experimental.symbolic_shapes")  # autograd does so at its first need.
     warnings.simplefilter("ignore")  # The problems overflow at some trial points, and scipy gives advice.
 
     optima = pd.read_csv(arguments.optima, index_col="problem")["optimum"]
