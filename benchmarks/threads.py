@@ -15,7 +15,7 @@ from lagopt_fair.datasets import load_adult
 FairEncoder("sex", {"rate": 10, "leakage": 0.1}, random_state=0).fit(load_adult()[0].drop(columns="income"))
 """
 JOBS = {"demo": ["-m", "lagopt_fair", "demo"], "Gaussian fit": ["-c", GAUSSIAN]}
-NOISE = 1.05  # Two runs of one setting differ by about this factor.
+NOISE = 1.05  # Allowed for chance.
 
 
 @contextmanager

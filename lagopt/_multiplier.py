@@ -1,7 +1,7 @@
 """The settings of one constraint's Lagrange multiplier."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Multiplier:
         return (
             cls() if setting is None else setting if isinstance(setting, Multiplier) else cls.fixed(setting)
         )
+
+    def starting_at(self, value: float) -> "Multiplier":
+        """The same range, with the start in it that is nearest to `value`."""
+        floor = -self.cap if self.floor is None else self.floor
+        return replace(self, start=min(max(value, floor), self.cap))
 
     @property
     def is_learned(self) -> bool:

@@ -181,9 +181,7 @@ class Solution:
         starts = {}
         for name, result in self.constraints.items():
             setting = Multiplier.of((stated or {}).get(name))
-            reached = float(on_cpu(result.multiplier).mean())
-            floor = -setting.cap if setting.floor is None else setting.floor
-            starts[name] = replace(setting, start=min(max(reached, floor), setting.cap))
+            starts[name] = setting.starting_at(float(on_cpu(result.multiplier).mean()))
         return starts
 
     def plot(self) -> "Figure":

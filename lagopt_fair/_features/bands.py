@@ -19,7 +19,7 @@ _FORMS = tuple(
 )
 _THOUSANDS = re.compile(r"(?<![0-9.,])[1-9][0-9]{0,2}(,[0-9]{3})+(?![0-9,])")
 # 01-05 is a code or a date, and the points of 1.000-2.500 may mark thousands.
-_PADDED = re.compile(r"(?<![0-9.,])(0[0-9]|[1-9][0-9]{0,2}\.[0-9]{2}0(?![0-9]))")
+_NOT_A_BAND = re.compile(r"(?<![0-9.,])(0[0-9]|[1-9][0-9]{0,2}\.[0-9]{2}0(?![0-9]))")
 
 
 class Band(NamedTuple):
@@ -48,7 +48,7 @@ class Band(NamedTuple):
 
 def band_of(key: str) -> Band | None:
     key = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), key)
-    for form in () if _PADDED.search(key) else _FORMS:
+    for form in () if _NOT_A_BAND.search(key) else _FORMS:
         if match := form.fullmatch(key):
             parts = match.groupdict()
             low, high = (

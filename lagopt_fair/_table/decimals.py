@@ -18,6 +18,7 @@ _WITH_THOUSANDS_POINTS = r"R\$|\b(?:kr|zł|Kč|lei|Rp)|[0-9].?€"  # Where a th
 _BEFORE, _AFTER = rf"{_SIGNS}(?:R\$|(?:{_WORDS})\.? )?{_SIGNS}", rf"{_SIGNS}(?: (?:{_WORDS})\.?)?"
 _EURO = "[€ \N{NO-BREAK SPACE}]*"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_THOUSANDS_MARKS = {",": f"[.{_SPACES}]", ".": f"[,{_SPACES}]"}  # By the decimal mark.
 
 
 class DecimalMarks:
@@ -70,14 +71,14 @@ class DecimalMarks:
 
 def with_decimal_point(column: pd.Series[Any], decimal: str) -> pd.Series[Any]:
     """The column with its numbers rewritten to have a decimal point and no thousands marks."""
-    marks = f"[{'.' if decimal == ',' else ','}{_SPACES}]"
+    marks = _THOUSANDS_MARKS[decimal]
     rewritten = column.str.replace(marks, "", regex=True).str.replace(decimal, ".", regex=False)
     rewritten = rewritten.str.replace(rf"({_WORDS})\.?", r" \1 ", regex=True).str.strip()
     return column.mask(matches(column, _number(decimal)), rewritten)
 
 
 def _number(decimal: str) -> str:
-    marks = f"[{'.' if decimal == ',' else ','}{_SPACES}]"
+    marks = _THOUSANDS_MARKS[decimal]
     whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{2,3}})*{marks}[0-9]{{3}})"
     return rf"{_BEFORE}{whole}(?:[{decimal}][0-9]+)?(?:[eE][-+]?[0-9]+)?{_AFTER}"
 

@@ -18,13 +18,12 @@ import pyarrow.compute
 import pyarrow.csv
 
 from .._options import Option, OptionError
-from .layout import LINE, SAMPLE_ROWS, Layout, Row
+from .layout import LINE, LINE_END, SAMPLE_ROWS, Layout, Row
 from .opening import File
 from .options import ReadOptions
 
 BLOCK_CHARACTERS = 2**22  # Also the longest row.
 _EXCEL_HINT = re.compile(r'"?sep=(.)"? *(?=[\r\n])', re.IGNORECASE)
-_LINE_END = r"\r\n?|\n"
 _INSIDE_QUOTES = '(?:[^"]++|"")*+'
 
 
@@ -102,7 +101,7 @@ def _parsed(block: _Block, separator: str, layout: Layout) -> pyarrow.Table:
     regular = np.delete(np.arange(len(heights)), list(ragged))
     if len(heights) < _line_ends(block.text):
         heights[list(ragged)] += np.array(list(map(_line_ends, ragged.values())), dtype=np.int64)
-        heights[regular] += sum(_count(column, _LINE_END) for column in table.columns)
+        heights[regular] += sum(_count(column, LINE_END) for column in table.columns)
     lines = block.line + heights.cumsum() - heights
     table = table.append_column(LINE, pyarrow.array(lines[regular]))
     if ragged:

@@ -21,6 +21,7 @@ Row = tuple[int, list[str]]  # The line number and the cells.
 
 TEXT = pd.StringDtype("pyarrow")
 LINE = "line"
+LINE_END = r"\r\n?|\n"
 SAMPLE_ROWS = 200
 _CODE = re.compile(r"[A-Za-z]{0,3}_?[0-9][\w.]*")
 
@@ -42,7 +43,7 @@ class Layout:
         header, body = _split_named(sample, names, path) if names else _split_headed(sample, path)
         width = max(len(header), _commonest([len(cells) for _, cells in body or sample]))
         chunk_rows(width, path)
-        last_line = sample[-1][0] + len(re.findall(r"\r\n?|\n", "".join(sample[-1][1])))
+        last_line = sample[-1][0] + len(re.findall(LINE_END, "".join(sample[-1][1])))
         return cls(path, header + [""] * (width - len(header)), body[0][0] if body else last_line + 1)
 
     @property

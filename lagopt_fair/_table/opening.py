@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from bs4 import UnicodeDammit
-
 from .._options import Option, OptionError
 from .spelling import listed
 
@@ -95,6 +93,8 @@ def _encoding_of(path: File) -> str:
         sample += file.readline(_BLOCK_BYTES).partition(b"\r")[0]  # To end on a whole character.
     if sample.isascii():
         return "utf-8"
+    from bs4 import UnicodeDammit  # It is slow to import, and few tables need it.
+
     # The padding completes a UTF-16 line end.
     read = UnicodeDammit(sample + b"\n" * (len(sample) % 2), user_encodings=["utf-8", "cp1252"])
     if read.original_encoding == "cp1252" and not _GARBLED.search(read.unicode_markup or ""):

@@ -67,7 +67,7 @@ class Round:
         forecast = None
         while leakages_to_steer(setup, problem) and run.solve_round():
             forecast = LeakageForecast.of(setup, problem)
-            if forecast.load(problem) > 1:
+            if forecast.usage(problem) > 1:
                 return cls(run, forecast, True, earlier)
             run.step()
         run.solve()
@@ -77,10 +77,8 @@ class Round:
         """Those for a run that goes on from this one."""
         starts = dict(setup.multipliers)
         for name in problem.constraints:
-            setting, reached = Multiplier.of(starts.get(name)), self.run.latest.get(f"{name}_multiplier")
-            if reached is not None:
-                floor = -setting.cap if setting.floor is None else setting.floor
-                starts[name] = replace(setting, start=min(max(reached, floor), setting.cap))
+            if (reached := self.run.latest.get(f"{name}_multiplier")) is not None:
+                starts[name] = Multiplier.of(starts.get(name)).starting_at(reached)
         return starts
 
     def history(self) -> pd.DataFrame:

@@ -29,7 +29,7 @@ from .problem import Setup, restated
 
 _GROWTH = 0.35  # Measured on the paper's task.
 _HIDDEN_SHARE = 0.8
-_AIMED_LOAD = 0.9  # A failed audit costs far more than a little too much noise.
+_TARGET_USAGE = 0.9  # A failed audit costs far more than a little too much noise.
 _VARIANCES = (0.02, 0.08, 0.3, 1.0)  # Of the noise to try, over that of what is left of z.
 
 
@@ -57,16 +57,16 @@ class LeakageForecast:
         rate = sum(float(mean_rate(each)) * len(each.z) for each in held_out) / len(spec.held_out)
         return cls(*Processes().first((rate, parts)))
 
-    def load(self, problem: Problem[Encoded]) -> float:
-        """The largest share of its room that a leakage takes. Over 1, its audit is expected to fail."""
-        return max((sum(self.parts[each.name]) / _room(each) for each in self._among(problem)), default=0.0)
+    def usage(self, problem: Problem[Encoded]) -> float:
+        """The largest share of its budget that a leakage takes. Over 1, its audit is expected to fail."""
+        return max((sum(self.parts[each.name]) / _budget(each) for each in self._among(problem)), default=0.0)
 
     def steered(self, setup: Setup, problem: Problem[Encoded]) -> Problem[Encoded]:
         """The problem for the next round. A lower rate gets a tolerance that reaches the stated limit."""
         changed: list[Constraint[Encoded]] = []
         ceiling = math.inf
         for leakage in self._among(problem):
-            fitting, hidden = _HIDDEN_SHARE * _room(leakage), max(self.parts[leakage.name][1], 0.0)
+            fitting, hidden = _HIDDEN_SHARE * _budget(leakage), max(self.parts[leakage.name][1], 0.0)
             ceiling = min(ceiling, self.rate + math.log(fitting / max(hidden, fitting / 3)) / _GROWTH)
             changed.append(leakage.with_headroom(min(hidden, fitting) + leakage.interval_width))
         # A checkpoint is tied to its limits, and must resume on a machine that rounds in another way.
@@ -78,13 +78,13 @@ class LeakageForecast:
 
     def least_noise(self, setup: Setup, problem: Problem[Encoded]) -> float | None:
         """About the variance with which every leakage fits, or None if no moderate one will do."""
-        last_spread, last_load = 0.0, self.load(problem)
+        last_std, last_usage = 0.0, self.usage(problem)
         for variance in _VARIANCES:
-            load = self.of(setup, problem, variance).load(problem)
-            if load <= _AIMED_LOAD:
-                share = (last_load - _AIMED_LOAD) / (last_load - load)
-                return float(last_spread + share * (variance**0.5 - last_spread)) ** 2
-            last_spread, last_load = variance**0.5, load
+            usage = self.of(setup, problem, variance).usage(problem)
+            if usage <= _TARGET_USAGE:
+                share = (last_usage - _TARGET_USAGE) / (last_usage - usage)
+                return float(last_std + share * (variance**0.5 - last_std)) ** 2
+            last_std, last_usage = variance**0.5, usage
         return None
 
     def _among(self, problem: Problem[Encoded]) -> list[Leakage]:
@@ -109,6 +109,6 @@ def _learned(setup: Setup, problem: Problem[Encoded]) -> list[Leakage | Rate]:
     ]
 
 
-def _room(leakage: Leakage) -> float:
+def _budget(leakage: Leakage) -> float:
     """What the audit may find, if the upper end of its interval is to keep the limit."""
     return max(leakage.limit - leakage.interval_width, leakage.limit / 3, 1e-9)
