@@ -99,7 +99,7 @@ def _encoding_of(path: File) -> str:
     read = UnicodeDammit(sample + b"\n" * (len(sample) % 2), user_encodings=["utf-8", "cp1252"])
     if read.original_encoding == "cp1252" and not _GARBLED.search(read.unicode_markup or ""):
         return "cp1252"
-    if read.original_encoding not in _UNICODE:
+    if read.contains_replacement_characters or read.original_encoding not in _UNICODE:
         raise wrong_encoding(path, "not UTF-8, UTF-16 or Western European text")
     return _UNICODE[read.original_encoding]
 
