@@ -33,7 +33,8 @@ _REPEATED_IDS = (
 def fit_one(spec: ProblemSpec, table: CodedTable) -> Fitted:
     form = form_for(spec)
     if spec.config.checkpoint is not None:
-        claim_folder(spec.config.checkpoint, table.training, table.held_out, table.sealed)
+        parts = table.training, table.held_out, table.sealed
+        claim_folder(spec.config.checkpoint, *parts, format_1=spec.config.format_1_fit)
     with _threads_for(spec):
         candidate = form.fit(spec)
         _warn_of_repeated_ids(spec, table)

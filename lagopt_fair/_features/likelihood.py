@@ -40,7 +40,6 @@ class Columns(nn.Module):
     category_start: Tensor
     category_of_slot: Tensor
     bin_start: Tensor
-    number_of_slot: Tensor
     scores: Tensor
     lower: Tensor
     upper: Tensor
@@ -66,11 +65,11 @@ class Columns(nn.Module):
             "category_start": sizes.cumsum(0) - sizes,
             "category_of_slot": torch.arange(len(sizes)).repeat_interleave(sizes),
             "bin_start": slots.cumsum(0) - slots + 1,
-            "number_of_slot": torch.arange(len(slots)).repeat_interleave(slots),
             "scores": torch.special.ndtri((below + up_to) / 2).masked_fill(missing, 0.0).float(),
             "lower": below.logit().clamp(min=-_FAR).float(),
             "upper": up_to.logit().masked_fill(missing | last, _FAR).float(),
         }
+        # Checkpoints hold the buffers by position, so adding one would change their format.
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
@@ -82,6 +81,11 @@ class Columns(nn.Module):
     def n_parameters(self) -> int:
         """How many numbers a row the decoder must give."""
         return self.n_flags + self.n_category_slots + 2 * self.n_numbers + self.n_reals
+
+    @property
+    def number_of_slot(self) -> Tensor:
+        slots = torch.arange(self.n_bin_slots, device=self.bin_start.device)
+        return torch.bucketize(slots + 1, self.bin_start, right=True) - 1
 
     def inputs(self, rows: Rows) -> list[Tensor]:
         """Flags as they are, categories one-hot, numbers by bin and as a normal score, and then reals."""

@@ -16,7 +16,7 @@ from .._features.task import Rows, content_of
 from .._table.ids import id_texts
 from . import aes
 
-NEW_GENERATOR = "aes-256"
+FIRST_GENERATOR, NEW_GENERATOR = "shake-256", "aes-256"
 
 
 def new_key(seed: int | None, rows: Rows, weights: Iterable[Tensor]) -> bytes:
@@ -41,7 +41,7 @@ def keyed_uniforms(
 
 def stored_generator(description: Mapping[str, Any]) -> str:
     """An encoder keeps its generator for good: another would give every row a second z."""
-    if (name := description.get("generator", "shake-256")) not in _GENERATORS:
+    if (name := description.get("generator", FIRST_GENERATOR)) not in _GENERATORS:
         raise ValueError(f"Its noise comes from {name!r}, which this lagopt lacks. Upgrade lagopt.")
     return str(name)
 

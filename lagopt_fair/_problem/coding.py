@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .._features.schema import Schema
 from .._features.task import Rows, Task, coded_chunk
 from .._table.chunks import error_context
+from .._table.frame import DECLARED_CATEGORIES
 from .._table.roles import feature_columns, has_names
 from .._table.sample import TableSample
 from .config import Config
@@ -72,6 +73,8 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         features = feature_columns(kept.frame, kept.sensitive, config.id_column, kept.labels)
         # The table form and an estimator of the user's both work on the table's own cells.
         embeddings = config.form != "table" and config.estimator is None
+        if config.format_1_fit:  # It binned all numbers, whatever the file called them.
+            embeddings, features.attrs[DECLARED_CATEGORIES] = False, []
         schema = Schema.learn(features.iloc[split.training], config.types, embeddings=embeddings)
         task = Task(schema, table.groups, table.label)
         rows = coded_chunk(task, kept, table.person)

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from typing import Any, Self
@@ -16,6 +17,7 @@ from lagopt import DescentAscent, Multiplier, Processes
 
 from .._networks import Network
 from .._options import Option, OptionError
+from .format_1 import Format1Fit, format_1_fit
 from .terms import Limits, Objectives
 
 MOST_COMPONENTS = 1_024
@@ -89,6 +91,11 @@ class Config:
     def of(cls, params: Mapping[str, Any]) -> Self:
         """From an estimator's `get_params`, which may hold others too."""
         return cls(**{each.name: params[each.name] for each in fields(cls) if each.name in params})
+
+    @cached_property
+    def format_1_fit(self) -> Format1Fit | None:
+        """The fit in `checkpoint`, if it was begun in format 1."""
+        return format_1_fit(self.checkpoint)
 
     @property
     def solver_confidence(self) -> float | None:

@@ -13,12 +13,13 @@ from lagopt import Processes
 from lagopt.files import replacing, require_room
 
 from .._features.task import Rows
+from .format_1 import NOTE, Format1Fit
 
 _FINGERPRINT = "rows.sha256"
 LEAST_ROOM = 2**17  # Bytes. A disk with less counts as full.
 
 
-def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:
+def claim_folder(folder: str | PathLike[str], *parts: Rows, format_1: Format1Fit | None) -> None:
     """Refuse checkpoints of other rows, or else mark the folder as belonging to these."""
     digest = hashlib.sha256()
     for part in parts:
@@ -37,11 +38,14 @@ def claim_folder(folder: str | PathLike[str], *parts: Rows) -> None:
                     f"The checkpoints in {folder} are of another table, or of other settings or another "
                     "seed. They are left as they are: to start afresh, delete them or give another folder."
                 )
+            if format_1 is not None:
+                format_1.note_in(folder)
             return
         try:
             mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise ValueError(f"{folder} cannot be made: {error.strerror}. Give another folder.") from error
+        Path(folder, NOTE).unlink(missing_ok=True)
         with replacing(mark) as partial:
             partial.touch(mode=0o600)
             partial.write_text(digest.hexdigest())

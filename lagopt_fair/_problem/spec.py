@@ -74,7 +74,7 @@ class ProblemSpec:
             own_columns=table.own_columns,
             frame=table.frame.iloc[unsealed],
             label_values=table.label_values,
-            sealed_counts=_sealed_counts(table),
+            sealed_counts=_expected_counts(table.sealed) if config.format_1_fit else _sealed_counts(table),
             table_counts=_expected_counts(table.rows),
             sealed_share=SEALED_SHARE if table.is_whole else None,
         )

@@ -54,7 +54,9 @@ def planned(problem: Problem[Encoded], spec: ProblemSpec) -> Problem[Encoded]:
 
 def certify_gaps(trainer: Trainer, sealed: Rows) -> dict[str, Verdict]:
     """Leave the trainer with the least noise that the sealed rows bear out, and judge the gaps there."""
-    spec, gaps = trainer.setup.spec, gaps_in(trainer.problem)
+    spec = trainer.setup.spec
+    plan = CertificatePlan(spec.sealed_counts, spec.risk_share)
+    gaps = [gap.with_plan(plan) for gap in gaps_in(trainer.problem)]
     names = [gap.name for gap in gaps]
     others_met = all(result.met for name, result in trainer.results.items() if name not in names)
     if others_met and any(map(trainer.learns, names)):

@@ -26,11 +26,12 @@ from ..._terms.encoded import Encoded, mean_rate
 from ..._terms.gap import Gap, gaps_among
 from ..._verdict import Verdict
 from ..form import Form, Judged, Stored, Summary
-from ..keys import NEW_GENERATOR, new_key, stored_generator
+from ..keys import FIRST_GENERATOR, NEW_GENERATOR, new_key, stored_generator
 from .certification import certify_gaps, gaps_in, planned, refuse_if_unsupported
 from .classes import recoded, with_classes, without_sealed_classes
 from .encoder import Encoder, NoisyEncoder, mean_over
 from .gaps import ParityGap
+from .migration import is_as_released, resumed
 from .noise import sample_z
 from .problem import Setup
 from .sweep import train_each
@@ -65,7 +66,9 @@ class GaussianForm(Form[Trainer]):
 
     @classmethod
     def needed_by(cls, config: Config, terms: Terms) -> Iterator[str]:
-        return (f"the argument {name}" for name in _OWN_SETTINGS if getattr(config, name) is not None)
+        yield from (f"the argument {name}" for name in _OWN_SETTINGS if getattr(config, name) is not None)
+        if config.format_1_fit:
+            yield f"the checkpoints in {config.checkpoint}"
 
     @classmethod
     def split_plan(cls, terms: Terms) -> SplitPlan:
@@ -78,6 +81,8 @@ class GaussianForm(Form[Trainer]):
 
     @classmethod
     def fit(cls, spec: ProblemSpec) -> Trainer:
+        if saved := spec.config.format_1_fit:
+            return resumed(spec, saved)
         setup = Setup(without_sealed_classes(spec))
         problem = planned(setup.problem, setup.spec)
         return Trainer.train(setup, problem, spared=[gap.name for gap in gaps_in(problem)])
@@ -106,7 +111,9 @@ class GaussianForm(Form[Trainer]):
         objective_value = mean_over(objective, model, spec.held_out, spec.seed)
         rate = mean_over(mean_rate, model, spec.held_out, spec.seed)
         classes = None if spec.task is table.rows.task else spec.task.needed_label("label").classes
-        form = cls(model, objective, key, rate, classes)
+        saved = spec.config.format_1_fit
+        generator = FIRST_GENERATOR if saved and is_as_released(trainer, saved) else NEW_GENERATOR
+        form = cls(model, objective, key, rate, classes, generator)
         return Judged(form, verdict, trainer.solution.history, objective_value)
 
     @classmethod

@@ -34,7 +34,8 @@ class Setup:
                 gain=usual.gain if config.network is None else 1.0,
             ).to(spec.device)
         training = spec.training
-        if training.label is not None and learns_the_label(spec):
+        # A checkpoint is tied to its training data, which in format 1 had the labels themselves.
+        if training.label is not None and learns_the_label(spec) and not config.format_1_fit:
             training = with_guesses(training, sees_group=config.needs_sensitive, seed=spec.seed)
         self.spec = spec
         self.solver = config.solver or usual.solver

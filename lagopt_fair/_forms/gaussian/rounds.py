@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lagopt import AdaptivePI, Multiplier, Problem, Run
+from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Run
 
 from ..._terms.encoded import Encoded
 from .problem import Setup
@@ -31,30 +31,30 @@ class Round:
 
     @classmethod
     def first(cls, setup: Setup, problem: Problem[Encoded]) -> "Round":
-        return cls._of(setup, problem, problem, 1.0, setup.multipliers, [])
+        return cls.of(setup, problem, problem, setup.solver, setup.multipliers, [])
 
     def next(self, setup: Setup, problem: Problem[Encoded], share: float) -> "Round":
         """Go on from the problem's weights, for this share of the first round's steps."""
         steered = problem if self.forecast is None else self.forecast.steered(setup, problem)
         earlier = [*self.earlier, self.run.history]
-        return self._of(setup, problem, steered, share, self.multipliers(setup, problem), earlier)
+        # The limits are tightened from the first check on, and the multipliers must follow quickly.
+        solver, steps = setup.solver, round(share * setup.solver.steps)
+        solver = replace(solver, lr=max(share, 0.2) * solver.lr, steps=steps, check_every=steps // 8)
+        solver = replace(solver, rule=AdaptivePI(integral=0.03, proportional=0.25), tolerance=None)
+        return self.of(setup, problem, steered, solver, self.multipliers(setup, problem), earlier)
 
     @classmethod
-    def _of(
+    def of(
         cls,
         setup: Setup,
         problem: Problem[Encoded],
         trained: Problem[Encoded],
-        share: float,
+        solver: DescentAscent,
         multipliers: Multipliers,
         earlier: list[pd.DataFrame],
     ) -> "Round":
-        spec, solver, folder = setup.spec, setup.solver, setup.spec.config.checkpoint
-        if earlier:
-            # The limits are tightened from the first check on, and the multipliers must follow quickly.
-            steps = round(share * solver.steps)
-            solver = replace(solver, lr=max(share, 0.2) * solver.lr, steps=steps, check_every=steps // 8)
-            solver = replace(solver, rule=AdaptivePI(integral=0.03, proportional=0.25), tolerance=None)
+        """Train on `trained`, which is `problem` with any limits steered."""
+        spec, folder = setup.spec, setup.spec.config.checkpoint
         run = trained.start(
             solver,
             multipliers=multipliers,

@@ -133,8 +133,8 @@ class Trainer:
         return _judged(self.setup, restated(self.problem, model=model)).constraints
 
 
-def steered_rounds(setup: Setup, problem: Problem[Encoded]) -> Round:
-    first = Round.first(setup, problem)
+def steered_rounds(setup: Setup, problem: Problem[Encoded], first: Round | None = None) -> Round:
+    first = first or Round.first(setup, problem)
     return first.next(setup, problem, _SECOND_ROUND) if first.would_miss else first
 
 
