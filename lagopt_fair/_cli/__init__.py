@@ -25,5 +25,6 @@ def main() -> None:
 
     Exit status: 0 done, 2 bad input, 3 a limit not met.
     """
-    # pyarrow's own allocator reserves a gigabyte of addresses, which counts against `ulimit -v`.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # pyarrow's allocator would reserve a gigabyte of addresses, which counts against `ulimit -v`. The
+    # system's is no way out: it fragments on long rows, and so grows with the file.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "32MiB")

@@ -54,6 +54,11 @@ def plain_messages() -> Iterator[None]:
         except (ValueError, OSError) as error:
             faults = error.faults if isinstance(error, TableError) else ()
             raise BadInput(with_command(with_flags(error), faults)) from error
+        except MemoryError as error:
+            raise BadInput(
+                "There is not enough memory. Allow the process more, or export the table without the "
+                "columns that it does not need."
+            ) from error
         except RuntimeError as error:
             from .._release.refusal import FileRefusedError
 

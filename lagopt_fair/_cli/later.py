@@ -53,7 +53,7 @@ def later_faults_at_once(fitted: Fitted, chunks: Chunks | TableSample) -> Iterat
         schema, groups = fitted.task.schema, fitted.task.groups
         cuts = {each.name: each.cuts for each in groups.attributes if each.cuts}
         chunks = chunks.table if isinstance(chunks, TableSample) else chunks
-        request = Request(chunks.X, id_column=fitted.id_column, codes=chunks.codes)
+        request = Request(chunks.X, id_column=fitted.id_column, hints=chunks.hints)
         if fitted.form.needs_sensitive:
             request = dataclasses.replace(
                 request, sensitive=groups.columns, cuts=cuts, continuous=groups.continuous

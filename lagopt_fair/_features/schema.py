@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .._options import Option, OptionError, together
 from .._table.cells import Cells, Scalar
-from .._table.frame import DECLARED_CATEGORIES, FREE_TEXT, TableWarning, find_columns
+from .._table.frame import DECIMAL_COMMAS, DECLARED_CATEGORIES, FREE_TEXT, TableWarning, find_columns
 from .._table.size import MAX_COLUMNS
 from .._table.spelling import listed
 from .columns import Binned, Category, Column, Flag, LeftOut
@@ -51,9 +51,14 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """How each column is coded, as learned from the training rows alone."""
+    """How each column is coded, as learned from the training rows alone.
+
+    Attributes:
+        decimal_commas: Whether the table had them, so that 1.234 in a later one may be over a thousand.
+    """
 
     columns: tuple[Column, ...]
+    decimal_commas: bool = field(default=False, compare=False)
 
     @classmethod
     def learn(
@@ -73,7 +78,8 @@ class Schema:
         learned = learn_columns(frame, stated, embeddings=embeddings).values()
         if problems := [each for each in learned if isinstance(each, ValueError)]:
             raise together(problems)
-        schema = cls(tuple(each for each in learned if not isinstance(each, ValueError)))
+        columns = tuple(each for each in learned if not isinstance(each, ValueError))
+        schema = cls(columns, DECIMAL_COMMAS in frame.attrs)
         if schema.n_reals > _MOST_REALS:
             raise ValueError(
                 f"The table's embeddings have {schema.n_reals:,} numbers a row, and the limit is "
@@ -161,12 +167,14 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         kinds = {stored: kind for kind, stored in _STORED_AS.items()}
-        return {"columns": [{"kind": kinds[type(c)], **_recast(asdict(c), list)} for c in self.columns]}
+        columns = [{"kind": kinds[type(c)], **_recast(asdict(c), list)} for c in self.columns]
+        return {"columns": columns, "decimal_commas": self.decimal_commas}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Schema:
         entries = [_recast(entry, tuple) for entry in stored["columns"]]
-        return cls(tuple(_STORED_AS[entry.pop("kind")](**entry) for entry in entries))
+        columns = tuple(_STORED_AS[entry.pop("kind")](**entry) for entry in entries)
+        return cls(columns, stored.get("decimal_commas", False))
 
 
 def learn_columns(

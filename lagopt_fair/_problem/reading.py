@@ -8,7 +8,7 @@ from .._table.alignment import aligned
 from .._table.chunks import Chunks
 from .._table.sample import TableSample
 from .config import Config
-from .request import codes_of
+from .request import hints_of
 
 
 def read_sample(config: Config, X: Any, y: Any = None, sensitive_features: Any = None) -> TableSample:
@@ -17,5 +17,5 @@ def read_sample(config: Config, X: Any, y: Any = None, sensitive_features: Any =
         return X
     sensitive = () if config.sensitive is None else config.sensitive
     y, sensitive_features = aligned("X", X, y=y, sensitive_features=sensitive_features)
-    table = Chunks(X, y, sensitive_features, sensitive, config.id_column, config.progress, codes_of(config))
+    table = Chunks(X, y, sensitive_features, sensitive, config.id_column, config.progress, hints_of(config))
     return TableSample.of(table, partial(rare_rows, cuts=config.cuts, continuous=config.continuous))

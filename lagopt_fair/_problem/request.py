@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import pandas as pd
 
 from .._options import Option
+from .._table.decimals import DecimalHints
 from .._table.frame import as_frame
 from .._table.read import Table, chunks_of
 from .._table.spelling import fold
@@ -25,7 +26,7 @@ class Request:
         label_use: Whether the label must be classes, may also be a number, or is passed over if it is bad.
         may_pool: Whether the form of z can pool small groups.
         embeddings: Whether lists and many floats are taken as real numbers.
-        codes: For a later table, the columns in which the fit takes a comma for no decimal mark.
+        hints: For a later table, what the fit knows of its decimal marks.
     """
 
     X: Any
@@ -45,7 +46,7 @@ class Request:
     may_pool: bool = False
     embeddings: bool = True
     progress: bool | None = None
-    codes: Sequence[str] | None = None
+    hints: DecimalHints | None = None
 
     @property
     def is_file(self) -> bool:
@@ -111,11 +112,11 @@ class Request:
         if not self.is_file:
             return as_frame(self.X).iloc[:0]
         table = replace(self.reading(drop_rows=()).X, text_columns=self.text_columns)
-        return pd.DataFrame(columns=next(chunks_of(table, self.code_columns)).columns)
+        return pd.DataFrame(columns=next(chunks_of(table, self.decimal_hints)).columns)
 
     @property
-    def code_columns(self) -> Sequence[str]:
-        return codes_of(self) if self.codes is None else self.codes
+    def decimal_hints(self) -> DecimalHints:
+        return self.hints or hints_of(self)
 
     @property
     def text_columns(self) -> list[str]:
@@ -140,9 +141,9 @@ class Request:
                 return self.reading(**{option.name: value})
 
 
-def codes_of(stated: "Config | Request") -> list[str]:
-    """The columns that are known not to be read as numbers."""
+def hints_of(stated: "Config | Request") -> DecimalHints:
+    """With the columns that are known not to be read as numbers."""
     sensitive = [stated.sensitive] if isinstance(stated.sensitive, str) else stated.sensitive or ()
     numbers = {fold(str(name)) for name in (*(stated.cuts or ()), stated.continuous or "")}
     typed = [name for name, kind in (stated.types or {}).items() if kind != "number"]
-    return [*typed, *(name for name in sensitive if fold(str(name)) not in numbers)]
+    return DecimalHints([*typed, *(name for name in sensitive if fold(str(name)) not in numbers)])

@@ -112,7 +112,7 @@ def sample_of(request: Request) -> tuple[TableSample, ValueError | None]:
     X = replace(request.X, text_columns=request.text_columns) if request.is_file else request.X
     y, given = aligned("X", X, y=request.y, sensitive_features=request.sensitive_features)
     sensitive = request.sensitive if request.sensitive or given is not None else None
-    table = Chunks(X, y, given, sensitive, None, request.progress, request.code_columns)
+    table = Chunks(X, y, given, sensitive, None, request.progress, request.decimal_hints)
     rare = partial(_rare, request)
     try:
         return TableSample.of(replace(table, id_column=request.id_column), rare), None
@@ -132,7 +132,9 @@ def in_context(sample: TableSample, faults: Sequence[Fault]) -> list[Fault]:
 
 
 def reading_fault(request: Request, error: ValueError) -> Fault:
-    for option in options_in(error):
+    # A decimal mark would merge the cells that a type keeps apart, so only the owner can choose.
+    may_be_codes = any(option.name == "types" for option in options_in(error))
+    for option in () if may_be_codes else options_in(error):
         if option.name == "decimal" and request.is_file and request.X.options.decimal is None:
             return Fault(error, decimal_mark(","))
         if option.name == "encoding" and option.value and request.X.options.encoding is None:

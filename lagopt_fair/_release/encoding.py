@@ -14,9 +14,12 @@ from .._features.drift import Drift
 from .._features.task import Rows, Task, coded_chunk, content_of
 from .._table.alignment import aligned
 from .._table.chunks import Chunk, Chunks, error_context
+from .._table.decimals import DecimalHints
 from .._table.frame import as_frame
+from .._table.read import Table
 from .._table.roles import has_names
 from .._table.sample import TableSample
+from .._table.spelling import fold
 from .fitted import Fitted
 from .row_ids import Contexts
 
@@ -52,17 +55,23 @@ def chunks_for(
             X = X.set_axis(fitted.input_columns, axis=1)
     if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
         raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
-    return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, _codes(fitted))
+    return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, decimal_hints(fitted, X))
 
 
-def _codes(fitted: Fitted) -> list[str]:
-    """The columns that the fit left out, or in whose categories it met a comma."""
+def decimal_hints(fitted: Fitted, X: Any) -> DecimalHints:
+    """The codes are the columns that the fit did not use, or in whose categories it met a comma.
+
+    In a table in memory no mark is rewritten, so there all categories are.
+    """
     task = fitted.task
     keys = {it.name: getattr(it, "keys", ()) for it in (*task.schema.columns, *task.groups.attributes)}
     if task.label is not None and fitted.label_column is not None:
         keys[fitted.label_column] = task.label.classes
     dropped = [it.name for it in task.schema.columns if isinstance(it, LeftOut)]
-    return dropped + [name for name in keys if any("," in key for key in keys[name])]
+    is_file, used = isinstance(X, Table), {fold(name) for name in keys}
+    unknown = [name for name in getattr(X, "columns", ()) if fold(str(name)) not in used]
+    categories = [name for name in keys if any("," in key or not is_file for key in keys[name])]
+    return DecimalHints([*dropped, *unknown, *categories], task.schema.decimal_commas)
 
 
 def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Rows]]:

@@ -18,7 +18,7 @@ from .._table.frame import find_columns
 from .._table.source import Source, source_of
 from .._table.spool import Spool
 from .._table.write import as_arrow
-from .encoding import released
+from .encoding import decimal_hints, released
 from .fitted import Fitted
 from .ledger.series import Series
 from .staging import Keys, staged_frames
@@ -45,7 +45,7 @@ def partitions_for(
     sensitive = groups if fitted.form.needs_sensitive else None
     label = None if fitted.task.label is None else y
     find_columns(pd.DataFrame(columns=X.columns), [*filter(None, [id_column, label]), *(sensitive or ())])
-    return Partitions(X, label, sensitive, id_column, progress)
+    return Partitions(X, label, sensitive, id_column, progress, decimal_hints(fitted, X))
 
 
 def lazy_z(fitted: Fitted, table: Partitions, finish: Callable[[pd.DataFrame], Any]) -> Any:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .._options import prefixed
 from .._progress import bar
+from .decimals import DecimalHints, DecimalMarks
 from .frame import as_frame, find_columns
 from .ids import normalise_ids
 from .read import Table, chunks_of
@@ -66,7 +67,6 @@ class Chunks:
 
     Attributes:
         sensitive: The names of the sensitive columns, or None if they are not needed.
-        codes: The columns in which `1,2` is a category, and no number with a decimal comma.
     """
 
     X: Any
@@ -75,7 +75,7 @@ class Chunks:
     sensitive: str | Sequence[str] | None = None
     id_column: str | None = None
     progress: bool | None = None
-    codes: Sequence[str] = ()
+    hints: DecimalHints = dataclasses.field(default_factory=DecimalHints)
 
     def read(self, stage: str, rows: int | None = None) -> Iterator[Chunk]:
         """One pass, under a progress bar that is named for the `stage`."""
@@ -86,6 +86,10 @@ class Chunks:
 
     def _from_memory(self) -> Iterator[Chunk]:
         whole = self._chunk(as_frame(self.X), self.y, 0)
+        marks = DecimalMarks(dataclasses.replace(self.hints, codes=[*self.hints.codes, self.id_column or ""]))
+        for part in (whole.frame, whole.sensitive, whole.labels):
+            if part is not None:
+                marks.check_text(pd.DataFrame(part))
         for start in range(0, len(whole), _ROWS_IN_MEMORY_A_CHUNK):
             chunk = whole[start : start + _ROWS_IN_MEMORY_A_CHUNK]
             yield dataclasses.replace(chunk, where=_where(start, len(chunk), len(chunk) == len(whole)))
@@ -96,7 +100,7 @@ class Chunks:
         ids = [] if self.id_column is None else [self.id_column]
         start = 0
         table = dataclasses.replace(self.X, text_columns=[*self.X.text_columns, *ids])
-        for read, after in pairwise(chain(chunks_of(table, self.codes), [None])):
+        for read, after in pairwise(chain(chunks_of(table, self.hints), [None])):
             assert read is not None
             where = _where(start, len(read), is_all=not start and after is None)
             with error_context(where):

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from .chunks import Chunks, error_context
+from .decimals import DecimalHints
 from .frame import as_frame, find_columns
 
 Result = TypeVar("Result")
@@ -41,6 +42,7 @@ class Partitions:
     sensitive: list[str] | None
     id_column: str | None
     progress: bool | None
+    hints: DecimalHints
 
     def mapped(self, function: Callable[[Chunks], Any], empty: "pd.DataFrame | pd.Series[Any]") -> Any:
         """A lazy collection with the frame's index. `empty` is what `function` would give for no rows."""
@@ -69,7 +71,9 @@ class Partitions:
         """As one node of the graph, so that a worker is sent the encoder once."""
         from dask.delayed import delayed
 
-        roles = Chunks(None, self.label, None, self.sensitive, self.id_column, progress=False)
+        roles = Chunks(
+            None, self.label, None, self.sensitive, self.id_column, progress=False, hints=self.hints
+        )
         return delayed(_Task(function, roles), traverse=False, pure=False)
 
 

@@ -20,6 +20,8 @@ from .spelling import MISSING_ANYWHERE, TRUTH, fold, is_boolean, key_of, listed
 DECLARED_CATEGORIES = "lagopt_categories"
 # The same for the columns that a sample has emptied, as they hold too much text to be categories.
 FREE_TEXT = "lagopt_free_text"
+# The key under which a reader notes that the table has decimal commas.
+DECIMAL_COMMAS = "lagopt_decimal_commas"
 _VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 
 

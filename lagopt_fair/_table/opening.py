@@ -1,5 +1,6 @@
 """Opening a table's file, which may be compressed or inside a zip, as bytes or as text."""
 
+import codecs
 import gzip
 import io
 import re
@@ -7,6 +8,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -71,12 +74,42 @@ def seekable(path: File) -> IO[bytes]:
 
 @contextmanager
 def open_text(path: File, encoding: str | None) -> Iterator[IO[str]]:
-    encoding = encoding or _encoding_of(path)
-    try:
-        with _open_bytes(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
-            yield text
-    except UnicodeError as error:
-        raise wrong_encoding(path, f"not {encoding.removesuffix('-sig')} text throughout") from error
+    with _open_bytes(path) as file:
+        raw = _AsUtf8(file, path, encoding)
+        try:
+            with io.TextIOWrapper(io.BufferedReader(raw), "utf-8", newline="") as text:
+                yield text
+        except UnicodeError as error:
+            name = (raw.encoding or "utf-8").removesuffix("-sig")
+            raise wrong_encoding(path, f"not {name} text throughout") from error
+
+
+class _AsUtf8(io.RawIOBase):
+    """With no `encoding`, the first block that is not ASCII settles it. So the file is read only once."""
+
+    def __init__(self, file: IO[bytes], path: File, encoding: str | None) -> None:
+        self.encoding = encoding
+        self._blocks, self._block = self._converted(file, path), io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self._block.readinto(buffer)) and (block := next(self._blocks, None)):
+            self._block = io.BytesIO(block)
+        return count
+
+    def _converted(self, file: IO[bytes], path: File) -> Iterator[bytes]:
+        blocks, first = iter(partial(file.read, _BLOCK_BYTES), b""), b""
+        if self.encoding is None:
+            for block in blocks:
+                if not block.isascii():
+                    rest = file.readline(_BLOCK_BYTES)  # To end on a whole character.
+                    self.encoding, first = _encoding_of(block + rest.partition(b"\r")[0], path), block + rest
+                    break
+                yield block
+        if self.encoding is not None:
+            yield from map(str.encode, codecs.iterdecode(chain([first], blocks), self.encoding))
 
 
 @contextmanager
@@ -85,14 +118,8 @@ def _open_bytes(path: File) -> Iterator[Any]:
         yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
 
 
-def _encoding_of(path: File) -> str:
+def _encoding_of(sample: bytes, path: File) -> str:
     """UTF-8, or one of the two that Excel saves: cp1252, and UTF-16 with a byte-order mark."""
-    with _open_bytes(path) as file:
-        while (sample := file.read(_BLOCK_BYTES)).isascii() and (b"\n" in sample or b"\r" in sample):
-            pass
-        sample += file.readline(_BLOCK_BYTES).partition(b"\r")[0]  # To end on a whole character.
-    if sample.isascii():
-        return "utf-8"
     from bs4 import UnicodeDammit  # It is slow to import, and few tables need it.
 
     # The padding completes a UTF-16 line end.

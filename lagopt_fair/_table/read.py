@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +14,12 @@ import pyarrow
 from numpy.typing import NDArray
 
 from .._options import Option, OptionError
-from .decimals import DecimalMarks, with_decimal_point
+from .decimals import DecimalHints, DecimalMarks, with_decimal_point
 from .delimited import delimited_cells
+from .dropping import DroppedRows
 from .folder import files_in
 from .formulas import unescape_formulas
-from .frame import TableWarning, find_columns, holds
+from .frame import DECIMAL_COMMAS, find_columns, holds
 from .ids import normalise_ids
 from .layout import TEXT, Layout
 from .opening import File, open_text, refuse_other_format, table_file
@@ -47,12 +47,12 @@ class Table:
     text_columns: Sequence[str] = ()
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        return chunks_of(self)
+        return chunks_of(self, DecimalHints())
 
 
-def chunks_of(table: Table, codes: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
-    """`codes` names the columns in which a comma is no decimal mark, unless the options say so."""
-    return iter(_Reader(Path(table.path), table.options, table.text_columns, DecimalMarks(codes)))
+def chunks_of(table: Table, hints: DecimalHints) -> Iterator[pd.DataFrame]:
+    """The `hints` count unless the options give the decimal mark."""
+    return iter(_Reader(Path(table.path), table.options, table.text_columns, DecimalMarks(hints)))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class _Reader:
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         path, columns, rows = self.path, None, 0
-        unused = set(self.options.drop_rows)
+        missed = DroppedRows(self.options.drop_rows)
         for file, spelt in (files_in(path) if path.is_dir() else {path: {}}).items():
             for chunk in self._chunks(file, spelt, may_be_empty=file != path):
                 columns = list(chunk.columns) if columns is None else columns
@@ -72,17 +72,14 @@ class _Reader:
                 for name, value in self.options.drop_rows:
                     if (dropped := self._holds(chunk[find_columns(chunk, [name])[0]], value)).any():
                         chunk = chunk[~dropped].reset_index(drop=True)
-                        unused.discard((name, value))
+                        missed.unused.discard((name, value))
                 if len(chunk):
                     rows += len(chunk)
+                    missed.add_kept(chunk)
+                    if self.options.decimal == "," or self.marks.has_commas:
+                        chunk.attrs[DECIMAL_COMMAS] = True
                     yield chunk
-        for name, value in sorted(unused):
-            warning = TableWarning(
-                f"No row of {path} has {value!r} in {name!r}, so ",
-                Option("drop_rows"),
-                " left none out for it.",
-            )
-            warnings.warn(warning, stacklevel=2)
+        missed.check(path)
         if not rows:
             raise OptionError(
                 f"{path} has no rows. Check that it is the right table, and any ", Option("drop_rows"), "."
@@ -159,6 +156,8 @@ class _Reader:
 
     def _typed(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         for chunk in chunks:
+            if self.options.decimal is None:
+                self.marks.check_text(chunk[[name for name in chunk.columns if not self._is_verbatim(name)]])
             if self.options.missing or self.options.decimal:
                 for name in chunk.columns:
                     if not self._is_verbatim(name):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .chunks import Chunk, Chunks, error_context
-from .frame import DECLARED_CATEGORIES, FREE_TEXT
+from .frame import DECIMAL_COMMAS, DECLARED_CATEGORIES, FREE_TEXT
 from .long_text import LongText
 from .read import Table
 from .vectors import numbers_a_row
@@ -41,7 +41,7 @@ class TableSample:
         kept: list[Chunk] = []
         rare: list[Chunk] = []
         n_rows, threshold, most = 0, None, MOST_ROWS
-        long_text, declared = LongText(), None
+        long_text, declared, has_commas = LongText(), None, False
         for chunk in table.read("reading"):
             if isinstance(table.X, Table):
                 chunk = replace(chunk, frame=long_text.shared(chunk.frame))
@@ -50,6 +50,7 @@ class TableSample:
                 rare = [rare_rows(Chunk.joined([*rare, rare_rows(chunk)]))]
             in_chunk = set(chunk.frame.attrs.get(DECLARED_CATEGORIES, ()))
             declared = in_chunk if declared is None else declared & in_chunk
+            has_commas |= DECIMAL_COMMAS in chunk.frame.attrs
             n_rows += len(chunk)
             kept.append(chunk if threshold is None else chunk[chunk.priorities() < threshold])
             if sum(map(len, kept)) > 1.1 * most:
@@ -59,6 +60,8 @@ class TableSample:
         sample = Chunk.joined([replace(chunk, frame=long_text.emptied(chunk.frame)) for chunk in kept])
         if declared:  # pandas would keep none of them if the chunks differ in one.
             sample.frame.attrs[DECLARED_CATEGORIES] = sorted(declared)
+        if has_commas:
+            sample.frame.attrs[DECIMAL_COMMAS] = True
         if long_text.left_out:
             sample.frame.attrs[FREE_TEXT] = long_text.left_out
         return cls(table, sample, rare[0][~np.isin(rare[0].positions, sample.positions)], n_rows)

@@ -6,7 +6,7 @@ import pyarrow
 
 MAX_COLUMNS = 2_000
 CHUNK_ROWS = 65_536
-CHUNK_BYTES = 2**25
+CHUNK_BYTES = 2**23  # Reading holds several copies of a chunk.
 _CHUNK_CELLS = 6_000_000
 
 

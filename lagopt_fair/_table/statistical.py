@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from .._options import OptionError
 from .frame import DECLARED_CATEGORIES
 from .opening import File, open_text, seekable, wrong_encoding
 from .size import CHUNK_BYTES, chunk_rows
@@ -73,7 +74,7 @@ def arff_chunks(path: File, encoding: str | None) -> Iterator[pd.DataFrame]:
                 chunk = pd.DataFrame(rows, columns=names)
                 chunk.attrs[DECLARED_CATEGORIES] = declared
                 yield chunk
-        except UnicodeError:
+        except (UnicodeError, OptionError):  # The encoding is at fault.
             raise
         except (arff.ArffException, ValueError) as error:
             raise ValueError(f"{path} is not a readable ARFF file ({error}). Export it as CSV.") from error

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
 from scipy.stats import rankdata
 from sklearn.kernel_approximation import Nystroem
+from sklearn.pipeline import make_union
 from sklearn.preprocessing import SplineTransformer, scale
+from sklearn.utils import gen_batches
 
 from ..._features.columns import Category, Flag
 from ..._features.likelihood import standardised
@@ -21,6 +24,7 @@ from ..._table.chunks import Chunk
 from ..fitted import Fitted
 
 _MOST_ROWS, _MOST_FEATURES, _RIDGE = 10_000, 400, 0.1
+_ROWS_AT_ONCE = 1_000
 _WORDS = ((0.9, "nearly all"), (0.6, "most"), (0.25, "some"), (0.05, "little"), (0.0, "next to nothing"))
 
 
@@ -48,13 +52,14 @@ def kept_by_z(fitted: Fitted, table: Chunk) -> Kept | None:
     rows = fitted.task.coded(chunk.frame, chunk.sensitive)
     z = scale(fitted.form.apply(chunk, rows).to_numpy(np.float64))
     features = _features(z, split, fitted.seed)
-    seen, unseen = np.split(features - features[:split].mean(0), [split])
-    to_weights = np.linalg.solve(seen.T @ seen + _RIDGE * np.eye(seen.shape[1]), seen.T)
+    features -= features[:split].mean(0)
+    seen, unseen = np.split(features, [split])
+    factor = cho_factor(seen.T @ seen + _RIDGE * np.eye(seen.shape[1]))
     reals = np.zeros((len(rows), 0)) if rows.reals is None else standardised(rows).numpy()
     shares = {}
     for place in fitted.task.schema.places():
         known, truth = np.split(_target(place, rows, reals).astype(np.float64), [split])
-        error = np.square(truth - known.mean(0) - unseen @ (to_weights @ known)).mean(0).sum()
+        error = np.square(truth - known.mean(0) - unseen @ cho_solve(factor, seen.T @ known)).mean(0).sum()
         varies = np.ptp(truth, axis=0).any()
         shares[place.column.name] = max(0.0, float(1 - error / truth.var(0).sum())) if varies else math.nan
     return Kept(shares, len(scoring))
@@ -65,7 +70,11 @@ def _features(z: NDArray[np.float64], split: int, seed: int) -> NDArray[np.float
     count = min(_MOST_FEATURES, max(2, split // 20))
     kernels = Nystroem(gamma=1 / z.shape[1], n_components=count, random_state=seed)
     lines = SplineTransformer(n_knots=max(2, count // z.shape[1]), degree=1)
-    return np.hstack([each.fit(z[:split]).transform(z) for each in (kernels, lines)])
+    union = make_union(kernels, lines).fit(z[:split])
+    features = np.empty((len(z), union.transform(z[:1]).shape[1]))
+    for rows in gen_batches(len(z), _ROWS_AT_ONCE):  # A transform makes several copies of its result.
+        features[rows] = union.transform(z[rows])
+    return features
 
 
 def _target(place: Place, rows: Rows, reals: NDArray[np.floating]) -> NDArray[np.generic]:

@@ -64,8 +64,8 @@ def test_a_fit_that_died_resumes_and_releases_what_an_unbroken_one_does(run, tab
 
     monkeypatch.setattr(lagopt.Run, "step", step)
     monkeypatch.setattr("lagopt._run._CHECKPOINT_EVERY", 50)
-    with pytest.raises(MemoryError):
-        run(*resumable)
+    died = run(*resumable)
+    assert (died.exit_code, "not enough memory" in died.stderr) == (2, True)
     assert run(*resumable).exit_code == 0
     assert steps[70] == 50
     assert (tmp_path / "resumed/release.csv").read_bytes() == (tmp_path / "unbroken/release.csv").read_bytes()
@@ -117,3 +117,27 @@ def test_rows_that_the_fit_left_out_are_left_out_of_a_transform(run, people, tab
     assert (result.exit_code, "Drop the same rows" in result.stdout) == (0, not ids)
     assert run("transform", tmp_path, table, "--out", tmp_path / "z.csv").exit_code == 0
     assert len(pd.read_csv(tmp_path / "z.csv")) == (people.town != "Ayr").sum()
+
+
+def test_a_later_table_that_spells_a_dropped_no_as_0_is_refused(run, people, tmp_path):
+    agrees, first, later = people.index % 10 > 0, tmp_path / "first.csv", tmp_path / "later.csv"
+    people.assign(consent=["NY"[each] for each in agrees.tolist()]).to_csv(first, index=False)
+    people.assign(consent=agrees.astype(int)).to_csv(later, index=False)
+    fit = [
+        "fit",
+        first,
+        *OPTIONS,
+        "--limit",
+        "rate=99",
+        "--drop-rows",
+        "consent=N",
+        "--out",
+        tmp_path / "out",
+    ]
+    assert run(*fit).exit_code == 0
+    transform = ["transform", tmp_path / "out", later, "--out", tmp_path / "z.csv"]
+    refused = run(*transform)
+    assert (refused.exit_code, "--drop-rows consent=0" in refused.stderr) == (2, True)
+    assert not (tmp_path / "z.csv").exists()
+    assert run(*transform, "--drop-rows", "consent=0").exit_code == 0
+    assert len(pd.read_csv(tmp_path / "z.csv")) == agrees.sum()

@@ -1,3 +1,4 @@
+import io
 import zipfile
 
 import numpy as np
@@ -172,6 +173,78 @@ def test_a_point_in_an_amount_may_mark_thousands(tmp_path, amount, separator):
     with pytest.raises(ValueError, match="decimals or thousands"):
         read(tmp_path / "t.csv")
     assert "1200" in pd.concat(Table(tmp_path / "t.csv", ReadOptions(decimal=",")))["pay"][0]
+
+
+@pytest.mark.parametrize("spelling", ["kr. {}.200", "{}.200 €"])
+@pytest.mark.parametrize("dtype", [object, "string[pyarrow]", "category"])
+def test_such_amounts_are_not_guessed_in_parquet_or_in_memory(tmp_path, spelling, dtype):
+    table = PEOPLE.assign(pay=pd.Series([spelling.format(1 + row % 30) for row in range(300)], dtype=dtype))
+    table.to_parquet(tmp_path / "t.parquet")
+    encoder = fitted(PEOPLE)
+    for use in (fitted, encoder.transform):
+        for given in (table, Table(tmp_path / "t.parquet")):
+            with pytest.raises(ValueError, match="decimals or thousands"):
+                use(given)
+    np.testing.assert_array_equal(
+        encoder.transform(Table(tmp_path / "t.parquet", ReadOptions(decimal=","))),
+        encoder.transform(PEOPLE.assign(pay=1_200 + 1_000 * (np.arange(300) % 30))),
+    )
+
+
+def test_amounts_in_memory_pass_if_they_show_their_point_or_are_no_numbers():
+    numbers = PEOPLE.assign(pay=np.resize([1.25, 2.125, 3.5], 300))
+    amounts, encoder = numbers.assign(pay=numbers["pay"].map("{} €".format)), fitted(numbers)
+    np.testing.assert_array_equal(
+        encoder.transform(amounts.assign(unused="1.200 €")), encoder.transform(numbers)
+    )
+    bands = PEOPLE.assign(fee=np.resize(["1.200 €", "2.400 €", "3.600 €"], 300))
+    assert len(fitted(bands, types={"fee": "category"}).transform(bands)) == 300
+
+
+@pytest.mark.parametrize("separator", "\t,")
+def test_a_later_point_is_not_guessed_after_a_fit_with_decimal_commas(tmp_path, separator):
+    PEOPLE.to_csv(tmp_path / "fit.tsv", index=False, sep="\t", decimal=",")
+    fitted(Table(tmp_path / "fit.tsv")).save(tmp_path / "encoder.safetensors")
+    encoder, later = FairEncoder.load(tmp_path / "encoder.safetensors"), tmp_path / "later.txt"
+    PEOPLE.assign(pay="12.500").to_csv(later, index=False, sep=separator)
+    for given in (Table(later), PEOPLE.assign(pay="12.500")):
+        with pytest.raises(ValueError, match=r"'12\.500'.*decimals or thousands"):
+            encoder.transform(given)
+    PEOPLE.to_csv(later, index=False, sep=separator)
+    np.testing.assert_array_equal(encoder.transform(Table(later)), encoder.transform(PEOPLE))
+
+
+@pytest.mark.parametrize("files", [["1,1 1,10 2"], ["1,1 2", "1,10"]])
+def test_untyped_categories_with_commas_are_not_merged(tmp_path, files):
+    for number, cells in enumerate(files):
+        (tmp_path / f"{number}.csv").write_text("n;ticks\n" + "".join(f"1;{it}\n" for it in cells.split()))
+    with pytest.raises(ValueError, match=r"both '1,1' and '1,10'.*category"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("files", [["0 1"], ["1", "F"], ["Y N", "0 1"], ["yes no N"]])
+def test_rows_with_another_spelling_of_a_dropped_no_do_not_get_through(tmp_path, files):
+    for number, cells in enumerate(files):
+        (tmp_path / f"{number}.csv").write_text("n,consent\n" + "".join(f"1,{it}\n" for it in cells.split()))
+    with pytest.raises(ValueError, match="'N' in 'consent' are to be left out"):
+        list(Table(tmp_path, ReadOptions(drop_rows=[("consent", "N")])))
+
+
+def test_a_file_is_read_once_though_its_encoding_shows_only_at_the_end(tmp_path, monkeypatch):
+    data, taken = ("n,town\n" + "1,Ulm\n" * 50_000 + "2,Köln\n").encode("cp1252"), []
+
+    class Counted(io.BytesIO):
+        def close(self):
+            if not self.closed:
+                taken.append(self.tell())
+            super().close()
+
+    monkeypatch.setattr("lagopt_fair._table.opening._BLOCK_BYTES", 1_000)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tmp_path), "open", lambda *_: Counted(data))
+        towns = set(read(tmp_path / "t.csv")["town"])
+    assert towns == {"Ulm", "Köln"}
+    assert len(data) <= sum(taken) < len(data) + 100
 
 
 def test_amounts_with_commas_are_no_ids():
