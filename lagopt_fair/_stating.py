@@ -19,8 +19,8 @@ from ._problem.reading import read_sample
 from ._problem.request import Request
 from ._problem.spec import ProblemSpec
 from ._problem.split import split_sample
-from ._problem.survey import Survey, all_faults
 from ._problem.terms import Terms
+from ._problem.validation import Validation, all_faults
 from ._table.sample import TableSample
 
 
@@ -65,7 +65,7 @@ def all_faults_at_once(
             form_for(spec).refuse_unsupported(spec)
 
         with warnings.catch_warnings(action="ignore"):
-            faults, _ = all_faults(request, Survey.of, verify)
+            faults, _ = all_faults(request, Validation.of, verify)
         if [(fault.error, fault.remedy) for fault in faults] == [(error, None)]:
             raise
         raise TableError.of(faults) from None

@@ -29,7 +29,7 @@ def inspect(table: Path, reading: ReadOptions, confidence: float, **settings: An
     """
     from .._problem.faults import TableError
     from .._problem.request import Request
-    from .._problem.survey import Survey, all_faults
+    from .._problem.validation import Validation, all_faults
     from .._table.read import Table
     from . import overview
 
@@ -45,8 +45,8 @@ def inspect(table: Path, reading: ReadOptions, confidence: float, **settings: An
 
             limits.extend(supported_limits(mended, sample, confidence))
 
-    faults, survey = all_faults(request, Survey.of, verify)
-    overview.print_survey(survey, faults)
+    faults, validation = all_faults(request, Validation.of, verify)
+    overview.print_overview(validation, faults)
     overview.print_limits(limits, confidence)
     if faults:
         raise TableError.of(faults)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .._problem.faults import TableError
-from .._problem.later import later_survey
+from .._problem.later import validate_later
 from .._problem.request import Request
-from .._problem.survey import all_faults
+from .._problem.validation import all_faults
 from .._release.fitted import Fitted
 from .._table.chunks import Chunks
 from .._table.options import ReadOptions
@@ -59,7 +59,7 @@ def later_faults_at_once(fitted: Fitted, chunks: Chunks | TableSample) -> Iterat
                 request, sensitive=groups.columns, cuts=cuts, continuous=groups.continuous
             )
         with warnings.catch_warnings(action="ignore"):
-            faults, _ = all_faults(request, partial(later_survey, schema, groups), lambda *_: None)
+            faults, _ = all_faults(request, partial(validate_later, schema, groups), lambda *_: None)
         if not faults:
             raise
         raise TableError.of(faults) from None

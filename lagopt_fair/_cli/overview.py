@@ -13,7 +13,7 @@ import pandas as pd
 from .._features.groups import Groups
 from .._features.label import Label, is_number
 from .._problem.faults import Fault
-from .._problem.survey import Survey, known_rows
+from .._problem.validation import Validation, known_rows
 from .._table.cells import Cells
 from .console import print_table
 
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 _FEW_VALUES, _LONGEST_VALUE = 10, 30
 
 
-def print_survey(survey: Survey, faults: Sequence[Fault]) -> None:
-    if (sample := survey.sample) is None:
+def print_overview(validation: Validation, faults: Sequence[Fault]) -> None:
+    if (sample := validation.sample) is None:
         return
-    request, known = survey.request, known_rows(sample)
+    request, known = validation.request, known_rows(sample)
     columns = [known.frame[name] for name in known.frame.columns]
     columns += [] if known.labels is None else [known.labels]
     lines = [f"{request.X.path} has {sample.n_rows:,} rows and {len(columns):,} columns."]
@@ -37,11 +37,11 @@ def print_survey(survey: Survey, faults: Sequence[Fault]) -> None:
     click.echo(" ".join(lines) + "\n")
     mended = [option for fault in faults if fault.remedy for option in fault.remedy.options]
     unread = [option.column for option in mended if option.name == "drop"]
-    rows = [_column_row(survey, column, column.name in unread) for column in columns]
+    rows = [_column_row(validation, column, column.name in unread) for column in columns]
     print_table([("column", "type", "treatment", "missing", "values"), *rows])
     with suppress(ValueError):  # It is among the faults.
         if known.sensitive is not None:
-            _print_groups(survey, known.sensitive)
+            _print_groups(validation, known.sensitive)
     with suppress(ValueError):
         if known.labels is not None:
             _print_classes(known.labels, request.positive)
@@ -66,9 +66,9 @@ def _gaussian(limit: Supported) -> str:
     return f"{limit.gaussian.workable:g} (refused up to {limit.gaussian.refused:.3g})"
 
 
-def _column_row(survey: Survey, column: pd.Series[Any], is_unread: bool) -> tuple[str, ...]:
-    name, request = str(column.name), survey.request
-    coding = survey.columns.get(name)
+def _column_row(validation: Validation, column: pd.Series[Any], is_unread: bool) -> tuple[str, ...]:
+    name, request = str(column.name), validation.request
+    coding = validation.columns.get(name)
     if is_unread or isinstance(coding, ValueError):
         kind, treatment = "unreadable", "see the problems"
     elif coding is not None:
@@ -94,8 +94,8 @@ def _values(cells: Cells) -> str:
     return "; ".join(f"{text} ({count:,})" for text, count in zip(short, cells.counts, strict=True))
 
 
-def _print_groups(survey: Survey, sensitive: pd.DataFrame) -> None:
-    request = survey.request
+def _print_groups(validation: Validation, sensitive: pd.DataFrame) -> None:
+    request = validation.request
     groups = Groups.learn(sensitive, request.cuts, True, request.continuous, any_size=True)
     _print_counts("group", groups.names, groups.encode(sensitive))
 

@@ -15,12 +15,12 @@ from .faults import Fault
 from .remedies import dropping, rereading
 from .request import Request
 from .role_faults import id_fault
-from .survey import Survey, in_context, known_rows, reading_fault, sample_of
+from .validation import Validation, in_context, known_rows, reading_fault, sample_of
 
 _NO_RESULT = "leaves those rows out, so they get no result"
 
 
-def later_survey(schema: Schema, groups: Groups, request: Request, header: pd.DataFrame) -> Survey:
+def validate_later(schema: Schema, groups: Groups, request: Request, header: pd.DataFrame) -> Validation:
     """`request.sensitive` is empty if the encoder does not see the groups."""
     used = [column for column in schema.columns if not isinstance(column, LeftOut)]
     faults = []
@@ -35,7 +35,7 @@ def later_survey(schema: Schema, groups: Groups, request: Request, header: pd.Da
     try:
         sample, of_ids = sample_of(request)
     except ValueError as error:
-        return Survey(request, [*faults, reading_fault(request, error)])
+        return Validation(request, [*faults, reading_fault(request, error)])
     frame, found = known_rows(sample).frame, list[Fault]()
     if len(request.sensitive) == len(groups.columns):
         found += _group_faults(request, groups, frame)
@@ -47,7 +47,7 @@ def later_survey(schema: Schema, groups: Groups, request: Request, header: pd.Da
                 Schema((column,)).encode(frame)
             except ValueError as error:
                 found.append(Fault(error, rereading(request, error, frame, in_table), request.needs_an_edit))
-    return Survey(request, [*faults, *in_context(sample, found)], sample)
+    return Validation(request, [*faults, *in_context(sample, found)], sample)
 
 
 def _group_faults(request: Request, groups: Groups, frame: pd.DataFrame) -> Iterator[Fault]:

@@ -27,7 +27,7 @@ from .role_faults import group_faults, id_fault, label_faults
 
 
 @dataclass(frozen=True)
-class Survey:
+class Validation:
     """What one pass over a table showed.
 
     Attributes:
@@ -42,7 +42,7 @@ class Survey:
     columns: dict[str, Column | ValueError] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, request: Request, header: pd.DataFrame) -> Survey:
+    def of(cls, request: Request, header: pd.DataFrame) -> Validation:
         request, faults = with_own_names(request, header)
         try:
             sample, of_ids = sample_of(request)
@@ -75,10 +75,10 @@ class Survey:
 
 def all_faults(
     request: Request,
-    survey: Callable[[Request, pd.DataFrame], Survey],
+    validate: Callable[[Request, pd.DataFrame], Validation],
     verify: Callable[[Request, TableSample], object],
-) -> tuple[list[Fault], Survey]:
-    """The faults, with those that show only once others are mended, and the last survey.
+) -> tuple[list[Fault], Validation]:
+    """The faults, with those that show only once others are mended, and the last validation.
 
     `verify` is the caller's own check, which stops at the first error. It has the last word on whether the
     remedies suffice.
@@ -89,15 +89,15 @@ def all_faults(
         try:
             header = request.read_header() if header is None else header
         except ValueError as error:
-            found = Survey(request, [reading_fault(request, error)])
+            found = Validation(request, [reading_fault(request, error)])
         else:
-            found = survey(request, header)
+            found = validate(request, header)
         faults = list(found.faults)
         try:
             if not faults and found.sample is not None:
                 verify(request, found.sample)
         except ValueError as error:
-            faults = [_outside_the_survey(error, found)]
+            faults = [_found_by_verify(error, found)]
         tried = [fault.remedy for fault in mended]
         new = [fault for fault in faults if fault.remedy is not None and fault.remedy not in tried]
         if not new:
@@ -152,7 +152,7 @@ def _rare(request: Request, chunk: Chunk) -> Chunk:
     return chunk[chosen]
 
 
-def _outside_the_survey(error: ValueError, survey: Survey) -> Fault:
+def _found_by_verify(error: ValueError, validation: Validation) -> Fault:
     """A column can fail in rows outside the sample, or be typed otherwise from the training rows alone."""
     named = dict.fromkeys(option.column for option in options_in(error))
-    return Fault(error, leaving_out([name for name in survey.columns if name in named]))
+    return Fault(error, leaving_out([name for name in validation.columns if name in named]))
