@@ -3,6 +3,8 @@
 Both sides train the same network on the same batches with fused AdamW, and move the multipliers first. They
 take turns in one process, and are timed in processor time. Checks on the validation data are left out, as
 the hand-written loop judges nothing.
+
+Where there is a GPU, a second table has the time of a step in `solve`, with and without CUDA graphs.
 """
 
 import argparse
@@ -101,6 +103,27 @@ def compare(size: str, rule: str, turns: int) -> dict[str, Any]:
     return {"problem": size, "rule": rule, "cooper_us": theirs, "lagopt_us": ours, "ratio": ratio}
 
 
+def microseconds_on_gpu(size: str, capture: bool, steps: int) -> float:
+    """By the clock, with the checks and the captures."""
+    inputs, hidden, rows, count = SIZES[size]
+    with RandomStream(0, torch.device("cpu")):
+        batches = [(torch.randn(rows, inputs).cuda(), torch.randint(10, (rows,)).cuda()) for _ in range(20)]
+        model = Network(inputs, hidden)
+    limits = [at_most(power_of(column), LIMIT) for column in range(count)]
+    solver = DescentAscent(steps=steps, tolerance=None, repairs=0, capture=capture)
+    problem = Problem(loss, limits, model=model, data=batches, validation=batches[:1])
+    run = problem.start(solver, device="cuda", progress=False)
+    started = time.perf_counter()
+    taken = run.solve().steps  # The verdict waits for the device.
+    return 1e6 * (time.perf_counter() - started) / taken
+
+
+def compare_on_gpu(size: str, steps: int = 1_000) -> dict[str, Any]:
+    _warm_up, *timed = ([microseconds_on_gpu(size, each, steps) for each in (False, True)] for _ in range(4))
+    eager, captured = (round(statistics.median(column)) for column in zip(*timed, strict=True))
+    return {"problem": size, "eager_us": eager, "captured_us": captured, "ratio": round(captured / eager, 2)}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description="The cost of a step beside a hand-written Cooper loop.")
     parser.add_argument("--turns", type=int, default=30, help="turns of 30 steps for each side")
@@ -109,6 +132,9 @@ def main() -> int:
     torch.set_num_threads(1)
     table = pd.DataFrame([compare(size, rule, arguments.turns) for size in SIZES for rule in RULES])
     print(table.to_string(index=False))
+    if torch.cuda.is_available():
+        on_gpu = pd.DataFrame([compare_on_gpu(size) for size in SIZES])
+        print(f"\nOn {torch.cuda.get_device_name()}:", on_gpu.to_string(index=False), sep="\n")
     if arguments.out:
         table.to_csv(arguments.out, index=False)
     return 0 if (table["ratio"] <= 1).all() else 1

@@ -28,7 +28,7 @@ def _densify_gradients(optimizer: Optimizer, *_: object) -> None:
             parameter.grad = parameter.grad.to_dense()
 
 
-def step_at(optimizer: Optimizer, lr_factor: float) -> None:
+def step_at(optimizer: Optimizer, lr_factor: float | Tensor) -> None:
     """Step at a share of the optimiser's rates. They are put back, as their owner may schedule them too."""
     rates = [group["lr"] for group in optimizer.param_groups]
     try:

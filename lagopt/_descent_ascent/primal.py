@@ -50,7 +50,7 @@ class Primal:
     def gradients(self) -> Iterator[Tensor | None]:
         return (parameter.grad for parameter in self.parameters)
 
-    def step(self, lr_factor: float) -> None:
+    def step(self, lr_factor: float | Tensor) -> None:
         """A scheduler replaces the built-in `lr_factor`."""
         if self._max_grad_norm is not None:
             _clip([each for each in self.gradients() if each is not None], self._max_grad_norm)

@@ -32,6 +32,7 @@ class Settings:
     accumulate: int = 1
     max_grad_norm: float | None = None
     autocast: torch.dtype | None = None
+    capture: bool = False
 
     def __post_init__(self) -> None:
         for name in ("lr", "adversary_lr", "steps", "primal_steps", "check_every"):

@@ -35,6 +35,7 @@ class DescentAscent(Settings):
         max_grad_norm: The model's gradient of the Lagrangian is scaled down to this norm, if it is longer.
         autocast: `torch.bfloat16` trains in mixed precision. An inequality must then hold both with and
             without it, and an equality without.
+        capture: On a CUDA device, replay the training steps as CUDA graphs. Checks and audits stay eager.
     """
 
     def continued(self, solution: Solution, share: float) -> Self:

@@ -21,6 +21,7 @@ from .._solution import Status
 from .._solver import Ending, Outcome, ProblemSpec
 from . import optimizer_state
 from .best import BestIterate
+from .capture import CapturedSteps, refusal
 from .diagnosis import in_conflict
 from .divergence import Divergence, Snapshots
 from .first_pass import first_pass
@@ -49,6 +50,8 @@ _STILL_FALLING = (
 
 class DescentAscentState:
     def __init__(self, settings: Settings, spec: ProblemSpec) -> None:
+        if settings.capture and spec.device.type != "cuda":
+            raise refusal(f'it runs on "{spec.device.type}", and CUDA graphs need device="cuda"')
         spec, self._batches, players, layout, graph, self._split, held_out = first_pass(spec)
         self._settings, self.spec = settings, spec
         self._players, self._layout, self._weights = players, layout, SavedWeights(players)
@@ -73,6 +76,9 @@ class DescentAscentState:
         # Plain variables have no other batch to go on with.
         self._rollback = None if players.are_variables else self._make_rollback()
         self._room: int | None = None  # in bytes, for the batches of a stretch; known after the first step
+        self._captured = (
+            CapturedSteps(self._train_on, self._optimizers(), spec.device) if settings.capture else None
+        )
 
         margin = SamplingMargin(layout, spec.confidence, held_out.validation_per_test_row)
         self._validator = validator = Validator(spec, layout, players, margin)
@@ -141,6 +147,9 @@ class DescentAscentState:
         except BaseException:
             go_back()
             raise
+        finally:
+            if self._captured:
+                self._captured.forget()
         if was_finite:
             yield from [None] * (len(stretch) - 1)
             yield self._evaluate() if schedule.evaluation_due else None
@@ -164,19 +173,29 @@ class DescentAscentState:
         return self._evaluate() if self._schedule.evaluation_due else None
 
     def _update(self, batches: list[object], found_inf: Tensor | None = None) -> None:
-        settings, schedule, lagrangian = self._settings, self._schedule, self._lagrangian
-        moves_multipliers = (schedule.step + 1) % settings.primal_steps == 0
+        schedule = self._schedule
+        moves_multipliers = (schedule.step + 1) % self._settings.primal_steps == 0
         plan = StepPlan(self._tightening.amount, schedule.lr_factor, moves_multipliers, found_inf=found_inf)
-        take = extragradient_step if settings.order == "extragradient" else step
         self._players.resume_training()
+        # Cuts keep lists that grow with each step, which a replay would not do.
+        if self._captured and found_inf is not None and not self._bias.has_cuts:
+            turns = [each.steps for each in self._players.adversaries]
+            objective, values, seen = self._captured.take(batches, plan, (moves_multipliers, *turns))
+        else:
+            objective, values, seen = self._train_on(batches, plan)
+        self._window.add(values, seen, self._lagrangian.multipliers)
+        self._on_last_batch = objective, values
+        schedule.step += 1
+
+    def _train_on(self, batches: list[object], plan: StepPlan) -> tuple[Tensor, ...]:
+        """The part of a step that can be captured."""
+        take = extragradient_step if self._settings.order == "extragradient" else step
         self._rows.forget()
-        take(self._primal, lagrangian, batches, plan, 2 * schedule.step)
+        take(self._primal, self._lagrangian, batches, plan, 2 * self._schedule.step)
         self._primal.after_step()
         self._rows.step(lambda *noted: self.spec.communicator.first("the rows", noted))
-        reading = lagrangian.reading
-        self._window.add(reading, lagrangian.multipliers)
-        self._on_last_batch = reading.objective_value.detach().clone(), reading.values
-        schedule.step += 1
+        # A graph that lived on would tie the next step's gradients to this step's CUDA stream.
+        return self._lagrangian.release()
 
     def _optimizers(self) -> list[Optimizer]:
         return [each for each in (self._primal.optimizer, self._lagrangian.adversaries.optimizer) if each]
@@ -184,17 +203,25 @@ class DescentAscentState:
     def _room_to_run_ahead(self, batches: list[object]) -> int:
         """0 where waiting costs nothing, or a step has effects that `_way_back` cannot undo."""
         settings, spec = self._settings, self.spec
-        if (
-            spec.device.type == "cpu"
-            or spec.communicator.count > 1
-            or spec.caller_brings_batches
-            or self._batches.are_drawn_by_model
-            or not self._batches.can_copy(batches)
-            or any((settings.optimizer, settings.adversary_optimizer, settings.scheduler))
-            or not all(each.defaults["fused"] for each in self._optimizers())
-        ):
-            return 0
-        return room_for_batches(self._players.tensors(), batches)
+        room = room_for_batches(self._players.tensors(), batches)
+        obstacles = {
+            "it runs on the CPU": spec.device.type == "cpu",
+            "it runs in several processes": spec.communicator.count > 1,
+            "your own loop brings the batches": spec.caller_brings_batches,
+            "the model draws the batches": self._batches.are_drawn_by_model,
+            "the batches hold arrays or objects that differ": not self._batches.can_copy(batches),
+            "it has your own optimiser or scheduler": any(
+                (settings.optimizer, settings.adversary_optimizer, settings.scheduler)
+            ),
+            "fused AdamW cannot take the parameters": not all(
+                each.defaults.get("fused") for each in self._optimizers()
+            ),
+            "the weights and batches are too large to gain from it": not room,
+        }
+        obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
+        if obstacle and settings.capture:
+            raise refusal(obstacle)
+        return 0 if obstacle else room
 
     def _way_back(self) -> Callable[[], None]:
         """A function that undoes every `_update` from now on."""

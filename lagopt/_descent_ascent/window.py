@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._lagrangian import Reading
-
 _MOST_WAITING = 2**18  # entries, over all steps
 
 
@@ -23,8 +21,8 @@ class Window:
         self._sums: list[Tensor] = []
         self._steps = 0
 
-    def add(self, reading: Reading, multipliers: Tensor) -> None:
-        self._waiting.append((reading.values, reading.seen, multipliers.clone()))
+    def add(self, values: Tensor, seen: Tensor, multipliers: Tensor) -> None:
+        self._waiting.append((values, seen, multipliers.clone()))
         if len(self._waiting) * len(multipliers) >= _MOST_WAITING:
             self._add_up()
 

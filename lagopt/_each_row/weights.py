@@ -25,13 +25,14 @@ class RowWeights:
     weight goes to the worst rows, whatever the units. It moves by steps, as factors would heap all of it on a
     few rows. A row is seen only once a pass, so `pull` answers its error at once.
 
-    No method waits for the device, and `pull` and `update` touch only the given rows.
+    No method waits for the device, and `pull` and `update` touch only the given rows. All state changes in
+    place, as a captured step needs.
     """
 
     def __init__(self, start: Tensor) -> None:
         self.values, self._mean = start, start.mean()
         self._recent, self._deviation = start.new_zeros(4), start.new_zeros(())
-        self._level, self._size, self.margin = start.new_tensor([0.0, torch.inf, 0.0]).unbind()
+        self._level, self._size, self.margin = map(start.new_tensor, (0.0, torch.inf, 0.0))
 
     def pull(self, weights: Tensor, violation: Tensor) -> Tensor:
         return weights.add(self._error(violation), alpha=_PROPORTIONAL).relu_()
@@ -46,7 +47,7 @@ class RowWeights:
         new = torch.where(counts, moved.relu_(), old)
         self.values.scatter_reduce_(0, index, new, "amax", include_self=False)
         is_first = index.diff(prepend=index[:1] - 1) > 0
-        self._mean = self._mean + ((self.values[index] - old) * is_first).sum() / len(self.values)
+        self._mean += ((self.values[index] - old) * is_first).sum() / len(self.values)
 
     def _error(self, violation: Tensor) -> Tensor:
         return ((violation - self._level) / self._size).clamp_(-_LARGEST_ERROR, _LARGEST_ERROR)
@@ -57,13 +58,13 @@ class RowWeights:
         counts = counts.to(old.dtype)
         rate, weights = forgetting * counts.max(), (old + _LEAST_WEIGHT) * counts
         means = torch.stack([counts, weights, weights * violation, violation.abs()]).mean(1)
-        self._recent = self._recent.lerp(means, rate)
+        self._recent.lerp_(means, rate)
         count, weight, total, distance = self._recent.unbind()
         has_begun = count > 0
-        self._level = torch.where(has_begun, total / weight, 0.0)
-        self._deviation = self._deviation.lerp((weights * (violation - self._level).abs()).mean(), rate)
-        self._size = torch.where(has_begun, self._deviation / weight + _TINY, torch.inf)
-        self.margin = torch.minimum(_MARGIN * self._size, _MOST_MARGIN * distance / (count + _TINY))
+        self._level.copy_(torch.where(has_begun, total / weight, 0.0))
+        self._deviation.lerp_((weights * (violation - self._level).abs()).mean(), rate)
+        self._size.copy_(torch.where(has_begun, self._deviation / weight + _TINY, torch.inf))
+        self.margin.copy_(torch.minimum(_MARGIN * self._size, _MOST_MARGIN * distance / (count + _TINY)))
 
     def state(self) -> dict[str, Tensor]:
         return {key.lstrip("_"): each for key, each in vars(self).items()}

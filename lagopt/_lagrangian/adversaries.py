@@ -61,7 +61,7 @@ class Adversaries:
     def step_on(
         self,
         outputs: Sequence[tuple[object, Tensor | float | None]],
-        lr_factor: float,
+        lr_factor: float | Tensor,
         usable: Tensor | None = None,
     ) -> None:
         """Each takes its own number of steps down its loss on these outputs, which have these shares of it.
@@ -74,6 +74,10 @@ class Adversaries:
         if len(outputs) > 1 and not self._can_go_back_to(outputs[0][0]):
             outputs = [(outputs[-1][0], None)]
         self._noted = None
+        if isinstance(lr_factor, Tensor):
+            lr_factor = lr_factor.clamp(min=_LEAST_LR_FACTOR)
+        else:
+            lr_factor = max(lr_factor, _LEAST_LR_FACTOR)
         for turn in range(max(adversary.steps for adversary in self._adversaries)):
             earlier: list[Tensor | None] = [None] * len(self._parameters)
             for output, share in outputs:
@@ -85,7 +89,7 @@ class Adversaries:
             self._communicator.average_gradients(self._parameters)
             if usable is not None:
                 self._skip_unless(usable)
-            step_at(self.optimizer, max(lr_factor, _LEAST_LR_FACTOR))
+            step_at(self.optimizer, lr_factor)
 
     def _backward(self, output: object, share: Tensor | float | None, turn: int) -> None:
         first, *rest = (each.loss(output) for each in self._adversaries if each.steps > turn)

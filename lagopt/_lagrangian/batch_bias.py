@@ -32,6 +32,10 @@ class BatchBias:
         self._batch_rows = self._checks = 0
         self._last: dict[str, Tensor] = {}
 
+    @property
+    def has_cuts(self) -> bool:
+        return bool(self._cuts)
+
     def corrected(self, found: list[Measurement], output: object) -> list[Measurement]:
         if self._open:
             self._batch_rows = max(self._batch_rows, count_rows(output))

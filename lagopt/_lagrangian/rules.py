@@ -38,7 +38,7 @@ class Ascent:
         """The Lagrangian's slope in each violation: the weight of its gradient in the model's step."""
         return self.values
 
-    def ascend(self, violation: Tensor, seen: Tensor, lr_factor: float) -> None:
+    def ascend(self, violation: Tensor, seen: Tensor, lr_factor: float | Tensor) -> None:
         """One step. `violation` is 0 where not `seen`; `lr_factor` falls from 1 with the model's rate."""
         self.position.grad = violation
         self.optimizer.step()
@@ -177,17 +177,21 @@ class _Adaptive(Ascent):
         # Without a least size, ever smaller violations would keep moving the multiplier at full speed.
         self._least_size = (0.01 * layout.limit.abs()).clamp(min=torch.finfo(start.dtype).tiny ** 0.5)
 
-    def ascend(self, violation: Tensor, seen: Tensor, lr_factor: float) -> None:
+    def ascend(self, violation: Tensor, seen: Tensor, lr_factor: float | Tensor) -> None:
         size = violation.abs()
         self._size.copy_(torch.where(self._size > 0, self._size, size))
         # Dividing by the size before this batch keeps the mean error at 0 when the mean violation is.
         error = (violation / (self._size + self._least_size)).clamp_(-self.LARGEST_ERROR, self.LARGEST_ERROR)
         self._size.lerp_(torch.where(seen, size, self._size), self.FORGETTING)
-        # Only the integral slows down with the model. The proportional part is the damping, and must stay.
-        self.optimizer.param_groups[0]["Ki"].fill_(self._integral * lr_factor)
         self._follow(error, seen, lr_factor)
 
-    def _follow(self, error: Tensor, seen: Tensor, lr_factor: float) -> None:
+    def _follow(self, error: Tensor, seen: Tensor, lr_factor: float | Tensor) -> None:
+        # Only the integral slows down with the model. The proportional part is the damping, and must stay.
+        gain = self._integral * lr_factor
+        if isinstance(gain, Tensor):  # nuPI branches on its gains, which a captured step cannot.
+            self.position.add_(gain * error)
+            gain = 0.0
+        self.optimizer.param_groups[0]["Ki"].fill_(gain)
         super().ascend(error, seen, lr_factor)
 
     @torch.no_grad()
@@ -239,12 +243,12 @@ class _Settling(_Adaptive):
         super().__init__(start, floor, cap, rule, layout)
         self._trend = torch.zeros_like(start)
 
-    def _follow(self, error: Tensor, seen: Tensor, lr_factor: float) -> None:
+    def _follow(self, error: Tensor, seen: Tensor, lr_factor: float | Tensor) -> None:
         scaled = self._trend.abs().clamp(self.LEAST_GAIN, 1.0) * error
         self._trend.lerp_(torch.where(seen, error, self._trend), self.RATE)
         near = (self._size + self._least_size) / (self._size + 10 * self._least_size)
         # nuPI has one error for both parts, so the integral is given the rest here.
-        self.position.add_((1 - near) * scaled, alpha=self._integral * lr_factor)
+        self.position.add_((1 - near) * scaled, alpha=self._integral * float(lr_factor))
         super()._follow(near * scaled, seen, lr_factor)
 
     def memory(self) -> list[Tensor]:

@@ -22,12 +22,12 @@ class StepPlan(NamedTuple):
 
     Attributes:
         tightening: How far inside each limit to train.
-        lr_factor: The share of the full learning rates to use.
+        lr_factor: The share of the full learning rates to use. In a captured step, a tensor on the device.
         found_inf: If given, the step never waits for the device. It sets this to 1 if it is not finite.
     """
 
     tightening: Tensor
-    lr_factor: float
+    lr_factor: float | Tensor
     moves_multipliers: bool = True
     moves_adversaries: bool = True
     found_inf: Tensor | None = None
@@ -122,6 +122,12 @@ class DualUpdate:
         if self._bias is not None:
             self._bias.step()
         self._output, self._kept = None, []
+
+    def release(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Drop the step's autograd graph. Returns its objective, values and `seen`."""
+        reading = self.reading
+        del self.reading
+        return reading.objective_value.detach().clone(), reading.values, reading.seen
 
     def _read(self, objective: Tensor, output: object) -> Reading:
         """All processes use rank 0's values, so that rounding cannot make their multipliers differ."""

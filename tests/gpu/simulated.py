@@ -119,7 +119,7 @@ class _Placement(TorchFunctionMode):
         if name != "copy_":
             _refuse_float64(device, inputs)
         if _DRAWS.search(name):
-            with _drawing_from(self._backend.default_generators[device.index]):
+            with drawing_from(self._backend.default_generators[device.index]):
                 result = func(*args, **kwargs)
         else:
             result = func(*args, **kwargs)
@@ -209,7 +209,7 @@ def _refuse_float64(device, tensors):
 
 
 @contextmanager
-def _drawing_from(generator):
+def drawing_from(generator):
     previous = torch.get_rng_state()
     torch.set_rng_state(generator.get_state())
     try:
@@ -235,6 +235,10 @@ def _holder(tensor):
         return tensor.untyped_storage()
     except NotImplementedError:
         return tensor
+
+
+def is_on_device(tensor):
+    return _device_of(tensor) is not _CPU
 
 
 def _device_of(tensor):
