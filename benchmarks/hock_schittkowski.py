@@ -10,6 +10,7 @@ import argparse
 import importlib
 import importlib.util
 import re
+import statistics
 import sys
 import time
 import warnings
@@ -31,6 +32,7 @@ TARGET = 42
 TOLERANCE = 1e-4
 # lagopt may take this many times the CPU time of SLSQP.
 SLOWDOWN = 2.0
+COMPARED = ("lagopt", "SLSQP")
 
 
 class Answer(NamedTuple):
@@ -156,6 +158,16 @@ SOLVERS: dict[str, Callable[[Case], Answer]] = {
 }
 
 
+def attempts(name: str, repeats: int) -> list[dict[str, Any]]:
+    """A row for each solver. The two that are compared take turns, and get the median of their times."""
+    turns = [[attempt(name, solver) for solver in COMPARED] for _ in range(repeats)]
+    rows = [
+        each[0] | {"seconds": statistics.median(row["seconds"] for row in each)}
+        for each in zip(*turns, strict=True)
+    ]
+    return rows + [attempt(name, solver) for solver in SOLVERS if solver not in COMPARED]
+
+
 def attempt(name: str, solver: str) -> dict[str, Any]:
     case = Case(name)
     started = time.process_time()
@@ -169,7 +181,7 @@ def attempt(name: str, solver: str) -> dict[str, Any]:
         "violation": case.violation(answer.x),
         "claims_feasible": answer.claims_feasible,
         "evaluations": evaluations,
-        "seconds": round(seconds, 3),
+        "seconds": round(seconds, 4),
     }
 
 
@@ -187,6 +199,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="The Hock-Schittkowski problems, beside scipy.")
     parser.add_argument("optima", type=Path, help="a CSV with the columns problem and optimum")
     parser.add_argument("--others", action="store_true", help="run the HS problems that it does not list")
+    parser.add_argument("--repeats", type=int, default=5, help="timed runs of lagopt and SLSQP on each")
     parser.add_argument("--out", type=Path, help="write one row for each problem and solver to this CSV")
     arguments = parser.parse_args()
     sys.path.insert(0, str(collection()))
@@ -202,7 +215,7 @@ def main() -> int:
             (n for n in every if re.fullmatch(r"HS\d+", n) and n not in names), key=lambda n: int(n[2:])
         )
     with threadpool_limits(1):
-        rows = [attempt(name, solver) for name in names for solver in SOLVERS]
+        rows = [row for name in names for row in attempts(name, arguments.repeats)]
     table = judged(pd.DataFrame(rows), None if arguments.others else optima)
     if arguments.out:
         table.to_csv(arguments.out, index=False, float_format="%.9g")

@@ -129,13 +129,8 @@ class Algorithm(Protocol):
     def row_norms(self, point: Point, weights: Tensor, distance: float) -> Tensor:
         """|| gradient * weights || for each entry. An estimate samples moves of `distance * weights`."""
 
-    def tangent(
-        self, point: Point, step: Tensor, binding: Tensor, free: Tensor, rows: Tensor
-    ) -> Tensor | None:
-        """The part of `step`, in the `free` variables, that leaves the `binding` entries unchanged.
-
-        `rows` are the constraints' scales. It is None if the algorithm cannot afford it.
-        """
+    def normals(self, point: Point, binding: Tensor, rows: Tensor) -> Tensor | None:
+        """The gradients of the `binding` entries, each divided by its `rows`. None if they cost too much."""
 
     def variable_scales(self, x: Tensor) -> Tensor:
         """How far each variable has to move for the move to count as large."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,11 +64,12 @@ class BestIterate:
 
     def offer(self, new: Candidate, rows: Tensor) -> None:
         """Keep `new` if || excess / rows || is smaller. Ties go to fewer violated entries, then to cost."""
-        pair = new, self.candidate
-        new_norm, old_norm = (float(torch.linalg.vector_norm(each.excess / rows)) for each in pair)
+        # NumPy is far quicker on short vectors.
+        ours, theirs, sizes = (each.cpu().numpy() for each in (new.excess, self.candidate.excess, rows))
+        with np.errstate(all="ignore"):
+            new_norm, old_norm = (float(np.linalg.norm(each / sizes)) for each in (ours, theirs))
         if math.isclose(new_norm, old_norm, rel_tol=1e-10):
-            new_rank, old_rank = ((int(each.excess.count_nonzero()), each.cost) for each in pair)
-            better = new_rank <= old_rank
+            better = (np.count_nonzero(ours), new.cost) <= (np.count_nonzero(theirs), self.candidate.cost)
         else:
             better = new_norm < old_norm
         if better and not self.pinned:

@@ -39,10 +39,8 @@ class Dense:
     def row_norms(self, point: Point, weights: Tensor, distance: float) -> Tensor:
         return (point.jacobian * weights).square().sum(dim=1).sqrt().nan_to_num(0.0, 0.0)
 
-    def tangent(self, point: Point, step: Tensor, binding: Tensor, free: Tensor, rows: Tensor) -> Tensor:
-        normals = (point.jacobian / rows[:, None])[binding] * free
-        tangent: Tensor = (step - torch.linalg.pinv(normals) @ (normals @ step)) * free
-        return tangent
+    def normals(self, point: Point, binding: Tensor, rows: Tensor) -> Tensor:
+        return (point.jacobian / rows[:, None])[binding]
 
     def variable_scales(self, x: Tensor) -> Tensor:
         """min(max(|x|, 1), upper - lower), for each variable."""

@@ -33,6 +33,7 @@ class FlatProblem:
         dtype = like.dtype if like.device.type == "mps" else torch.float64
         self.lower = spec.lower.reshape(-1).to(dtype)
         self.upper = spec.upper.reshape(-1).to(dtype)
+        self._shaped_bounds = self.lower.view(like.shape), self.upper.view(like.shape)
         x = like.reshape(-1).to(dtype)
 
         leaf = self.shaped(x).requires_grad_()
@@ -84,7 +85,7 @@ class FlatProblem:
 
     def at(self, x: Tensor) -> Point:
         """Evaluate all terms at the projection of `x`."""
-        leaf = self.shaped(self.project(x)).requires_grad_()
+        leaf = self._leaf_at(x)
         with torch.enable_grad():
             outputs = [
                 checked_objective(self.spec.objective(self.spec.structure.split(leaf))),
@@ -94,12 +95,17 @@ class FlatProblem:
 
     def values_at(self, x: Tensor) -> Tensor:
         """The constraints' values alone. `x` requires a gradient, since a term may differentiate itself."""
-        return self.layout.flatten(self._values(self.shaped(self.project(x)).requires_grad_())).detach()
+        return self.layout.flatten(self._values(self._leaf_at(x))).detach()
 
     def non_finite_label(self, point: Point) -> str:
         """Names the first term whose value or gradient is not finite at `point`."""
         index = point.non_finite_term()
         return "The Lagrangian" if index is None else self._labels[index]
+
+    def _leaf_at(self, x: Tensor) -> Tensor:
+        """`shaped(project(x))` in fewer calls, which count on a small problem."""
+        inside = x.detach().view(self._like.shape).clamp(*self._shaped_bounds)
+        return inside.to(self._like.dtype).requires_grad_()
 
     def _values(self, leaf: Tensor) -> list[Tensor]:
         given = self.spec.structure.split(leaf)

@@ -58,8 +58,13 @@ class LimitedMemory:
                 norms[where] = (point.term_jacobian(index) * weights).norm(dim=1)
         return norms.nan_to_num(0.0, 0.0).masked_fill(layout.off, 0.0)
 
-    def tangent(self, point: Point, step: Tensor, binding: Tensor, free: Tensor, rows: Tensor) -> None:
-        """The projection would need the Jacobian."""
+    def normals(self, point: Point, binding: Tensor, rows: Tensor) -> Tensor | None:
+        if len(entries := binding.nonzero()) > _SHORT_CONSTRAINT:
+            return None
+        seeds = (torch.zeros_like(rows).index_fill(0, each, 1.0) / rows for each in entries)
+        return torch.cat(
+            [rows.new_zeros(0, len(point.x)), *(point.backward(0.0, each)[None] for each in seeds)]
+        )
 
     def variable_scales(self, x: Tensor) -> Tensor:
         """max(rms(x), 1) for all: uneven scales would spoil the conditioning that L-BFGS depends on."""

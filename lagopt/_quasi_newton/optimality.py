@@ -7,7 +7,6 @@ from .algorithm import Algorithm
 from .best_iterate import Candidate
 from .inner_loop import InnerLoop
 from .point import Point
-from .scales import Scales
 from .vectors import max_norm, standard_normal
 
 
@@ -65,35 +64,3 @@ def _stationarity_error(algorithm: Algorithm, point: Point, multipliers: Tensor,
     unit = point.x.abs().clamp(min=1.0)
     rounding = max_norm(10 * problem.precision.eps * reference * unit * (residual > 0)) / unit
     return max_norm(torch.where(residual <= rounding, 0.0, residual / reference))
-
-
-def lower_neighbour(
-    algorithm: Algorithm,
-    point: Point,
-    multipliers: Tensor,
-    binding: Tensor,
-    scales: Scales,
-    noise: float,
-    seed: int,
-) -> Point | None:
-    """A point near a stationary one, along the binding constraints, where the Lagrangian is clearly lower.
-
-    A start of zeros, or a symmetric one, often leads straight to a maximum or a saddle. One random
-    direction escapes from many of those. Finding none does not prove a minimum.
-    """
-    problem = algorithm.problem
-    gradient = algorithm.gradient(point, 1.0, multipliers)
-    free = problem.projected_gradient(point.x, gradient) == gradient
-    step = problem.inwards(point.x, 0.01 * scales.unit * standard_normal(point.x, seed)) * free
-    if binding.any():
-        tangent = algorithm.tangent(point, step, binding, free, scales.rows)
-        if tangent is None:
-            return None
-        step = tangent
-    if max_norm(step / scales.unit) < 1e-12:  # A vertex leaves no direction to try.
-        return None
-    other = problem.at(point.x + step)
-    decrease = point.objective - other.objective + float(multipliers @ (point.violation - other.violation))
-    # The gradient is not exactly 0, and what it explains is no sign of negative curvature.
-    decrease -= float(gradient.abs() @ step.abs())
-    return other if decrease > 10 * noise and other.non_finite_term() is None else None

@@ -9,9 +9,10 @@ from .._ranges import Ranges
 from .._solver import Ending
 from .algorithm import Algorithm, Stop
 from .best_iterate import BestIterate, Candidate
-from .optimality import is_complementary, lower_neighbour, stationary_multipliers
+from .optimality import is_complementary, stationary_multipliers
 from .point import Point
 from .restoration import Restoration
+from .saddles import lower_neighbour
 from .safeguards import Safeguards
 from .subproblems import Subproblems
 from .tolerance import default_tolerance

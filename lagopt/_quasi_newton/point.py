@@ -90,6 +90,9 @@ class Point:
 
     def non_finite_term(self) -> int | None:
         """The position of the first term whose value, or else whose gradient, is not finite."""
+        # A sum is finite only if all its parts are, so one backward pass usually settles it.
+        if self.finite and self.backward(1.0, torch.ones_like(self.values)).isfinite().all():
+            return None
         values = [self._outputs[0], *(self.violation[where] for where in self._layout.slices.values())]
         for index, value in enumerate(values):
             if not value.isfinite().all():

@@ -10,7 +10,8 @@ from torch import Tensor
 from ..._solver import Ending
 from ..algorithm import Algorithm
 from ..best_iterate import BestIterate, Candidate
-from ..optimality import lower_neighbour, stationary_multipliers
+from ..optimality import stationary_multipliers
+from ..saddles import lower_neighbour
 from ..scales import Scales
 from ..tolerance import default_tolerance
 from .arrays import Array, array, largest
