@@ -47,7 +47,7 @@ class CapturedSteps:
 
     def __init__(self, step: Step, optimizers: Sequence[Optimizer], device: torch.device) -> None:
         self._step, self._optimizers, self._device = step, optimizers, device
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream(device)
         self._lr_factor = torch.zeros((), dtype=torch.float32, device=device)
         self._slots: dict[Hashable, _Slot] = {}
         self._repeats_itself = False

@@ -114,7 +114,7 @@ def _searched(
         return along(start)
 
     def step_of(scaled: NDArray[np.float64]) -> Tensor:
-        return torch.tensor(scaled).to(radius) * radius
+        return torch.tensor(scaled).to(radius).mul(radius)
 
     def scaled_rise(scaled: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         rise, gradient = (first, slope) if np.array_equal(scaled, guess) else evaluate(step_of(scaled))

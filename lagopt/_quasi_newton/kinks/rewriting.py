@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .pending import SORTS, Note, Ranked, Squares, after_ranked, after_squares
+from .selections import Call, Selections
 from .sets import Support
 from .spellings import IN_PLACE, RULES
 
@@ -27,6 +28,7 @@ class Rewriting(TorchFunctionMode):
         super().__init__()
         self._support = support
         self._notes: dict[int, tuple[Tensor, int, Note]] = {}
+        self._selections = Selections()
         self.differentiates = False
 
     def note(self, tensor: object) -> Note | None:
@@ -41,12 +43,19 @@ class Rewriting(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
+        call = Call.of(func, args, kwargs or {})
+        result = self._result(call, args, kwargs or {})
+        if isinstance(result, Tensor):
+            self._selections.record(call, result)
+        return result
+
+    def _result(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        func = call.func
         self.differentiates |= func is torch.autograd.grad
         if (func in IN_PLACE or (func in RULES and kwargs.get("inplace"))) and args[0].requires_grad:
             plain = {name: each for name, each in kwargs.items() if name != "inplace"}
             twin, copied = IN_PLACE.get(func, func), (args[0].clone(), *args[1:])
-            return args[0].copy_(self.__torch_function__(twin, types, copied, plain))
+            return args[0].copy_(self.__torch_function__(twin, (), copied, plain))
 
         result = func(*args, **kwargs)
         place = 1 if func in (torch.linalg.svd, torch.svd, Tensor.svd) else 0
@@ -58,6 +67,8 @@ class Rewriting(TorchFunctionMode):
             for name, each in kwargs.items()
             if each is not None and name not in ("inplace", "dtype")
         }
+        if (chosen := self._selections.kink(self._support, call)) is not None:
+            return chosen.expand_as(exact).to(exact.dtype).contiguous()
         found = self._rewritten(func, args, given)
         if isinstance(found, Tensor):
             values = found.reshape(exact.shape).to(exact.dtype)

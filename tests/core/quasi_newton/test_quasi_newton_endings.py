@@ -89,9 +89,7 @@ def test_an_infimum_that_is_never_reached_is_not_unbounded(solve):
 
 def test_an_unrecognised_kink_stalls_near_the_optimum(solve):
     target = torch.tensor([2.0, 0.3, -0.8])
-    solution = solve(
-        lambda x: (x - target).square().sum(), [at_most(lambda x: x.where(x > 0, -x).sum(), 1.0)], [0.1] * 3
-    )
+    solution = solve(lambda x: (x - target).square().sum(), [at_most(lambda x: x @ x.sign(), 1.0)], [0.1] * 3)
     assert solution.status is Status.STALLED
     assert solution.feasible
     assert solution.variables.tolist() == pytest.approx([1, 0, 0], abs=1e-3)

@@ -17,7 +17,24 @@ def eigenvalues(x):
     return linalg.eigvalsh(x + x.T)
 
 
+def changed_after_comparing(x):
+    y = x + 0
+    mask = y > 0
+    return torch.where(mask, y.sub_(1), 0.0)
+
+
 SPELLINGS = [
+    lambda x: torch.where(x > 0, x, -x),
+    lambda x: x.where(x <= 0, torch.zeros_like(x)),
+    lambda x: torch.where(x[0] >= x[1], x[0], x[1]),
+    lambda x: torch.where(x @ X - LABELS < 0, (LABELS - x @ X) * 0.1, 0.9 * (x @ X - LABELS)),
+    lambda x: torch.where(x > 0.5, 0.5, x),
+    lambda x: torch.where(x < 1, (1 - x) / 2, 0),
+    lambda x: torch.where(x[0] > 0, x[0] + x, x),
+    lambda x: torch.where(x.abs() > 1, x.abs() - 1, 0.0),
+    lambda x: x * (x > 0),
+    lambda x: (x > 1).double() * (x - 1),
+    lambda x: x.masked_fill(x < -1, -1),
     lambda x: abs(x),
     lambda x: torch.absolute(x),
     lambda x: (x + 0).abs_(),
@@ -120,6 +137,14 @@ def test_a_kink_is_recognised_and_unchanged(function):
     "function",
     [
         lambda x: x.norm(p=3),
+        lambda x: torch.where(x < 1, x**2 / 2, x - 0.5),
+        lambda x: torch.where(x > 0, x + 1, -x),
+        lambda x: torch.where(x[0] > 0, x[1], -x[1]),
+        lambda x: torch.where(X > 0, x, -x),
+        lambda x: torch.where(x > 0, x, -math.inf),
+        lambda x: x * (x > 1),
+        changed_after_comparing,
+        lambda x: torch.vmap(lambda row: torch.where(row > 0, row, 0.0))(x),
         lambda x: (x.square().sum() + 1).sqrt(),
         lambda x: x.square().add_(1).sqrt(),
         lambda x: x * X.abs(),

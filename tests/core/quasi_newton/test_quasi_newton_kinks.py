@@ -96,13 +96,22 @@ def test_a_term_that_cannot_be_rewritten_runs_as_written(solve):
 
 @pytest.mark.parametrize(
     ("term", "ends"),
-    [(lambda x: x.where(x > 0, -x), True), (lambda x: 1e4 * x**2, False)],
+    [(lambda x: x * x.sign(), True), (lambda x: 1e4 * x**2, False)],
     ids=["kink", "steep"],
 )
 def test_a_long_run_that_gains_nothing_ends_only_at_a_kink(term, ends):
     state = Problem(lambda x: term(x).sum(), variables=torch.zeros_like(TARGET)).start()._state
     ending = state._lookout.unknown_kink(state._best.candidate, state._best, step=500)
     assert (ending is not None and ending.status is Status.STALLED and "kink" in ending.detail) == ends
+
+
+def test_a_limit_written_with_where_is_solved(solve):
+    target = torch.tensor([2.0, 1.5, -0.2])
+    size = at_most(lambda x: torch.where(x > 0, x, -x).sum(), 1.0, name="size")
+    solution = solve(lambda x: (x - target).square().sum() / 2, [size], [0.0] * 3)
+    assert solution.status is Status.CONVERGED
+    assert solution.variables.tolist() == pytest.approx([0.75, 0.25, 0.0], abs=1e-6)
+    assert solution.constraints["size"].multiplier == pytest.approx(1.25)
 
 
 def test_a_kink_far_from_the_iterates_changes_nothing(solve):
