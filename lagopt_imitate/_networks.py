@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
-from ._environments import DiscreteSpace, Space
+from ._environments import BoxSpace, DiscreteSpace, MultiDiscreteSpace, Space
+from ._environments.spaces import Leaf, join, leaf_spaces, split
 
 _FEATURE_CLIP = 10.0  # in standard deviations of the demonstrations
 _MIN_LOG_STD = -4.0
@@ -43,24 +45,31 @@ class Standardiser(nn.Module):
         self.register_buffer("spread", torch.ones(space.width, dtype=torch.float32))
 
     def fit(self, values: Tensor) -> None:
-        if not isinstance(self.space, DiscreteSpace):
-            spread, centre = torch.std_mean(self.space.features(values), 0, correction=0)
-            self.centre.copy_(centre)
-            self.spread.copy_(torch.where(spread > 1e-6 * centre.abs(), spread, 1.0))
+        """One-hot features are left as they are."""
+        for (leaf, columns), part in zip(_columns(self.space), split(values, self.space), strict=True):
+            if isinstance(leaf, BoxSpace):
+                spread, centre = torch.std_mean(leaf.features(part), 0, correction=0)
+                self.centre[columns] = centre
+                self.spread[columns] = torch.where(spread > 1e-6 * centre.abs(), spread, 1.0)
 
     def forward(self, values: Tensor) -> Tensor:
-        return (self.space.features(values) - self.centre) / self.spread
+        features = (self.space.features(values) - self.centre) / self.spread
+        return features.to(torch.promote_types(self.centre.dtype, torch.float32))
 
 
 class AgentPolicy(nn.Module):
-    """One agent's policy: a softmax over discrete actions, or a Gaussian whose samples are clipped later."""
+    """One agent's policy: a softmax over each choice, or a Gaussian whose samples are clipped later.
+
+    The parts of an action are drawn independently, given the observation.
+    """
 
     def __init__(self, observations: Space, actions: Space, width: int) -> None:
         super().__init__()
         self.observations, self.actions = Standardiser(observations), Standardiser(actions)
         self.network = mlp(observations.width, actions.width, width)
         log_std = nn.Parameter(torch.zeros(actions.width, dtype=torch.float32))
-        self.log_std = None if isinstance(actions, DiscreteSpace) else log_std
+        self._leaves = _columns(actions)
+        self.log_std = log_std if any(isinstance(leaf, BoxSpace) for leaf, _ in self._leaves) else None
 
     def observation_features(self, observations: Tensor) -> Tensor:
         features: Tensor = self.observations(observations)
@@ -72,21 +81,55 @@ class AgentPolicy(nn.Module):
         return features
 
     def log_probability(self, features: Tensor, actions: Tensor) -> Tensor:
-        space = self.actions.space
-        coded = actions - space.start if isinstance(space, DiscreteSpace) else self.actions(actions)
-        found: Tensor = self._distribution(features).log_prob(coded)
+        output, terms = self.network(features), []
+        for (leaf, columns), part in zip(self._leaves, split(actions, self.actions.space), strict=True):
+            if isinstance(leaf, BoxSpace):
+                centred = leaf.features(part) - self.actions.centre[columns]
+                coded = (centred / self.actions.spread[columns]).to(output.dtype)
+            else:
+                coded = part.long() - _start(leaf, part.device)
+            terms.append(self._distribution(output, leaf, columns).log_prob(coded))
+        found: Tensor = sum(terms[1:], terms[0])
         return found
 
     def sample(self, observations: Tensor, greedy: bool = False) -> Tensor:
-        distribution, space = self._distribution(self.observation_features(observations)), self.actions.space
-        drawn = distribution.mode if greedy else distribution.sample()
-        if isinstance(space, DiscreteSpace):
-            return drawn + space.start
-        return (self.actions.centre + self.actions.spread * drawn).reshape(*drawn.shape[:-1], *space.shape)
+        output, parts = self.network(self.observation_features(observations)), []
+        for leaf, columns in self._leaves:
+            distribution = self._distribution(output, leaf, columns)
+            drawn = distribution.mode if greedy else distribution.sample()
+            if isinstance(leaf, BoxSpace):
+                scaled = self.actions.centre[columns] + self.actions.spread[columns] * drawn
+                parts.append(scaled.reshape(*drawn.shape[:-1], *leaf.shape))
+            else:
+                parts.append(drawn + _start(leaf, drawn.device))
+        return join(parts, self.actions.space)
 
-    def _distribution(self, features: Tensor) -> Distribution:
-        output = self.network(features)
-        if self.log_std is None:
+    def _distribution(self, output: Tensor, leaf: Leaf, columns: slice) -> Distribution:
+        output = output[..., columns]
+        if isinstance(leaf, DiscreteSpace):
             return Categorical(logits=output, validate_args=False)
-        std = self.log_std.clamp(min=_MIN_LOG_STD).exp()
+        if isinstance(leaf, MultiDiscreteSpace):
+            choices = Categorical(logits=_padded_logits(output, leaf), validate_args=False)
+            return Independent(choices, len(leaf.shape), validate_args=False)
+        assert self.log_std is not None
+        std = self.log_std[columns].clamp(min=_MIN_LOG_STD).exp()
         return Independent(Normal(output, std, validate_args=False), 1, validate_args=False)
+
+
+def _columns(space: Space) -> list[tuple[Leaf, slice]]:
+    """Each leaf, and its place among the features."""
+    leaves = leaf_spaces(space)
+    ends = accumulate(leaf.width for leaf in leaves)
+    return [(leaf, slice(end - leaf.width, end)) for leaf, end in zip(leaves, ends, strict=True)]
+
+
+def _start(leaf: DiscreteSpace | MultiDiscreteSpace, device: torch.device) -> Tensor | int:
+    return leaf.start if isinstance(leaf, DiscreteSpace) else leaf.ranges(device)[1]
+
+
+def _padded_logits(output: Tensor, leaf: MultiDiscreteSpace) -> Tensor:
+    """A row of logits for each choice, filled up to the longest with ones that are never drawn."""
+    counts, options = leaf.ranges(output.device)[0], torch.arange(max(leaf.counts), device=output.device)
+    firsts = counts.flatten().cumsum(0).reshape(leaf.shape) - counts
+    places = (firsts[..., None] + options).clamp(max=leaf.width - 1)
+    return output[..., places].masked_fill(options >= counts[..., None], -torch.inf)

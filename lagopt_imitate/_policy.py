@@ -7,18 +7,28 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lagopt import RandomStream
 from lagopt.files import WeightsFile
 
-from ._environments import Actor, BoxSpace, DiscreteSpace, Space, Spaces
-from ._environments.spaces import checked
+from ._environments import Actor, BoxSpace, DiscreteSpace, ProductSpace, Space, Spaces
+from ._environments.conversion import described, from_description
+from ._environments.native import (
+    checked,
+    from_leaves,
+    is_dict_of,
+    leaves_of,
+    numpy_actions,
+    packed,
+    tensor_of,
+    unpacked,
+)
+from ._environments.spaces import leaf_spaces, split
 from ._networks import AgentPolicy
 
-_FILE = WeightsFile("policy", format=1)
+_FILE = WeightsFile("policy", format=2)
 
 
 class Policy(nn.Module):
@@ -44,11 +54,12 @@ class Policy(nn.Module):
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         """An action for an observation, or a dict of actions for a dict of observations by agent.
 
-        An observation may have rows in front. Tensors give tensors on their own device, and all else gives
-        NumPy values. Actions are drawn with torch's default generator. `greedy` takes the likeliest instead,
-        which is another policy than the one whose limits were judged.
+        An observation may have rows in front: for a Dict or Tuple space, each of its arrays. Tensors give
+        tensors on their own device, and all else gives NumPy values. Actions are drawn with torch's default
+        generator. `greedy` takes the likeliest instead, which is another policy than the one whose limits
+        were judged.
         """
-        if isinstance(observation, Mapping):
+        if isinstance(observation, Mapping) and not self._is_one_agents(observation):
             # PettingZoo allows further keys, such as "common".
             ours = [agent for agent in observation if str(agent) in self.agents] or observation
             return {agent: self._act(str(agent), observation[agent], greedy) for agent in ours}
@@ -58,40 +69,56 @@ class Policy(nn.Module):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, whole or not at all."""
-        spaces = [
-            {agent: dataclasses.asdict(space) for agent, space in part.items()} for part in self._spaces
-        ]
-        described = {"observations": spaces[0], "actions": spaces[1], "width": self._width}
-        _FILE.write(path, json.dumps(described), self.state_dict())
+        spaces = [{agent: described(space) for agent, space in part.items()} for part in self._spaces]
+        description = {"observations": spaces[0], "actions": spaces[1], "width": self._width}
+        is_plain = all(_fits_format_1(space) for part in self._spaces for space in part.values())
+        file = dataclasses.replace(_FILE, format=1) if is_plain else _FILE
+        file.write(path, json.dumps(description), self.state_dict())
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Policy":
         """Read a file from `save`. It needs no environment, and runs no pickled code."""
         text, tensors = _FILE.read(path)
-        described = json.loads(text)
+        description = json.loads(text)
         spaces = Spaces(
-            *({agent: _space(fields) for agent, fields in described[part].items()} for part in Spaces._fields)
+            *(
+                {agent: from_description(fields) for agent, fields in description[part].items()}
+                for part in Spaces._fields
+            )
         )
         with RandomStream(0, torch.device("cpu")):
-            policy = cls(spaces, described["width"])
+            policy = cls(spaces, description["width"])
         policy.load_state_dict(tensors)
         return policy.eval()
+
+    def _is_one_agents(self, observation: Mapping[Any, Any]) -> bool:
+        """Whether a dict is a value of the only agent's Dict space, which may have "agent" as a key."""
+        agent, space = next(iter(self._spaces.observations.items()))
+        if len(self.agents) > 1 or not isinstance(space, ProductSpace):
+            return False
+        return agent not in map(str, observation) or is_dict_of(observation, space)
 
     def _act(self, agent: str, observation: Any, greedy: bool) -> Any:
         if agent not in self.agents:
             raise ValueError(f"The policy acts for {list(self.agents)}, and not for {agent!r}.")
-        is_tensor, space = isinstance(observation, Tensor), self._spaces.observations[agent]
-        values = observation if is_tensor else torch.from_numpy(np.array(observation, dtype=np.float64))
-        is_one = values.dim() <= len(space.shape)
-        values = checked(values[None] if is_one else values, space, f"The observations of {agent!r}")
+        space, what = self._spaces.observations[agent], f"The observations of {agent!r}"
+        given = leaves_of(observation, space, what)
+        leaves = [tensor_of(leaf, what) for leaf in given]
+        is_one = leaves[0].dim() <= len(leaf_spaces(space)[0].shape)
+        rows = from_leaves([leaf[None] if is_one else leaf for leaf in leaves], space)
+        values = checked(packed(rows, space, what), space, what)
         network = self._networks[agent]
         device = network.observations.centre.device
         # In half precision it would be another policy than the one whose limits were judged.
         with torch.autocast(device.type, enabled=False):
             chosen = network.sample(values.to(device), greedy)
-        actions = self._spaces.actions[agent].clip(chosen).to(values.device)
-        actions = actions[0] if is_one else actions
-        return actions if is_tensor else actions.numpy()[()]
+        space = self._spaces.actions[agent]
+        actions = space.clip(chosen[0] if is_one else chosen)
+        if tensors := [leaf for leaf in given if isinstance(leaf, Tensor)]:
+            return unpacked(actions.to(tensors[0].device), space)
+        parts = zip(split(actions.cpu(), space), leaf_spaces(space), strict=True)
+        arrays = [(numpy_actions(part, leaf), isinstance(leaf, DiscreteSpace)) for part, leaf in parts]
+        return from_leaves([array[()] if is_scalar else array for array, is_scalar in arrays], space)
 
 
 def network_of(policy: Policy, agent: str) -> AgentPolicy:
@@ -125,7 +152,5 @@ def require_same_spaces(policy: Policy, spaces: Spaces, agents: Iterable[str]) -
                 )
 
 
-def _space(fields: dict[str, Any]) -> Space:
-    if "count" in fields:
-        return DiscreteSpace(**fields)
-    return BoxSpace(**{name: tuple(values) for name, values in fields.items()})
+def _fits_format_1(space: Space) -> bool:
+    return isinstance(space, BoxSpace | DiscreteSpace) and "dtype" not in described(space)

@@ -3,7 +3,7 @@
 from .episodes import Episodes
 from .protocol import Actor, BatchedEnvironment, Step
 from .runner import EnvironmentRunner
-from .spaces import ONLY_AGENT, BoxSpace, DiscreteSpace, Space, Spaces
+from .spaces import ONLY_AGENT, BoxSpace, DiscreteSpace, MultiDiscreteSpace, ProductSpace, Space, Spaces
 
 __all__ = [
     "ONLY_AGENT",
@@ -13,6 +13,8 @@ __all__ = [
     "DiscreteSpace",
     "EnvironmentRunner",
     "Episodes",
+    "MultiDiscreteSpace",
+    "ProductSpace",
     "Space",
     "Spaces",
     "Step",

@@ -19,7 +19,7 @@ class Step(NamedTuple):
         costs: By name, one number for each episode.
     """
 
-    observations: Mapping[str, Tensor]
+    observations: Mapping[str, Any]
     rewards: Tensor
     terminated: Tensor
     truncated: Tensor
@@ -30,19 +30,21 @@ class Step(NamedTuple):
 class BatchedEnvironment(Protocol):
     """Independent episodes side by side, which draw their randomness from torch's default generator.
 
-    All are stepped until the last has ended. What an ended one returns is ignored.
+    All are stepped until the last has ended. What an ended one returns is ignored. An agent's observations,
+    and its actions, are a tensor with a row for each episode. For a `Dict` or `Tuple` space they are a dict
+    or a tuple of such tensors.
     """
 
     @property
     def observation_spaces(self) -> Mapping[str, Any]:
-        """By agent, a Gymnasium `Box` or `Discrete`. This order is that of the agents' columns."""
+        """By agent, a Gymnasium space. This order is that of the agents' columns."""
 
     @property
     def action_spaces(self) -> Mapping[str, Any]:
-        """By agent, a Gymnasium `Box` or `Discrete`."""
+        """By agent, a Gymnasium space."""
 
-    def reset(self, episodes: int, /) -> Mapping[str, Tensor]:
+    def reset(self, episodes: int, /) -> Mapping[str, Any]:
         """Begin this many episodes, or as many as fit, and return each agent's observations."""
 
-    def step(self, actions: Mapping[str, Tensor], /) -> Step:
+    def step(self, actions: Mapping[str, Any], /) -> Step:
         """Let every agent act once in every episode."""

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from lagopt import RandomStream
 
+from .conversion import spaces_of
 from .episodes import Episodes
+from .native import checked, packed, unpacked
 from .protocol import Actor, BatchedEnvironment
-from .spaces import checked, spaces_of
 from .vector import VectorEnvironment
 
 _MAX_EPISODE_STEPS = 10_000
@@ -45,16 +46,19 @@ class EnvironmentRunner:
         act = self._vector.batched(actor, agents) if self._vector else actor
 
         def checked_act(observations: dict[str, Tensor]) -> dict[str, Tensor]:
-            # Observations and actions are cloned, since the actor may change or reuse its tensors.
-            answer, actions = act({agent: each.clone() for agent, each in observations.items()}), {}
+            # Observations and actions are copied, since the actor may change or reuse its tensors.
+            seen = self.spaces.observations
+            answer = act({agent: unpacked(each, seen[agent]) for agent, each in observations.items()})
+            actions = {}
             rows = len(observations[agents[0]])
             for agent in agents:
                 space = self.spaces.actions[agent]
                 if self._vector and agent not in answer:
                     actions[agent] = space.random(rows)  # It is done in every episode.
                 elif isinstance(answer, Mapping) and agent in answer:
-                    chosen, what = torch.as_tensor(answer[agent]).cpu().clone(), f"The actions of {agent!r}"
-                    if chosen.shape[:1] != (rows,):
+                    what = f"The actions of {agent!r}"
+                    chosen = packed(answer[agent], space, what, any_scalar=True).cpu()
+                    if len(chosen) != rows:
                         raise ValueError(f"{what} have shape {tuple(chosen.shape)}, for {rows} episodes.")
                     actions[agent] = checked(chosen, space, what)
                 else:
@@ -88,7 +92,10 @@ class EnvironmentRunner:
                 )
             actions = {agent: chosen for actor in actors for agent, chosen in actor(observations[-1]).items()}
             step = self._environment.step(
-                {agent: space.clip(actions[agent]).clone() for agent, space in self.spaces.actions.items()}
+                {
+                    agent: unpacked(space.clip(actions[agent]), space)
+                    for agent, space in self.spaces.actions.items()
+                }
             )
             _check_columns(step.rewards, step.terminated, step.truncated, like=acting)
             if not step.rewards[acting].isfinite().all():
@@ -115,19 +122,20 @@ class EnvironmentRunner:
 
     def _observed(
         self,
-        given: Mapping[str, Tensor],
+        given: Mapping[str, Any],
         before: dict[str, Tensor] | None = None,
         acting: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """Checked copies, in which an agent that was done keeps its observation from `before`."""
         observations = {}
         for column, (agent, space) in enumerate(self.spaces.observations.items()):
-            values = given[agent].clone()
+            what = f"The environment's observations of {agent!r}"
+            values = packed(given[agent], space, what)
             if before is not None and acting is not None and values.shape == before[agent].shape:
                 done = ~acting[:, column]
                 if done.any():
                     values[done] = before[agent][done].to(values.dtype)
-            observations[agent] = checked(values, space, f"The environment's observations of {agent!r}")
+            observations[agent] = checked(values, space, what)
         return observations
 
 

@@ -84,13 +84,13 @@ class SingleEnvironment:
         return outcome
 
     def ask(self, actor: Callable[[Any], Any], agents: list[str]) -> dict[str, Any]:
-        """Call `actor` on the raw observations. Arrays are copied, since either side may reuse its own."""
-        observations = {self._ids[name]: copy.copy(self.observations[name]) for name in self.acting}
+        """Call `actor` on the raw observations. They are copied, since it may change them."""
+        observations = {self._ids[name]: copy.deepcopy(self.observations[name]) for name in self.acting}
         answer = {ONLY_AGENT: actor(observations[ONLY_AGENT])} if self._is_gymnasium else actor(observations)
         for name in agents:
             if not isinstance(answer, Mapping) or self._ids[name] not in answer:
                 raise ValueError(f"The actor must return a dict with an action for {name!r}.")
-        return {name: np.asarray(answer[self._ids[name]]).astype(np.float64) for name in agents}
+        return {name: answer[self._ids[name]] for name in agents}
 
     def _is_live(self, agent: Any) -> bool:
         return self._is_gymnasium or agent in self.environment.agents

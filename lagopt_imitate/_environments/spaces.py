@@ -1,9 +1,14 @@
-"""Observation and action spaces. They mirror Gymnasium's, so that a stored policy loads without it."""
+"""Observation and action spaces. They mirror Gymnasium's, so that a stored policy loads without it.
+
+A value of any space is one tensor, of the space's `shape`. Its `features` are `width` numbers for a network.
+`dtype` is NumPy's name for the type of a native value.
+"""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +21,7 @@ _ROUNDING = 1e-4
 class DiscreteSpace:
     count: int
     start: int = 0
+    dtype: str = field(default="int64", compare=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,12 +51,58 @@ class DiscreteSpace:
 
 
 @dataclass(frozen=True)
+class MultiDiscreteSpace:
+    """An array of choices, which MultiBinary is too. `counts` and `starts` are flat."""
+
+    shape: tuple[int, ...]
+    counts: tuple[int, ...]
+    starts: tuple[int, ...]
+    dtype: str = field(default="int64", compare=False)
+
+    @property
+    def width(self) -> int:
+        return sum(self.counts)
+
+    def __str__(self) -> str:
+        lasts = [start + count - 1 for start, count in zip(self.starts, self.counts, strict=True)]
+        return f"whole numbers of shape {self.shape} from {list(self.starts)} to {lasts}"
+
+    def cast(self, values: Tensor) -> Tensor:
+        return values.long()
+
+    def clip(self, values: Tensor) -> Tensor:
+        counts, starts = self.ranges(values.device)
+        return values.clamp(starts, starts + counts - 1)
+
+    def contains(self, values: Tensor) -> Tensor:
+        return values == self.clip(values.long())
+
+    def features(self, values: Tensor) -> Tensor:
+        counts, starts = self.ranges(values.device)
+        chosen = _flattened(values.long() - starts, self.shape)
+        places = chosen + counts.flatten().cumsum(0) - counts.flatten()
+        return places.new_zeros((*places.shape[:-1], self.width), dtype=torch.float32).scatter(
+            -1, places, 1.0
+        )
+
+    def random(self, rows: int) -> Tensor:
+        counts, starts = self.ranges(torch.device("cpu"))
+        return starts + (counts * torch.rand(rows, *self.shape, dtype=torch.float64)).long()
+
+    def ranges(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The counts and the starts, in the space's shape."""
+        counts, starts = torch.tensor([self.counts, self.starts], device=device)
+        return counts.reshape(self.shape), starts.reshape(self.shape)
+
+
+@dataclass(frozen=True)
 class BoxSpace:
     """`low` and `high` are flat, and empty for observations, whose stated bounds are often wrong."""
 
     shape: tuple[int, ...]
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    dtype: str = field(default="float32", compare=False)
 
     @property
     def width(self) -> int:
@@ -58,31 +110,88 @@ class BoxSpace:
 
     def __str__(self) -> str:
         bounds = f" from {list(self.low)} to {list(self.high)}" if self.low else ""
-        return f"finite numbers of shape {self.shape}{bounds}"
+        kind = "finite numbers" if self._is_real else f"{self.dtype} values"
+        return f"{kind} of shape {self.shape}{bounds}"
 
     def cast(self, values: Tensor) -> Tensor:
         return values.float()
 
     def clip(self, values: Tensor) -> Tensor:
-        return values.clamp(*self._bounds(values.device)) if self.low else values
+        return values.clamp(*self._bounds(values)) if self.low else values
 
     def contains(self, values: Tensor) -> Tensor:
+        if not self._is_real:
+            return values == values.to(getattr(torch, self.dtype)).to(values.dtype)
         return (values.float() - self.clip(values.float())).abs() <= _ROUNDING
 
     def features(self, values: Tensor) -> Tensor:
-        return values.reshape(*values.shape[: values.dim() - len(self.shape)], self.width)
+        return _flattened(values, self.shape)
 
     def random(self, rows: int) -> Tensor:
-        low, high = self._bounds(torch.device("cpu"))
-        uniform = low + (high - low) * torch.rand(rows, *self.shape, dtype=torch.float32)
+        shares = torch.rand(rows, *self.shape, dtype=torch.float32)
+        low, high = self._bounds(shares)
+        uniform = low + (high - low) * shares
         return torch.where(uniform.isfinite(), uniform, torch.randn_like(uniform))
 
-    def _bounds(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        low, high = torch.tensor([self.low, self.high], dtype=torch.float32, device=device)
+    @property
+    def _is_real(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def _bounds(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = torch.tensor([self.low, self.high], dtype=like.dtype, device=like.device)
         return low.reshape(self.shape), high.reshape(self.shape)
 
 
-Space = DiscreteSpace | BoxSpace
+Leaf = DiscreteSpace | MultiDiscreteSpace | BoxSpace
+
+
+@dataclass(frozen=True)
+class ProductSpace:
+    """A Dict, with its `keys` sorted, or a Tuple, with none.
+
+    A value is its leaves' values, flat and end to end. It is float64, to keep large whole numbers exact.
+    """
+
+    parts: tuple["Space", ...]
+    keys: tuple[str | int, ...] | None = None
+
+    @property
+    def names(self) -> Sequence[str | int]:
+        return range(len(self.parts)) if self.keys is None else self.keys
+
+    @cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for part in self.parts for leaf in leaf_spaces(part))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (sum(math.prod(leaf.shape) for leaf in self.leaves),)
+
+    @property
+    def width(self) -> int:
+        return sum(leaf.width for leaf in self.leaves)
+
+    def __str__(self) -> str:
+        parts = "; ".join(f"{name!r}: {part}" for name, part in zip(self.names, self.parts, strict=True))
+        return f"a tuple ({parts})" if self.keys is None else f"a dict {{{parts}}}"
+
+    def cast(self, values: Tensor) -> Tensor:
+        return values.double()
+
+    def clip(self, values: Tensor) -> Tensor:
+        return join(
+            [leaf.clip(part) for leaf, part in zip(self.leaves, split(values, self), strict=True)], self
+        )
+
+    def features(self, values: Tensor) -> Tensor:
+        parts = zip(self.leaves, split(values, self), strict=True)
+        return torch.cat([leaf.features(part) for leaf, part in parts], -1)
+
+    def random(self, rows: int) -> Tensor:
+        return join([leaf.random(rows) for leaf in self.leaves], self)
+
+
+Space = Leaf | ProductSpace
 
 
 class Spaces(NamedTuple):
@@ -96,32 +205,25 @@ class Spaces(NamedTuple):
         return tuple(self.observations)
 
 
-def spaces_of(observations: Mapping[str, Any], actions: Mapping[str, Any]) -> Spaces:
-    return Spaces(
-        {agent: _converted(space, agent, "observation") for agent, space in observations.items()},
-        {agent: _converted(actions[agent], agent, "action") for agent in observations},
-    )
+def leaf_spaces(space: Space) -> tuple[Leaf, ...]:
+    return space.leaves if isinstance(space, ProductSpace) else (space,)
 
 
-def _converted(space: Any, agent: str, role: str) -> Space:
-    from gymnasium.spaces import Box, Discrete
-
-    if isinstance(space, Discrete):
-        return DiscreteSpace(int(space.n), int(space.start))
-    if isinstance(space, Box) and role == "observation":
-        return BoxSpace(tuple(space.shape))
-    if isinstance(space, Box) and space.low.dtype.kind == "f":
-        return BoxSpace(tuple(space.shape), *(tuple(end.ravel().tolist()) for end in (space.low, space.high)))
-    raise ValueError(
-        f"The {role} space of {agent!r} is {space}. Wrap the environment so that it is Discrete or a Box "
-        "of floats, as gymnasium.wrappers.FlattenObservation does for observations."
-    )
+def split(values: Tensor, space: Space) -> list[Tensor]:
+    """Each leaf's values, in that leaf's shape."""
+    if not isinstance(space, ProductSpace):
+        return [values]
+    parts = zip(space.leaves, values.split([math.prod(leaf.shape) for leaf in space.leaves], -1), strict=True)
+    return [part.reshape((*part.shape[:-1], *leaf.shape)) for leaf, part in parts]
 
 
-def checked(values: Tensor, space: Space, what: str) -> Tensor:
-    """`values`, which has a row for each step or episode, in the space's type. `what` names them."""
-    if tuple(values.shape[1:]) != space.shape:
-        raise ValueError(f"{what} have shape {tuple(values.shape[1:])}, but each must be {space}.")
-    if not (held := space.contains(values)).all():
-        raise ValueError(f"{what} hold {values[~held][0].item():g}, but each must be {space}.")
-    return space.cast(values)
+def join(parts: Sequence[Tensor], space: Space) -> Tensor:
+    """The inverse of `split`."""
+    if not isinstance(space, ProductSpace):
+        return parts[0]
+    leaves = zip(space.leaves, parts, strict=True)
+    return torch.cat([_flattened(part.double(), leaf.shape) for leaf, part in leaves], -1)
+
+
+def _flattened(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return values.reshape(*values.shape[: values.dim() - len(shape)], math.prod(shape))

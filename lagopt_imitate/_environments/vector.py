@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from lagopt import RandomStream
 
-from .protocol import Actor, Step
+from .conversion import converted
+from .native import array_of, from_leaves, is_one_number, leaves_of, numpy_actions
+from .protocol import Step
 from .single import SingleEnvironment
+from .spaces import DiscreteSpace, Space, leaf_spaces
 
 _MAX_COPIES = 32
 _TRIAL_STEPS = 200
 _CPU = torch.device("cpu")
+
+Leaves = list[NDArray[np.float64]]
 
 
 class VectorEnvironment:
@@ -27,11 +32,13 @@ class VectorEnvironment:
         self._max_copies = _MAX_COPIES if make else 1
         self.observation_spaces = self._copies[0].observation_spaces
         self.action_spaces = self._copies[0].action_spaces
+        self._seen = {a: converted(space, a, "observation") for a, space in self.observation_spaces.items()}
+        self._taken = {a: converted(space, a, "action") for a, space in self.action_spaces.items()}
         self._active: list[SingleEnvironment] = []
         # An environment that seeds torch must not affect the policy's samples, or the next episode's seed.
         self._random = RandomStream(0, _CPU)
 
-    def reset(self, episodes: int, /) -> dict[str, Tensor]:
+    def reset(self, episodes: int, /) -> dict[str, Any]:
         own_seed, *seeds = torch.randint(2**31, (1 + _MAX_COPIES,)).tolist()
         with self._random:
             self._grow(episodes)
@@ -41,7 +48,7 @@ class VectorEnvironment:
                 each.reset(seed)
         return self._observations()
 
-    def step(self, actions: Mapping[str, Tensor], /) -> Step:
+    def step(self, actions: Mapping[str, Any], /) -> Step:
         rows = len(self._active)
         native = {agent: self._native_actions(agent, chosen) for agent, chosen in actions.items()}
         results = np.zeros((3, rows, len(native)), np.float32)
@@ -57,18 +64,19 @@ class VectorEnvironment:
         amounts = {key: torch.from_numpy(each) for key, each in costs.items()}
         return Step(self._observations(), rewards, terminated.bool(), truncated.bool(), amounts)
 
-    def batched(self, actor: Callable[[Any], Any], agents: tuple[str, ...]) -> Actor:
+    def batched(
+        self, actor: Callable[[Any], Any], agents: tuple[str, ...]
+    ) -> Callable[[Any], dict[str, Any]]:
         """An agent that is done in every episode is left out of the answer."""
 
-        def act(_: Mapping[str, Tensor]) -> dict[str, Tensor]:
-            asked = [[agent for agent in agents if agent in each.acting] for each in self._active]
-            answers = [
-                each.ask(actor, names) if names else {}
-                for each, names in zip(self._active, asked, strict=True)
-            ]
+        def act(_: object) -> dict[str, Any]:
+            answers = [self._ask(each, actor, agents) for each in self._active]
             # A row that is done needs some action of the right shape, which is never taken.
             some = {agent: action for answer in answers for agent, action in answer.items()}
-            return {agent: _tensor([each.get(agent, some[agent]) for each in answers]) for agent in some}
+            return {
+                agent: _stacked([each.get(agent, some[agent]) for each in answers], self._taken[agent])
+                for agent in some
+            }
 
         return act
 
@@ -100,26 +108,46 @@ class VectorEnvironment:
         with RandomStream(0, _CPU):
             first.reset(0)
             while first.acting and len(trace) < _TRIAL_STEPS:
-                observations = [np.asarray(each).tobytes() for each in first.observations.values()]
+                observations = [leaf.tobytes() for agent in spaces for leaf in self._observed(first, agent)]
                 outcome = first.step({agent: space.sample() for agent, space in spaces.items()})
                 trace.append((observations, repr(outcome)))  # As text, NaN equals itself.
         return trace
 
-    def _native_actions(self, agent: str, actions: Tensor) -> list[Any]:
-        space = self.action_spaces[agent]
-        array = actions.numpy().astype(space.dtype)
-        if not actions.is_floating_point():
-            return list(array)
-        # Bounds in float64 may lie just inside their float32 roundings.
-        array = array.clip(space.low, space.high)
-        return [array[row, ...] for row in range(len(array))]
+    def _ask(
+        self, each: SingleEnvironment, actor: Callable[[Any], Any], agents: tuple[str, ...]
+    ) -> dict[str, Leaves]:
+        asked, answer = [agent for agent in agents if agent in each.acting], {}
+        for agent, action in (each.ask(actor, asked) if asked else {}).items():
+            space = self._taken[agent]
+            leaves = zip(_leaves(action, space, f"The actions of {agent!r}"), leaf_spaces(space), strict=True)
+            answer[agent] = [
+                array.reshape(leaf.shape) if is_one_number(array.shape, leaf.shape) else array
+                for array, leaf in leaves
+            ]
+        return answer
 
-    def _observations(self) -> dict[str, Tensor]:
+    def _native_actions(self, agent: str, actions: Any) -> list[Any]:
+        space, columns = self._taken[agent], []
+        for chosen, leaf in zip(leaves_of(actions, space, "The actions"), leaf_spaces(space), strict=True):
+            array = numpy_actions(chosen, leaf)
+            is_scalar = isinstance(leaf, DiscreteSpace)  # Any other leaf is an array, even of shape ().
+            columns.append([array[row] if is_scalar else array[row, ...] for row in range(len(array))])
+        return [from_leaves(row, space) for row in zip(*columns, strict=True)]
+
+    def _observed(self, each: SingleEnvironment, agent: str) -> Leaves:
+        what = f"The environment's observations of {agent!r}"
+        return _leaves(each.observations[agent], self._seen[agent], what)
+
+    def _observations(self) -> dict[str, Any]:
         return {
-            agent: _tensor([each.observations[agent] for each in self._active])
-            for agent in self.action_spaces
+            agent: _stacked([self._observed(each, agent) for each in self._active], space)
+            for agent, space in self._seen.items()
         }
 
 
-def _tensor(values: list[Any]) -> Tensor:
-    return torch.from_numpy(np.stack([np.asarray(value, dtype=np.float64) for value in values]))
+def _leaves(value: Any, space: Space, what: str) -> Leaves:
+    return [array_of(leaf, what) for leaf in leaves_of(value, space, what)]
+
+
+def _stacked(rows: list[Leaves], space: Space) -> Any:
+    return from_leaves([torch.from_numpy(np.stack(leaf)) for leaf in zip(*rows, strict=True)], space)

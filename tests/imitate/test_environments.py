@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, Text
 from mpe2 import simple_speaker_listener_v4
 from pandas.testing import assert_frame_equal
 
@@ -158,13 +158,13 @@ SHARED = Aim()
         ("CartPole-v1", None, "gymnasium.Env.*not a str"),
         (simple_speaker_listener_v4.env, None, r"parallel_env\(\)"),
         (lambda: SHARED, None, "same environment twice"),
-        (changed(Aim(), observation_space=Dict(a=Discrete(2))), None, "observation space of 'agent' is Dict"),
-        (changed(Aim(), action_space=MultiDiscrete([2, 2])), None, "action space of 'agent'"),
+        (changed(Aim(), observation_space=Dict(a=Text(2))), None, "observation space of 'agent' has Text"),
+        (changed(Aim(), action_space=Box(0, 2, (1,), int)), None, "action space of 'agent'"),
         (changed(Aim(), observation_space=Discrete(2)), None, r"observations of 'agent' have shape \(1,\)"),
         (changed(Aim(), _next=lambda: [np.nan], number=[0]), None, "observations of 'agent' hold nan"),
         (flat_endings(), None, r"must have shape \(2, 2\)"),
         (Aim, lambda seen: [3.0], "actions of 'agent' hold 3"),
-        (Aim, lambda seen: 0.0, r"actions of 'agent' have shape \(\)"),
+        (Aim, lambda seen: [0.0, 0.0], r"actions of 'agent' have shape \(2,\)"),
         (Cues(), lambda seen: dict.fromkeys(seen, (0, 1, 1)), r"shape \(3,\), for 2 episodes"),
         (gymnasium.wrappers.NormalizeObservation(Aim()), None, "NormalizeObservation changes as it plays"),
         (altered(lambda step: step[1].pop(0, None)), None, "no reward, termination or truncation for '0'"),

@@ -44,8 +44,8 @@ def test_a_plain_numpy_archive_is_demonstrations(tmp_path):
         ({"lengths": [5, 0]}, "1 or more"),
         ({"terminated": [False] * 5}, "for each episode: 2 in all"),
         ({"terminated": None}, "must hold observations, actions, lengths and terminated"),
-        ({"observations/other": np.zeros((5, 1))}, "but actions of"),
-        ({"format": 2}, "Upgrade"),
+        ({"observations/other": np.zeros((5, 1))}, r"have the keys \['agent', 'other'\]"),
+        ({"format": 3}, "Upgrade"),
     ],
 )
 def test_demonstrations_that_do_not_fit_are_named(tmp_path, changes, message):
@@ -93,7 +93,7 @@ def test_a_policy_names_what_does_not_fit_it():
         (
             "format_1.safetensors",
             Policy.load,
-            lambda data: data.replace(b'policy":"1"', b'policy":"2"'),
+            lambda data: data.replace(b'policy":"1"', b'policy":"3"'),
             "Upgrade",
         ),
         ("format_1.npz", Demonstrations.load, lambda data: data[:-9], "not a whole"),
