@@ -119,7 +119,7 @@ def _by_name(value: Any, space: ProductSpace, what: str) -> dict[str, Any]:
     shape = _array_shape(space)
     if shape is not None and not isinstance(value, tuple):
         # Such a tuple is often held as an array, as Blackjack's steps are in one of shape (N, 3).
-        array = value if isinstance(value, Tensor) else array_of(value, what)
+        array: Any = value if isinstance(value, Tensor) else array_of(value, what)
         if array.ndim >= len(shape):
             rest = (slice(None),) * (len(shape) - 1)
             value = [array[(..., place, *rest)] for place in range(array.shape[-len(shape)])]

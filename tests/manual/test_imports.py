@@ -39,7 +39,7 @@ LAYERS = {
     ],
     "lagopt_imitate": [
         "_environments particles",
-        "_demonstrations _expert_data",
+        "_demonstration_arrays _demonstrations _expert_data",
         "_networks _policy _evaluation _cloning",
         "_gail",
         "_imitate",
