@@ -15,9 +15,10 @@ from ._environments import EnvironmentRunner, Spaces
 from ._evaluation import require_count
 from ._expert_data import ExpertData
 from ._networks import for_training
-from ._policy import Policy, network_of
+from ._policy import Architecture, Policy, kinds_of
 
-WIDTH = 64
+_STEPS, _WIDTH, _DEPTH = 3_000, 64, 3
+_WEIGHT_DECAY = 0.1
 _BATCH = 256
 
 
@@ -25,8 +26,8 @@ def clone(
     environment: Any,
     demonstrations: Demonstrations | str | PathLike[str],
     *,
-    steps: int = 3_000,
-    width: int = WIDTH,
+    steps: int = _STEPS,
+    width: int = _WIDTH,
     seed: int = 0,
 ) -> Policy:
     """The policy under which the demonstrated actions are likeliest. No episode is played.
@@ -35,20 +36,23 @@ def clone(
         environment: As for `imitate`. Only its spaces are read.
         demonstrations: They, or the path of their file.
         steps: Of gradient descent, on 256 demonstrated steps each.
-        width: The units in each of an agent's two hidden layers.
+        width: The units in each of a network's three hidden layers.
         seed: Fixes the first weights and the batches.
     """
     require_count(steps=steps, width=width)
     with one_thread(), for_training(), EnvironmentRunner(environment) as runner:
-        return cloned(ExpertData(demonstrations, runner.spaces), runner.spaces, steps, width, seed)
+        return cloned(ExpertData(demonstrations, runner.spaces), runner.spaces, seed, steps, width)
 
 
-def cloned(expert_data: ExpertData, spaces: Spaces, steps: int, width: int, seed: int) -> Policy:
+def cloned(
+    expert_data: ExpertData, spaces: Spaces, seed: int, steps: int = _STEPS, width: int = _WIDTH
+) -> Policy:
     with RandomStream(seed, torch.device("cpu")):
-        policy = Policy(spaces, width)
-    for agent, acting in zip(spaces.agents, expert_data.acting.T, strict=True):
-        network_of(policy, agent).observations.fit(expert_data.observations[agent][acting])
-        network_of(policy, agent).actions.fit(expert_data.actions[agent][acting])
+        policy = Policy(spaces, Architecture(width, _DEPTH, spaces.kinds))
+    for kind in kinds_of(policy, spaces.agents):
+        acting = expert_data.acting[:, [spaces.agents.index(agent) for agent in kind.agents]]
+        kind.network.observations.fit(kind.stack(expert_data.observations, 1)[acting])
+        kind.network.actions.fit(kind.stack(expert_data.actions, 1)[acting])
     rows = len(expert_data.acting)
     problem = Problem(
         torch.mean,
@@ -57,10 +61,25 @@ def cloned(expert_data: ExpertData, spaces: Spaces, steps: int, width: int, seed
         validation=torch.arange(rows).split(64 * _BATCH),
     )
     with Processes.alone():
-        solution = problem.solve(DescentAscent(steps=steps, tolerance=None, check_every=500), seed=seed)
+        solver = DescentAscent(steps=steps, weight_decay=_WEIGHT_DECAY, tolerance=None, check_every=500)
+        solution = problem.solve(solver, seed=seed)
     if solution.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
     return policy
+
+
+def negative_log_likelihood(policy: Policy, expert_data: ExpertData, rows: Tensor) -> Tensor:
+    """Of the agents' actions at each of these demonstrated steps."""
+    total = torch.zeros(len(rows), dtype=torch.float32)
+    for kind in kinds_of(policy, policy.agents):
+        observations, actions = (
+            kind.stack({agent: part[agent][rows] for agent in kind.agents}, 1)
+            for part in (expert_data.observations, expert_data.actions)
+        )
+        features = kind.network.observation_features(observations)
+        acting = expert_data.acting[rows][:, [policy.agents.index(agent) for agent in kind.agents]]
+        total = total - (kind.network.log_probability(features, actions, kind.members) * acting).sum(1)
+    return total
 
 
 class _NegativeLogLikelihood(nn.Module):
@@ -69,12 +88,7 @@ class _NegativeLogLikelihood(nn.Module):
         self.policy, self._expert_data = policy, expert_data
 
     def forward(self, rows: Tensor) -> Tensor:
-        expert_data, by_agent = self._expert_data, []
-        for agent in self.policy.agents:
-            network = network_of(self.policy, agent)
-            features = network.observation_features(expert_data.observations[agent][rows])
-            by_agent.append(network.log_probability(features, expert_data.actions[agent][rows]))
-        return -(torch.stack(by_agent, 1) * expert_data.acting[rows]).sum(1)
+        return negative_log_likelihood(self.policy, self._expert_data, rows)
 
 
 class _ShuffledRows:

@@ -15,19 +15,22 @@ import lagopt
 from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, RandomStream, Solution, Status
 from lagopt.threads import one_thread
 
-from ._cloning import WIDTH, cloned
+from ._cloning import cloned
 from ._demonstrations import Demonstrations
 from ._environments import EnvironmentRunner
 from ._evaluation import Players, actors_for, require_count
 from ._expert_data import ExpertData
+from ._gail.dynamics import LinearDynamics
 from ._gail.limits import EpisodeLimit
-from ._gail.objective import Method, PolicyLoss, discriminator_specs
+from ._gail.objective import Method, PolicyLoss, game_of
 from ._gail.rollouts import Learner, RolloutLoader, RolloutPlan
 from ._networks import for_training
 from ._policy import Policy, on_cpu, require_same_spaces
 
-_CLONING_STEPS = 300
-_EPOCHS, _MINIBATCHES = 2, 4
+_CLONING_STEPS = 3000
+_LR=4e-3
+_WD=.03
+_MINIBATCHES = 8
 _STEPS_PER_ROUND = 4_000
 _ROUNDS_PER_EVALUATION = 10
 _REPAIRS = 3
@@ -93,27 +96,30 @@ def imitate(
     constraints = _constraints(limits)
     with for_training(), EnvironmentRunner(environment) as runner, Processes.alone():
         expert_data = ExpertData(demonstrations, runner.spaces)
-        objective = PolicyLoss(discriminator_specs(method, runner.agents, side), expert_data)
-        if experts is not None and objective.groups == [runner.agents]:
+        game=game_of(method, runner.spaces, side)
+        objective = PolicyLoss(game, expert_data)
+        if experts is not None and game.groups == [runner.agents]:
             raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
         if start is None:
-            start = cloned(expert_data, runner.spaces, _CLONING_STEPS, WIDTH, seed)
+            start = cloned(expert_data, runner.spaces, seed, _CLONING_STEPS)
         require_same_spaces(start, runner.spaces, runner.agents)
         if start.agents != runner.agents:
             raise ValueError(f"The start's agents are {start.agents}, and must be {runner.agents}, in order.")
         plan = _plan(runner, _horizon(runner, expert_data, start), episodes, audit_episodes, len(constraints))
         partners = start if experts is None else experts
+        with RandomStream(seed, torch.device('cpu')):
+            dynamics=LinearDynamics(runner,on_cpu(start),2*plan.episodes)
         learner = Learner(
-            copy.deepcopy(on_cpu(start)), runner, lambda others: actors_for(runner, partners, others), plan
+            copy.deepcopy(on_cpu(start)), runner, lambda others: actors_for(runner, partners, others), plan, dynamics
         )
         # Limits are judged with the learner playing all agents, whoever its partners are in training.
-        groups = dict.fromkeys(objective.groups + [runner.agents] * bool(constraints), plan.episodes)
+        groups = dict.fromkeys(game.groups + [runner.agents] * bool(constraints), plan.episodes)
         validated = groups | ({runner.agents: 8 * plan.episodes} if constraints and runner.is_batched else {})
         problem = Problem(
             objective,
             constraints,
             model=learner,
-            data=RolloutLoader(learner, groups, _EPOCHS, _MINIBATCHES),
+            data=RolloutLoader(learner, groups, _MINIBATCHES),
             validation=RolloutLoader(learner, validated),
         )
         solution = problem.solve(
@@ -139,10 +145,10 @@ def imitate(
 
 def _solver(rounds: int) -> DescentAscent:
     """A discriminator's score has no plateau to wait for, so all rounds are played."""
-    steps = _EPOCHS * _MINIBATCHES
+    steps = _MINIBATCHES
     return DescentAscent(
-        lr=2e-3,
-        adversary_lr=2e-3,
+        lr=_LR,weight_decay=_WD,
+        adversary_optimizer=lambda p: torch.optim.AdamW(p,5e-3,(.9,.99),weight_decay=.1,fused=True),
         rule=AdaptivePI(integral=0.02),
         steps=rounds * steps,
         check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * steps,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,13 +24,14 @@ def for_training() -> Iterator[None]:
         yield
 
 
-def mlp(inputs: int, outputs: int, width: int) -> nn.Sequential:
+def mlp(inputs: int, outputs: int, width: int, depth: int = 2) -> nn.Sequential:
     linear = partial(nn.Linear, dtype=torch.float32)
     last = linear(width, outputs)
     with torch.no_grad():
         last.weight.mul_(0.1)
         last.bias.zero_()
-    return nn.Sequential(linear(inputs, width), nn.ReLU(), linear(width, width), nn.ReLU(), last)
+    sizes = pairwise([inputs, *[width] * depth])
+    return nn.Sequential(*(layer for size in sizes for layer in (linear(*size), nn.ReLU())), last)
 
 
 class Standardiser(nn.Module):
@@ -57,16 +59,27 @@ class Standardiser(nn.Module):
         return features.to(torch.promote_types(self.centre.dtype, torch.float32))
 
 
-class AgentPolicy(nn.Module):
-    """One agent's policy: a softmax over each choice, or a Gaussian whose samples are clipped later.
+class Assessment(NamedTuple):
+    """Some actions under a policy. `expected` is the mean of its actions' features."""
 
-    The parts of an action are drawn independently, given the observation.
+    log_probability: Tensor
+    entropy: Tensor
+    expected: Tensor
+
+
+class AgentPolicy(nn.Module):
+    """The policy of some agents with the same spaces: a softmax over each choice, or a Gaussian.
+
+    They share all weights but the first layer's bias, so that each can still play a role of its own. Values
+    have an axis of agents before the space's own, and `members` gives those agents' numbers. The parts of an
+    action are drawn independently, given the observation. A Gaussian's samples are clipped later.
     """
 
-    def __init__(self, observations: Space, actions: Space, width: int) -> None:
+    def __init__(self, observations: Space, actions: Space, width: int, depth: int, agents: int) -> None:
         super().__init__()
         self.observations, self.actions = Standardiser(observations), Standardiser(actions)
-        self.network = mlp(observations.width, actions.width, width)
+        self.network = mlp(observations.width, actions.width, width, depth)
+        self.roles = nn.Parameter(torch.zeros(agents, width, dtype=torch.float32)) if agents > 1 else None
         log_std = nn.Parameter(torch.zeros(actions.width, dtype=torch.float32))
         self._leaves = _columns(actions)
         self.log_std = log_std if any(isinstance(leaf, BoxSpace) for leaf, _ in self._leaves) else None
@@ -80,29 +93,54 @@ class AgentPolicy(nn.Module):
         features: Tensor = self.actions(self.actions.space.clip(actions))
         return features
 
-    def log_probability(self, features: Tensor, actions: Tensor) -> Tensor:
-        output, terms = self.network(features), []
-        for (leaf, columns), part in zip(self._leaves, split(actions, self.actions.space), strict=True):
-            if isinstance(leaf, BoxSpace):
-                centred = leaf.features(part) - self.actions.centre[columns]
-                coded = (centred / self.actions.spread[columns]).to(output.dtype)
-            else:
-                coded = part.long() - _start(leaf, part.device)
-            terms.append(self._distribution(output, leaf, columns).log_prob(coded))
-        found: Tensor = sum(terms[1:], terms[0])
-        return found
+    def log_probability(self, features: Tensor, actions: Tensor, members: list[int]) -> Tensor:
+        return self._log_probability(self._distributions(features, members), actions)
 
-    def sample(self, observations: Tensor, greedy: bool = False) -> Tensor:
-        output, parts = self.network(self.observation_features(observations)), []
-        for leaf, columns in self._leaves:
-            distribution = self._distribution(output, leaf, columns)
-            drawn = distribution.mode if greedy else distribution.sample()
+    def assess(self, features: Tensor, actions: Tensor, members: list[int]) -> Assessment:
+        distributions, expected = self._distributions(features, members), []
+        for (leaf, columns), each in zip(self._leaves, distributions, strict=True):
             if isinstance(leaf, BoxSpace):
-                scaled = self.actions.centre[columns] + self.actions.spread[columns] * drawn
-                parts.append(scaled.reshape(*drawn.shape[:-1], *leaf.shape))
+                clipped = leaf.features(leaf.clip(self._unscaled(each.mean, leaf, columns)))
+                expected.append((clipped - self.actions.centre[columns]) / self.actions.spread[columns])
+            elif isinstance(leaf, DiscreteSpace):
+                expected.append(each.probs)  # type: ignore[attr-defined]
+            else:
+                expected.append(each.base_dist.probs[..., ~_padding(leaf, features.device)])  # type: ignore[attr-defined]
+        entropy = torch.stack([each.entropy() for each in distributions]).sum(0)  # type: ignore[no-untyped-call]
+        return Assessment(self._log_probability(distributions, actions), entropy, torch.cat(expected, -1))
+
+    def sample(self, observations: Tensor, members: list[int], greedy: bool = False) -> Tensor:
+        distributions, parts = self._distributions(self.observation_features(observations), members), []
+        for (leaf, columns), each in zip(self._leaves, distributions, strict=True):
+            drawn = each.mode if greedy else each.sample()
+            if isinstance(leaf, BoxSpace):
+                parts.append(self._unscaled(drawn, leaf, columns))
             else:
                 parts.append(drawn + _start(leaf, drawn.device))
         return join(parts, self.actions.space)
+
+    def _unscaled(self, coded: Tensor, leaf: BoxSpace, columns: slice) -> Tensor:
+        scaled = self.actions.centre[columns] + self.actions.spread[columns] * coded
+        return scaled.reshape(*coded.shape[:-1], *leaf.shape)
+
+    def _log_probability(self, distributions: list[Distribution], actions: Tensor) -> Tensor:
+        terms, parts = [], split(actions, self.actions.space)
+        for (leaf, columns), each, part in zip(self._leaves, distributions, parts, strict=True):
+            if isinstance(leaf, BoxSpace):
+                centred = leaf.features(part) - self.actions.centre[columns]
+                coded = (centred / self.actions.spread[columns]).to(each.mean.dtype)
+            else:
+                coded = part.long() - _start(leaf, part.device)
+            terms.append(each.log_prob(coded))
+        found: Tensor = sum(terms[1:], terms[0])
+        return found
+
+    def _distributions(self, features: Tensor, members: list[int]) -> list[Distribution]:
+        first, *rest = self.network
+        output = first(features) if self.roles is None else first(features) + self.roles[members]
+        for layer in rest:
+            output = layer(output)
+        return [self._distribution(output, leaf, columns) for leaf, columns in self._leaves]
 
     def _distribution(self, output: Tensor, leaf: Leaf, columns: slice) -> Distribution:
         output = output[..., columns]
@@ -132,4 +170,8 @@ def _padded_logits(output: Tensor, leaf: MultiDiscreteSpace) -> Tensor:
     counts, options = leaf.ranges(output.device)[0], torch.arange(max(leaf.counts), device=output.device)
     firsts = counts.flatten().cumsum(0).reshape(leaf.shape) - counts
     places = (firsts[..., None] + options).clamp(max=leaf.width - 1)
-    return output[..., places].masked_fill(options >= counts[..., None], -torch.inf)
+    return output[..., places].masked_fill(_padding(leaf, output.device), -torch.inf)
+
+
+def _padding(leaf: MultiDiscreteSpace, device: torch.device) -> Tensor:
+    return torch.arange(max(leaf.counts), device=device) >= leaf.ranges(device)[0][..., None]

@@ -1,11 +1,10 @@
 """The learned policy: what it does, and its file."""
 
 import copy
-import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from lagopt import RandomStream
 from lagopt.files import WeightsFile
 
-from ._environments import Actor, BoxSpace, DiscreteSpace, ProductSpace, Space, Spaces
+from ._environments import Actor, DiscreteSpace, ProductSpace, Spaces
 from ._environments.conversion import described, from_description
 from ._environments.native import (
     checked,
@@ -31,8 +30,16 @@ from ._networks import AgentPolicy
 _FILE = WeightsFile("policy", format=2)
 
 
+class Architecture(NamedTuple):
+    """`kinds` lists the agents of each network. The defaults are what format 1 leaves unsaid."""
+
+    width: int
+    depth: int = 2
+    kinds: Sequence[Sequence[str]] | None = None
+
+
 class Policy(nn.Module):
-    """A network for each agent, which sees that agent's observation alone.
+    """What each agent does, given its own observation alone. Agents with the same spaces share a network.
 
     It comes from `clone`, `imitate` or `Policy.load`.
 
@@ -40,15 +47,16 @@ class Policy(nn.Module):
         agents: Their names. A Gymnasium environment's one agent is "agent".
     """
 
-    def __init__(self, spaces: Spaces, width: int) -> None:
+    def __init__(self, spaces: Spaces, architecture: Architecture) -> None:
         super().__init__()
-        self._spaces, self._width = spaces, width
+        self._spaces, self._architecture = spaces, architecture
         self.agents = spaces.agents
-        self._networks = {
-            agent: AgentPolicy(spaces.observations[agent], spaces.actions[agent], width)
-            for agent in self.agents
-        }
-        self.networks = nn.ModuleList(self._networks.values())  # A module's name may hold no dot.
+        width, depth, kinds = architecture
+        self._kinds = kinds or [[agent] for agent in self.agents]
+        self.networks = nn.ModuleList(
+            AgentPolicy(spaces.observations[kind[0]], spaces.actions[kind[0]], width, depth, len(kind))
+            for kind in self._kinds
+        )
 
     @torch.no_grad()
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
@@ -70,10 +78,8 @@ class Policy(nn.Module):
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, whole or not at all."""
         spaces = [{agent: described(space) for agent, space in part.items()} for part in self._spaces]
-        description = {"observations": spaces[0], "actions": spaces[1], "width": self._width}
-        is_plain = all(_fits_format_1(space) for part in self._spaces for space in part.values())
-        file = dataclasses.replace(_FILE, format=1) if is_plain else _FILE
-        file.write(path, json.dumps(description), self.state_dict())
+        description = {"observations": spaces[0], "actions": spaces[1], **self._architecture._asdict()}
+        _FILE.write(path, json.dumps(description), self.state_dict())
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Policy":
@@ -86,10 +92,8 @@ class Policy(nn.Module):
                 for part in Spaces._fields
             )
         )
-        with RandomStream(0, torch.device("cpu")):
-            policy = cls(spaces, description["width"])
-        policy.load_state_dict(tensors)
-        return policy.eval()
+        stated = {key: description[key] for key in Architecture._fields if key in description}
+        return policy_with(tensors, spaces, Architecture(**stated))
 
     def _is_one_agents(self, observation: Mapping[Any, Any]) -> bool:
         """Whether a dict is a value of the only agent's Dict space, which may have "agent" as a key."""
@@ -107,11 +111,11 @@ class Policy(nn.Module):
         is_one = leaves[0].dim() <= len(leaf_spaces(space)[0].shape)
         rows = from_leaves([leaf[None] if is_one else leaf for leaf in leaves], space)
         values = checked(packed(rows, space, what), space, what)
-        network = self._networks[agent]
+        ((network, _, members),) = kinds_of(self, [agent])
         device = network.observations.centre.device
         # In half precision it would be another policy than the one whose limits were judged.
         with torch.autocast(device.type, enabled=False):
-            chosen = network.sample(values.to(device), greedy)
+            chosen = network.sample(values.to(device)[:, None], members, greedy)[:, 0]
         space = self._spaces.actions[agent]
         actions = space.clip(chosen[0] if is_one else chosen)
         if tensors := [leaf for leaf in given if isinstance(leaf, Tensor)]:
@@ -121,8 +125,33 @@ class Policy(nn.Module):
         return from_leaves([array[()] if is_scalar else array for array, is_scalar in arrays], space)
 
 
-def network_of(policy: Policy, agent: str) -> AgentPolicy:
-    return policy._networks[agent]
+class Kind(NamedTuple):
+    """Some of the agents that share a network, and their numbers in it."""
+
+    network: AgentPolicy
+    agents: tuple[str, ...]
+    members: list[int]
+
+    def stack(self, by_agent: Mapping[str, Tensor], dim: int) -> Tensor:
+        return torch.stack([by_agent[agent] for agent in self.agents], dim)
+
+    def unstack(self, stacked: Tensor, dim: int) -> dict[str, Tensor]:
+        return dict(zip(self.agents, stacked.unbind(dim), strict=True))
+
+
+def kinds_of(policy: Policy, agents: Iterable[str]) -> list[Kind]:
+    wanted, kinds = set(agents), []
+    for network, kind in zip(policy.networks, policy._kinds, strict=True):
+        if members := [number for number, agent in enumerate(kind) if agent in wanted]:
+            kinds.append(Kind(cast(AgentPolicy, network), tuple(kind[each] for each in members), members))
+    return kinds
+
+
+def policy_with(weights: Mapping[str, Tensor], spaces: Spaces, architecture: Architecture) -> Policy:
+    with RandomStream(0, torch.device("cpu")):
+        policy = Policy(spaces, architecture)
+    policy.load_state_dict(weights)
+    return policy.eval()
 
 
 def on_cpu(policy: Policy) -> Policy:
@@ -134,10 +163,15 @@ def on_cpu(policy: Policy) -> Policy:
 
 def actor_of(policy: Policy, agents: Iterable[str]) -> Actor:
     """Its actions are not clipped, since PPO needs the density of the samples themselves."""
-    networks = {agent: network_of(policy, agent) for agent in agents}
-    return lambda observations: {
-        agent: network.sample(observations[agent]) for agent, network in networks.items()
-    }
+    kinds = kinds_of(policy, agents)
+
+    def act(observations: dict[str, Tensor]) -> dict[str, Tensor]:
+        actions = {}
+        for kind in kinds:
+            actions |= kind.unstack(kind.network.sample(kind.stack(observations, 1), kind.members), 1)
+        return actions
+
+    return act
 
 
 def require_same_spaces(policy: Policy, spaces: Spaces, agents: Iterable[str]) -> None:
@@ -150,7 +184,3 @@ def require_same_spaces(policy: Policy, spaces: Spaces, agents: Iterable[str]) -
                     f"Each of the {part} of {agent!r} is {theirs[agent]} in this environment, but "
                     f"{ours[agent]} for the policy."
                 )
-
-
-def _fits_format_1(space: Space) -> bool:
-    return isinstance(space, BoxSpace | DiscreteSpace) and "dtype" not in described(space)

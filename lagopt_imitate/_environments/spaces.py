@@ -204,6 +204,14 @@ class Spaces(NamedTuple):
     def agents(self) -> tuple[str, ...]:
         return tuple(self.observations)
 
+    @property
+    def kinds(self) -> list[tuple[str, ...]]:
+        """The agents, grouped by their spaces."""
+        alike: dict[tuple[Space, Space], list[str]] = {}
+        for agent in self.agents:
+            alike.setdefault((self.observations[agent], self.actions[agent]), []).append(agent)
+        return [tuple(agents) for agents in alike.values()]
+
 
 def leaf_spaces(space: Space) -> tuple[Leaf, ...]:
     return space.leaves if isinstance(space, ProductSpace) else (space,)

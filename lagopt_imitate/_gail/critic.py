@@ -11,13 +11,13 @@ from .._networks import mlp
 from .rollouts import AgentGroup, EvaluatedRollout, Output
 
 _CLIP = 0.2
-_GAE_LAMBDA = 0.9
+_GAE_LAMBDA = 0.8
 _WIDTH = 64
 _MOMENTS_RATE = 0.01
 
 
 class Rewards(NamedTuple):
-    """The rewards of a group of agents.
+    """Several rewards in a rollout. Each tensor is indexed by the reward first.
 
     Attributes:
         amounts: For each episode and step.
@@ -29,7 +29,7 @@ class Rewards(NamedTuple):
     amounts: Tensor
     running: Tensor
     ended: Tensor
-    absorbing_reward: Tensor | float = 0.0
+    absorbing_reward: Tensor
 
 
 class _Estimates(NamedTuple):
@@ -40,9 +40,10 @@ class _Estimates(NamedTuple):
 
 
 class Critic(nn.Module):
-    """The value function, from all agents' observations. The core trains it as an adversary.
+    """The value of each reward, from all agents' observations. The core trains it as an adversary.
 
-    A `time_aware` one also sees the step's number, for rewards that stop at a time limit.
+    `credit` has a row for each reward and a column for each agent of the group: 1 if the agent is paid it.
+    A `time_aware` critic also sees the step's number, for rewards that stop at a time limit.
     """
 
     steps = 1
@@ -52,16 +53,17 @@ class Critic(nn.Module):
         self,
         output: Output,
         group: AgentGroup,
-        rewarded: AgentGroup,
         rewards_of: Callable[[EvaluatedRollout], Rewards],
+        credit: Tensor,
         time_aware: bool,
     ) -> None:
         super().__init__()
-        self._group, self._rewarded = group, rewarded
+        self._group, self._credit = group, credit
         self._rewards_of, self._time_aware = rewards_of, time_aware
         self._horizon = output.learner.plan.horizon
         self._discount = min(max(1 - 1 / self._horizon, 0.9), 0.99)
-        self.network = mlp(self._state(output.rollouts[group]).shape[2], 1, _WIDTH)
+        rollout = output.rollouts[group]
+        self.network = mlp(self._inputs(rollout.state, rollout).shape[2], len(credit), _WIDTH)
         # The mean and the deviation of its targets, whose units are the user's. A deviation of 0 is unset.
         self.register_buffer("moments", torch.zeros(2, dtype=torch.float32))
 
@@ -71,11 +73,16 @@ class Critic(nn.Module):
         surrogate = min(r A, clamp(r, 1 - clip, 1 + clip) A)
         """
         rollout = output.rollouts[self._group]
-        advantages = self._estimates(rollout).advantages[..., None]
-        ratio = rollout.ratio[..., [self._group.index(agent) for agent in self._rewarded]]
+        advantages, ratio = self._estimates(rollout).advantages.movedim(0, 2) @ self._credit, rollout.ratio
         surrogates = torch.minimum(ratio * advantages, ratio.clamp(1 - _CLIP, 1 + _CLIP) * advantages)
-        acting = rollout.episodes.acting[..., rollout.columns(self._rewarded)]
-        return (surrogates * acting).sum() / len(surrogates)
+        return (surrogates * rollout.acting).sum() / len(surrogates)
+
+    @torch.enable_grad()
+    def slopes(self, rollout: EvaluatedRollout) -> Tensor:
+        """The gradient of the value in each state."""
+        state = rollout.state.detach().requires_grad_()
+        (slopes,) = torch.autograd.grad(self.network(self._inputs(state, rollout)).sum(), state)
+        return self.moments[1] * slopes
 
     def loss(self, output: Output, /) -> Tensor:
         found = self._estimates(output.rollouts[self._group])
@@ -90,19 +97,21 @@ class Critic(nn.Module):
         return rollout.cached(self, lambda: self._compute_estimates(rollout))
 
     def _compute_estimates(self, rollout: EvaluatedRollout) -> _Estimates:
-        predictions = self.network(self._state(rollout))[..., 0]
+        predictions = self.network(self._inputs(rollout.state, rollout)).movedim(2, 0)
         values = self.moments[0] + self.moments[1] * predictions.detach()
         rewards = self._rewards_of(rollout)
         advantages = generalised_advantages(rewards, values, self._discount, _GAE_LAMBDA)
         running = rewards.running
-        centred = (advantages - advantages.sum() / running.sum()) * running
-        return _Estimates(predictions[:, :-1], advantages + values[:, :-1], centred, running)
+        mean = advantages.sum((1, 2), keepdim=True) / running.sum((1, 2), keepdim=True)
+        return _Estimates(
+            predictions[..., :-1], advantages + values[..., :-1], (advantages - mean) * running, running
+        )
 
-    def _state(self, rollout: EvaluatedRollout) -> Tensor:
+    def _inputs(self, state: Tensor, rollout: EvaluatedRollout) -> Tensor:
         episodes = rollout.episodes
         present = functional.pad(episodes.acting, (0, 0, 0, 1)) | ~episodes.terminated[:, None]
         clock = torch.arange(present.shape[1], dtype=torch.float32) / self._horizon * self._time_aware
-        return torch.cat([*rollout.features.values(), present, clock[:, None].expand(len(present), -1, 1)], 2)
+        return torch.cat([state, present, clock[:, None].expand(len(present), -1, 1)], 2)
 
 
 def generalised_advantages(rewards: Rewards, values: Tensor, discount: float, gae_lambda: float) -> Tensor:
@@ -112,12 +121,13 @@ def generalised_advantages(rewards: Rewards, values: Tensor, discount: float, ga
     advantage[t] = delta[t] + discount * gae_lambda * advantage[t + 1]
     """
     amounts, running, ended, absorbing_reward = rewards
-    is_last = running & ~functional.pad(running[:, 1:], (0, 1))
-    following = torch.where(is_last & ended[:, None], absorbing_reward / (1 - discount), values[:, 1:])
-    advantages = (amounts + discount * following - values[:, :-1]) * running
+    is_last = running & ~functional.pad(running[..., 1:], (0, 1))
+    absorbed = absorbing_reward[:, None, None] / (1 - discount)
+    following = torch.where(is_last & ended[..., None], absorbed, values[..., 1:])
+    advantages = (amounts + discount * following - values[..., :-1]) * running
     # Each pass doubles the steps that are summed, so long episodes need few.
     reach, decay = 1, discount * gae_lambda
-    while reach < advantages.shape[1]:
-        advantages = advantages + decay * functional.pad(advantages[:, reach:], (0, reach))
+    while reach < advantages.shape[-1]:
+        advantages = advantages + decay * functional.pad(advantages[..., reach:], (0, reach))
         reach, decay = 2 * reach, decay**2
     return advantages

@@ -1,7 +1,6 @@
 """The adversary that tells the experts' steps from the learner's, and so gives the learner's reward."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,32 +8,38 @@ from torch.nn import functional
 
 from .._expert_data import ExpertData
 from .._networks import mlp
-from .._policy import Policy, network_of
+from .._policy import Policy
 from .critic import Rewards
+from .features import Features, features_of
 from .rollouts import AgentGroup, EvaluatedRollout, Output
 
 _WIDTH = 64
-_ROWS = 512
-_GRADIENT_PENALTY = 0.1
+_ROWS = 128
+_DROPOUT = 0.3
+_REPLAYED_ROWS = 2**14
 
 
 class DiscriminatorSpec(NamedTuple):
     """What one discriminator sees, and which two kinds of rollout it tells apart.
 
     Attributes:
-        observed: The agents whose observations and actions it sees.
+        views: For each reward that it gives, the agents whose observations and actions it sees. All views
+            have the same spaces, and share its weights.
         learners: The group that the policy plays in the rollouts labelled "learner".
         opponents: In zero-sum training, the group that it plays in the rollouts labelled "expert". If it is
             empty, the demonstrations have that label.
     """
 
-    observed: AgentGroup
+    views: tuple[AgentGroup, ...]
     learners: AgentGroup
     opponents: AgentGroup = ()
 
 
 class Discriminator(nn.Module):
     """Its log-odds for "expert" are the reward.
+
+    It sees a random part of each step's features. Given all, it learns the demonstrations by heart, and its
+    reward says nothing of other episodes.
 
     A terminated episode goes on for ever in an absorbing step of zeros, which is scored like any other.
     Otherwise the mere sign of the reward would teach the learner to stay alive, or to end it.
@@ -45,63 +50,93 @@ class Discriminator(nn.Module):
     def __init__(self, spec: DiscriminatorSpec, policy: Policy, expert_data: ExpertData) -> None:
         super().__init__()
         self.spec = spec
-        self._columns = [policy.agents.index(agent) for agent in spec.observed]
-        features = {
-            agent: network_of(policy, agent).observation_features(expert_data.observations[agent])
-            for agent in spec.observed
-        }
-        steps = self._steps(policy, features, expert_data.actions, expert_data.acting)
-        self._expert_rows = self._with_absorbing(steps, expert_data.acting, expert_data.terminated)
-        self.network = mlp(steps.shape[1], 1, _WIDTH)
+        self._columns = torch.tensor([[policy.agents.index(agent) for agent in view] for view in spec.views])
+        features = features_of(policy, expert_data.observations, expert_data.actions, axes=1)
+        steps = self._steps(features, expert_data.acting)
+        self._dropped = steps.shape[-1] - sum(self._columns.shape)
+        self._absorbing = functional.pad(_one_hots(len(spec.views)), (steps.shape[-1] - len(spec.views), 0))
+        self.expert_rows = self._with_absorbing(steps, expert_data.acting, expert_data.terminated)
+        self.network = mlp(steps.shape[-1], 1, _WIDTH)
+        self._replays = nn.ModuleDict({"learners": _Replay(), "opponents": _Replay()})
 
-    def rewards(self, rollout: EvaluatedRollout) -> Rewards:
-        """For the group that the policy played: +r to the learners, and -r to their opponents."""
-        return rollout.cached((self, "rewards"), lambda: self._rewards(rollout))
+    def rewards(self, rollout: EvaluatedRollout, features: Features) -> Rewards:
+        """For the group that the policy played: +r to the learners, and -r to their opponents.
+
+        `features` are those of the rollout's steps. The amounts have a gradient in them.
+        """
+        acting, terminated = rollout.episodes.acting, rollout.episodes.terminated
+        sign = 1 if rollout.group == self.spec.learners else -1
+        running = acting[..., self._columns].any(-1).movedim(2, 0)
+        return Rewards(
+            sign * self.log_odds(self._steps(features, acting)).movedim(2, 0) * running,
+            running,
+            terminated[:, self._columns].all(-1).T,
+            sign * self.log_odds(self._absorbing).detach(),
+        )
 
     def loss(self, output: Output, /) -> Tensor:
-        opponents = self.spec.opponents
-        real = self._rows(output.rollouts[opponents]) if opponents else self._expert_rows
-        fake = self._rows(output.rollouts[self.spec.learners])
-        rows = torch.cat([each[torch.randint(len(each), (_ROWS,))] for each in (real, fake)])
-        logits = self.network(rows.requires_grad_())[:, 0]
-        loss = functional.softplus(torch.cat([-logits[:_ROWS], logits[_ROWS:]])).mean()
-        # Without a gradient penalty it memorises the demonstrations, and its reward is flat elsewhere.
-        (gradients,) = torch.autograd.grad(logits.sum(), rows, create_graph=True)
-        return loss + _GRADIENT_PENALTY * gradients.square().sum(1).mean()
+        real = self._replayed(output, "opponents") if self.spec.opponents else self.expert_rows
+        return self.cross_entropy(real, self._replayed(output, "learners"), _ROWS)
 
-    @torch.no_grad()
-    def _rewards(self, rollout: EvaluatedRollout) -> Rewards:
-        episodes, steps = rollout.episodes, self._steps_of(rollout)
-        sign = 1 if rollout.group == self.spec.learners else -1
-        return Rewards(
-            sign * self.network(steps)[..., 0],
-            episodes.acting[..., self._columns].any(2),
-            episodes.terminated[:, self._columns].all(1),
-            sign * self.network(steps.new_zeros(steps.shape[2]))[0],
-        )
+    def cross_entropy(self, real: Tensor, fake: Tensor, count: int) -> Tensor:
+        """On this many random rows of each."""
+        logits = self.log_odds(torch.cat([each[torch.randint(len(each), (count,))] for each in (real, fake)]))
+        return functional.softplus(torch.cat([-logits[:count], logits[count:]])).mean()
 
-    def _rows(self, rollout: EvaluatedRollout) -> Tensor:
-        return self._with_absorbing(
-            self._steps_of(rollout), rollout.episodes.acting, rollout.episodes.terminated
-        )
+    def log_odds(self, rows: Tensor) -> Tensor:
+        kept = torch.rand(rows.shape, dtype=torch.float32) >= _DROPOUT
+        kept[..., self._dropped :] = True
+        found: Tensor = self.network(rows * kept)[..., 0]
+        return found
 
-    def _steps_of(self, rollout: EvaluatedRollout) -> Tensor:
-        features = {agent: each[:, :-1] for agent, each in rollout.features.items()}
-        episodes = rollout.episodes
-        return rollout.cached(
-            self, lambda: self._steps(rollout.policy, features, episodes.actions, episodes.acting)
-        )
+    def rows(self, rollout: EvaluatedRollout) -> Tensor:
+        """A row for each step and view, and for each termination."""
+        acting, terminated = rollout.episodes.acting, rollout.episodes.terminated
+        return self._with_absorbing(self._steps(rollout.step_features, acting), acting, terminated)
 
-    def _steps(
-        self, policy: Policy, features: Mapping[str, Tensor], actions: Mapping[str, Tensor], acting: Tensor
-    ) -> Tensor:
-        parts = []
-        for agent, column in zip(self.spec.observed, self._columns, strict=True):
-            present = acting[..., column, None]
-            action_features = network_of(policy, agent).action_features(actions[agent])
-            parts.append(present * torch.cat([features[agent], action_features, present], -1))
-        return torch.cat(parts, -1)
+    def _replayed(self, output: Output, side: str) -> Tensor:
+        rows: Tensor = self._replays[side](self.rows(output.rollouts[getattr(self.spec, side)]))
+        return rows
+
+    def _steps(self, features: Features, acting: Tensor) -> Tensor:
+        """Each view's features, then which of its agents act, then which view it is."""
+        present = acting[..., self._columns]
+        views = [
+            torch.cat([part[agent] * flag for agent, flag in zip(view, flags, strict=True) for part in features], -1)
+            for view, flags in zip(self.spec.views, present[..., None].movedim((-3, -2), (0, 1)), strict=True)
+        ]
+        which = _one_hots(len(views)).expand(*present.shape[:-1], -1)
+        return torch.cat([torch.stack(views, -2), present, which], -1)
 
     def _with_absorbing(self, steps: Tensor, acting: Tensor, terminated: Tensor) -> Tensor:
-        absorbed = int(terminated[:, self._columns].all(1).sum())
-        return functional.pad(steps[acting[..., self._columns].any(-1)], (0, 0, 0, absorbed))
+        absorbed = terminated[:, self._columns].all(-1).nonzero()[:, 1]
+        return torch.cat([steps[acting[..., self._columns].any(-1)], self._absorbing[absorbed]])
+
+
+class _Replay(nn.Module):
+    """A uniform sample of all rows so far. Against the latest alone, it and the policy go round in circles."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rows, self._seen = torch.zeros(0), 0
+
+    def forward(self, rows: Tensor) -> Tensor:
+        self._seen += len(rows)
+        if len(self._rows) < _REPLAYED_ROWS:
+            self._rows = torch.cat([self._rows, rows]) if len(self._rows) else rows
+        else:
+            places = torch.randint(self._seen, (len(rows),))
+            taken = places < len(self._rows)
+            self._rows[places[taken]] = rows[taken]
+        return self._rows
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """The rows are no buffer, as the solver would copy one at every step."""
+        return {"rows": self._rows, "seen": self._seen}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self._rows, self._seen = state["rows"], state["seen"]
+
+
+def _one_hots(count: int) -> Tensor:
+    return torch.eye(count, dtype=torch.float32)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import torch
 from scipy import stats
 from torch import Tensor
+from torch.nn import functional
 
 from lagopt import Adversary, ConstraintTerm, Estimate, Measurement, RandomStream, Sense
 
@@ -29,7 +30,8 @@ class EpisodeLimit(ConstraintTerm[Output]):
         if not isinstance(output, Output):
             raise ValueError(f"'{self.name}' is a limit on episodes, for lagopt_imitate.imitate alone.")
         agents, plan = output.learner.policy.agents, output.learner.plan
-        self.critic = Critic(output, agents, agents, self._rewards, time_aware=True)
+        credit = torch.ones(1, len(agents), dtype=torch.float32)
+        self.critic = Critic(output, agents, self._rewards, credit, time_aware=True)
         # The audit's interval will be about this wide, so the limit is tightened by it from the start.
         spread = float(self._totals(output.rollouts[agents].episodes, agents).std(correction=0))
         self.headroom = float(stats.norm.isf(plan.audit_risk)) * spread / math.sqrt(plan.audit_episodes)
@@ -39,10 +41,13 @@ class EpisodeLimit(ConstraintTerm[Output]):
 
     def __call__(self, output: Output, /) -> Measurement:
         agents = output.learner.policy.agents
-        totals = self._totals(output.rollouts[agents].episodes, agents)
-        return Measurement(
-            totals.mean(), self._reward_sign() * self.critic.surrogate(output), rows=len(totals)
-        )
+        rollout = output.rollouts[agents]
+        totals = self._totals(rollout.episodes, agents)
+        # The environment's amounts have no slope, so the critic's stands in. Nothing follows the last step.
+        goes_on = functional.pad(rollout.episodes.running[:, 1:], (0, 1))
+        values = output.learner.dynamics.action_values(self.critic.slopes(rollout)[:, 1:] * goes_on[..., None])
+        surrogate = self.critic.surrogate(output) + rollout.model_surrogate(values)
+        return Measurement(totals.mean(), self._reward_sign() * surrogate, rows=len(totals))
 
     def audit(self, validation: Iterable[Output], training: Iterable[Output]) -> Estimate:
         """On fresh episodes. Their seed is a hash of the weights, so training cannot have adapted to it."""
@@ -63,7 +68,8 @@ class EpisodeLimit(ConstraintTerm[Output]):
         """A limit is on the episode as played, so nothing follows a truncation either."""
         episodes = rollout.episodes
         amounts = self._reward_sign() * self.amounts(episodes, rollout.group)
-        return Rewards(amounts, episodes.running, torch.ones(len(episodes), dtype=torch.bool))
+        ended = torch.ones(1, len(episodes), dtype=torch.bool)
+        return Rewards(amounts[None], episodes.running[None], ended, amounts.new_zeros(1))
 
 
 class Return(EpisodeLimit):

@@ -1,35 +1,58 @@
 """The policy loss, and the four ways to assign discriminators to agents."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
 from lagopt import Adversary, ObjectiveTerm
 
+from .._cloning import negative_log_likelihood
+from .._environments import Spaces
 from .._expert_data import ExpertData
-from .critic import Critic
+from .critic import Critic, Rewards
 from .digest import digest
 from .discriminator import Discriminator, DiscriminatorSpec
-from .rollouts import AgentGroup, Output
+from .features import Features
+from .rollouts import AgentGroup, EvaluatedRollout, Output
 
 Method = Literal["centralised", "decentralised", "independent", "zero-sum"]
 
+# Beside PPO's surrogate, for each step of an agent:
+_ENTROPY_WEIGHT = 0.5
+_CLONING_WEIGHT, _MOST_CLONING_WEIGHT = 2.5e-4, 5.0  # The first is for each demonstrated step.
+_CLONED_ROWS = 128
 
-def discriminator_specs(
-    method: Method, agents: AgentGroup, side: Sequence[str] | None
-) -> list[DiscriminatorSpec]:
-    spelt = str(method).strip().lower().replace("ized", "ised").replace("_", "-")
+
+class Game(NamedTuple):
+    """The discriminators. Unless rewards are `shared`, each goes to the agent that it is about."""
+
+    specs: list[DiscriminatorSpec]
+    shared: bool = True
+
+    @property
+    def groups(self) -> list[AgentGroup]:
+        """Those that the policy plays."""
+        sides = (side for spec in self.specs for side in (spec.learners, spec.opponents))
+        return list(dict.fromkeys(filter(None, sides)))
+
+
+def game_of(method: Method, spaces: Spaces, side: Sequence[str] | None) -> Game:
+    spelt, agents = str(method).strip().lower().replace("ized", "ised").replace("_", "-"), spaces.agents
     if spelt not in get_args(Method):
         raise ValueError(f"method must be one of {', '.join(get_args(Method))}, not {method!r}.")
     if spelt == "zero-sum":
-        return [DiscriminatorSpec(agents, *_sides(agents, side))]
+        return Game([DiscriminatorSpec((agents,), *_sides(agents, side))])
     if side is not None:
         raise ValueError('side= goes with method="zero-sum" alone.')
-    if spelt == "centralised":
-        return [DiscriminatorSpec(agents, agents)]
-    return [DiscriminatorSpec((agent,), agents if spelt == "decentralised" else (agent,)) for agent in agents]
+    if spelt == "independent" or len(agents) == 1:
+        return Game([DiscriminatorSpec(((agent,),), (agent,)) for agent in agents])
+    specs = [DiscriminatorSpec(tuple((agent,) for agent in kind), agents) for kind in spaces.kinds]
+    if spelt == "decentralised":
+        return Game(specs, shared=False)
+    # One on all agents sees how they act together. Those on one agent need fewer demonstrations.
+    return Game([*specs, DiscriminatorSpec((agents,), agents)])
 
 
 def _sides(agents: AgentGroup, side: Sequence[str] | None) -> tuple[AgentGroup, AgentGroup]:
@@ -44,21 +67,23 @@ def _sides(agents: AgentGroup, side: Sequence[str] | None) -> tuple[AgentGroup, 
 
 
 class PolicyLoss(ObjectiveTerm[Output]):
-    """Minus an episode's reward from the discriminators, in nats. Its gradient is PPO's."""
+    """Minus an episode's reward from the discriminators, in nats.
 
-    def __init__(self, specs: Sequence[DiscriminatorSpec], expert_data: ExpertData) -> None:
+    Its gradient also has a bonus for entropy, and the cloning loss. That weighs more the more steps were
+    demonstrated, as a likelihood does.
+    """
+
+    def __init__(self, game: Game, expert_data: ExpertData) -> None:
         super().__init__()
-        self._specs, self._expert_data = specs, expert_data
-        self._reward_models: list[tuple[AgentGroup, Discriminator, Critic]] = []
-        self.groups = list(dict.fromkeys(each for s in specs for each in (s.learners, s.opponents) if each))
+        self._game, self._expert_data = game, expert_data
+        self._cloning_weight = min(_CLONING_WEIGHT * len(expert_data.acting), _MOST_CLONING_WEIGHT)
+        self._discriminators: list[Discriminator] = []
+        self._rewards: list[_GroupReward] = []
 
     def prepare(self, output: Output, /) -> None:
-        for spec in self._specs:
-            discriminator = Discriminator(spec, output.learner.policy, self._expert_data)
-            for group in filter(None, (spec.learners, spec.opponents)):
-                rewarded = tuple(agent for agent in group if agent in spec.observed)
-                critic = Critic(output, group, rewarded, discriminator.rewards, time_aware=False)
-                self._reward_models.append((group, discriminator, critic))
+        game, policy = self._game, output.learner.policy
+        self._discriminators = [Discriminator(spec, policy, self._expert_data) for spec in game.specs]
+        self._rewards = [_GroupReward(output, each, self._discriminators, game.shared) for each in game.groups]
 
     def get_extra_state(self) -> int:
         return digest(self._expert_data.tensors())
@@ -69,13 +94,66 @@ class PolicyLoss(ObjectiveTerm[Output]):
             raise ValueError("The checkpoint is of other demonstrations. Delete it, or give another path.")
 
     def adversaries(self) -> list[Adversary[Output]]:
-        return [
-            player for _, discriminator, critic in self._reward_models for player in (discriminator, critic)
-        ]
+        return [*self._discriminators, *(each.critic for each in self._rewards)]
 
     def __call__(self, output: Output, /) -> Tensor:
-        loss = torch.zeros((), dtype=torch.float32)
-        for group, discriminator, critic in self._reward_models:
-            rewards, surrogate = discriminator.rewards(output.rollouts[group]), critic.surrogate(output)
-            loss = loss - (rewards.amounts * rewards.running).sum(1).mean() - (surrogate - surrogate.detach())
-        return loss
+        learner, rows = output.learner, torch.randint(len(self._expert_data.acting), (_CLONED_ROWS,))
+        cloning_loss = negative_log_likelihood(learner.policy, self._expert_data, rows).mean()
+        surrogate = -self._cloning_weight * learner.plan.horizon * cloning_loss
+        reward = torch.zeros((), dtype=torch.float32)
+        for each in self._rewards:
+            rollout = output.rollouts[each.group]
+            entropy = (rollout.assessment.entropy * rollout.acting).sum((1, 2)).mean()
+            surrogate = surrogate + each.surrogate(output) + _ENTROPY_WEIGHT * entropy
+            reward = reward + each.rewards(rollout).amounts.sum((0, 2)).mean()
+        return -reward - (surrogate - surrogate.detach())
+
+
+class _GroupReward:
+    """The rewards of one group's rollouts, and their policy gradient."""
+
+    def __init__(
+        self, output: Output, group: AgentGroup, discriminators: list[Discriminator], shared: bool
+    ) -> None:
+        self.group, self._shared = group, shared
+        self._discriminators = [d for d in discriminators if group in (d.spec.learners, d.spec.opponents)]
+        views = [view for each in self._discriminators for view in each.spec.views]
+        credit = torch.tensor([[shared or agent in view for agent in group] for view in views])
+        self.critic = Critic(output, group, self.rewards, credit.float(), time_aware=False)
+
+    def rewards(self, rollout: EvaluatedRollout) -> Rewards:
+        return self._scored(rollout)[0]
+
+    def surrogate(self, output: Output) -> Tensor:
+        rollout, dynamics = output.rollouts[self.group], output.learner.dynamics
+        in_state, in_actions = (torch.cat(list(part.values()), 2) for part in self._scored(rollout)[1])
+        own_state, own_actions = (1, 1) if self._shared else map(_own_columns, rollout.features)
+        later = dynamics.accumulated(torch.nn.functional.pad(in_state[:, 1:], (0, 0, 0, 1)) * own_state)
+        values = dynamics.action_values(later) * own_actions
+        values = in_actions + (values if self._shared else values.sum(0))
+        return self.critic.surrogate(output) + rollout.model_surrogate(values)
+
+    def _scored(self, rollout: EvaluatedRollout) -> tuple[Rewards, Features]:
+        return rollout.cached(self, lambda: self._score(rollout))
+
+    @torch.enable_grad()
+    def _score(self, rollout: EvaluatedRollout) -> tuple[Rewards, Features]:
+        """The rewards, and their slopes in the features of their own step."""
+        features = Features(
+            *({agent: each.detach().requires_grad_() for agent, each in part.items()} for part in rollout.step_features)
+        )
+        parts = zip(*(each.rewards(rollout, features) for each in self._discriminators), strict=True)
+        rewards = Rewards(*map(torch.cat, parts))
+        inputs = [each for part in features for each in part.values()]
+        slopes = iter(torch.autograd.grad(rewards.amounts.sum(), inputs, materialize_grads=True))
+        return (
+            rewards._replace(amounts=rewards.amounts.detach()),
+            Features(*({agent: next(slopes) for agent in part} for part in features)),
+        )
+
+
+def _own_columns(by_agent: dict[str, Tensor]) -> Tensor:
+    """For each agent, a mask of its own among all agents' features."""
+    ones = [torch.ones(1, each.shape[-1], dtype=torch.float32) for each in by_agent.values()]
+    masks: Tensor = torch.block_diag(*ones)  # type: ignore[no-untyped-call]
+    return masks[:, None, None]

@@ -8,10 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from .._environments import Actor, EnvironmentRunner, Episodes
-from .._policy import Policy, actor_of, network_of
+from .._networks import Assessment
+from .._policy import Policy, actor_of, kinds_of
+from .dynamics import LinearDynamics
+from .features import Features, features_of
 
 AgentGroup = tuple[str, ...]  # the agents that the policy plays in a rollout; partners play the rest
 Value = TypeVar("Value")
+
+_MODEL_WEIGHT = 3.0  # beside PPO's surrogate
 
 
 class Rollout(NamedTuple):
@@ -32,27 +37,52 @@ class EvaluatedRollout:
     ) -> None:
         self.policy, self.group, self.episodes = policy, group, episodes
         self._old_log_probability = old_log_probability
-        self.features = {
-            a: network_of(policy, a).observation_features(episodes.observations[a]) for a in policy.agents
-        }
         self._cache: dict[Hashable, Any] = {}
 
     @cached_property
-    def log_probability(self) -> Tensor:
-        by_agent = [
-            network_of(self.policy, a).log_probability(self.features[a][:, :-1], self.episodes.actions[a])
-            for a in self.group
-        ]
-        return torch.stack(by_agent, 2)
+    def features(self) -> Features:
+        return features_of(self.policy, self.episodes.observations, self.episodes.actions, axes=2)
+
+    @cached_property
+    def step_features(self) -> Features:
+        """Without the observations after the last step."""
+        observations, actions = self.features
+        return Features({agent: each[:, :-1] for agent, each in observations.items()}, actions)
+
+    @cached_property
+    def state(self) -> Tensor:
+        """All agents' observation features, side by side."""
+        return torch.cat(list(self.features.observations.values()), 2)
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        """With a column for each agent of the group. `expected` has all agents' action features."""
+        log_probability, entropy, expected = {}, {}, dict(self.features.actions)
+        for kind in kinds_of(self.policy, self.group):
+            features = kind.stack(self.features.observations, 2)[:, :-1]
+            found = kind.network.assess(features, kind.stack(self.episodes.actions, 2), kind.members)
+            for by_agent, part in zip((log_probability, entropy, expected), found, strict=True):
+                by_agent.update(kind.unstack(part, 2))
+        acting = self.episodes.acting.unbind(2)
+        return Assessment(
+            *(torch.stack([part[agent] for agent in self.group], 2) for part in (log_probability, entropy)),
+            torch.cat([each * flag[..., None] for each, flag in zip(expected.values(), acting, strict=True)], 2),
+        )
+
+    @cached_property
+    def acting(self) -> Tensor:
+        """With a column for each agent of the group."""
+        return self.episodes.acting[..., [self.policy.agents.index(agent) for agent in self.group]]
 
     @cached_property
     def ratio(self) -> Tensor:
         """New probability over old, for each agent of the group. It is capped at e^3 against overflow."""
         assert self._old_log_probability is not None
-        return (self.log_probability - self._old_log_probability).clamp(max=3.0).exp()
+        return (self.assessment.log_probability - self._old_log_probability).clamp(max=3.0).exp()
 
-    def columns(self, agents: AgentGroup) -> list[int]:
-        return [self.policy.agents.index(agent) for agent in agents]
+    def model_surrogate(self, action_values: Tensor) -> Tensor:
+        """The value of an episode's expected actions, given a value for each action feature at each step."""
+        return _MODEL_WEIGHT * (action_values * self.assessment.expected).sum() / len(action_values)
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """A term and its adversary need the same forward pass."""
@@ -76,9 +106,11 @@ class Learner(nn.Module):
         runner: EnvironmentRunner,
         partners: Callable[[AgentGroup], list[Actor]],
         plan: "RolloutPlan",
+        dynamics: LinearDynamics,
     ) -> None:
         super().__init__()
         self.policy, self.runner, self._partners, self.plan = policy, runner, partners, plan
+        self.dynamics = dynamics
 
     def play(self, group: AgentGroup, episodes: int) -> Episodes:
         others = tuple(agent for agent in self.policy.agents if agent not in group)
@@ -107,31 +139,28 @@ class RolloutPlan(NamedTuple):
 
 
 class RolloutLoader:
-    """Each pass collects rollouts of the current policy, and yields them `epochs` times, in `minibatches`."""
+    """Each pass collects rollouts of the current policy, and yields them in `minibatches`."""
 
     from_model = True
 
-    def __init__(
-        self, learner: Learner, episodes: Mapping[AgentGroup, int], epochs: int = 1, minibatches: int = 1
-    ) -> None:
-        self._learner, self._episodes = learner, episodes
-        self._epochs, self._minibatches = epochs, minibatches
+    def __init__(self, learner: Learner, episodes: Mapping[AgentGroup, int], minibatches: int = 1) -> None:
+        self._learner, self._episodes, self._minibatches = learner, episodes, minibatches
 
     def __iter__(self) -> Iterator[Batch]:
         whole = {group: self._collect(group, count) for group, count in self._episodes.items()}
-        for _ in range(self._epochs):
-            splits = [
-                torch.randperm(count).tensor_split(self._minibatches) for count in self._episodes.values()
-            ]
-            for rows in zip(*splits, strict=True):
-                yield {group: _minibatch(whole[group], each) for group, each in zip(whole, rows, strict=True)}
+        for number in range(self._minibatches):
+            yield {group: _minibatch(each, number, self._minibatches) for group, each in whole.items()}
 
     @torch.no_grad()
     def _collect(self, group: AgentGroup, count: int) -> Rollout:
         episodes = self._learner.play(group, count)
-        return Rollout(episodes, EvaluatedRollout(self._learner.policy, group, episodes).log_probability)
+        assessment = EvaluatedRollout(self._learner.policy, group, episodes).assessment
+        return Rollout(episodes, assessment.log_probability)
 
 
-def _minibatch(rollout: Rollout, rows: Tensor) -> Rollout:
+def _minibatch(rollout: Rollout, number: int, minibatches: int) -> Rollout:
+    """With fewer episodes than minibatches, an episode serves several."""
+    count = len(rollout.episodes)
+    rows = torch.arange(number % count, count, minibatches)
     episodes = rollout.episodes.select(rows)
     return Rollout(episodes, rollout.log_probability[rows, : episodes.acting.shape[1]])
