@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +43,9 @@ def folder(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     made_up_people(3_000).to_csv(tmp_path / "people.csv", index=False)
     made_up_people(20_000).to_csv(tmp_path / "applicants.csv", index=False)
-    made_up_people(50).to_csv(tmp_path / "newcomers.csv", index=False)
-    for name in ("claims", "claims-2026"):
-        (tmp_path / name).mkdir()
-        claims = made_up_people(2_000).rename(columns={"person": "member", "hired": "paid"})
-        claims.to_parquet(tmp_path / name / "part-0.parquet")
+    (tmp_path / "claims").mkdir()
+    claims = made_up_people(2_000).rename(columns={"person": "member", "hired": "paid"})
+    claims.to_parquet(tmp_path / "claims" / "part-0.parquet")
     return tmp_path
 
 
@@ -91,3 +90,16 @@ def test_every_block_says_whether_it_runs_and_every_link_leads_somewhere(name):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles], link
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((?:docs/)?([\w-]+\.md)", PAGES["README.md"].read_text()))
+    assert linked == set(PAGES) - {"README.md"}
+
+
+def test_each_job_shows_an_example_with_its_output():
+    jobs = re.findall(r"^\d\. \[.*\]\(docs/(.*)\)$", PAGES["README.md"].read_text(), re.MULTILINE)
+    assert len(jobs) == 5
+    for name in jobs:
+        kinds = [kind for kind, _ in blocks(name)]
+        assert any(first in RUN and then == "text" for first, then in pairwise(kinds)), name

@@ -22,6 +22,15 @@ def test_every_flag_is_in_the_manual():
     assert {flag for _, flag, _ in flags() if flag.startswith("--")} <= named
 
 
+def test_the_commands_that_are_only_shown_have_real_flags():
+    real = {(command, flag) for command, flag, _ in flags()}
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md")).replace("\\\n", "")
+    commands = re.findall(r"^\$ .*lagopt[-_]fair (\w+)(.*)", manual, re.MULTILINE)
+    shown = {(command, flag) for command, rest in commands for flag in re.findall(r"--[\w-]+", rest)}
+    assert shown
+    assert shown <= real
+
+
 @pytest.mark.parametrize(
     ("statement", "unloaded"),
     [
