@@ -1,4 +1,4 @@
-"""Make the two tables of the monthly refresh in docs/files.md, from NIST's ACS Data Excerpts.
+"""Make the two monthly tables of docs/files.md, from NIST's ACS Data Excerpts.
 
     python examples/acs_months.py FOLDER
 

@@ -1,7 +1,7 @@
 """What a z of K levels tells of the groups, from counts of strata by groups by levels.
 
 On the counted rows themselves the figures are exact. The bounds are for the population that those rows were
-drawn from, independently of the encoder. docs/promises.md gives the argument.
+drawn from, independently of the encoder. docs/certificates.md gives the argument.
 """
 
 from typing import Any

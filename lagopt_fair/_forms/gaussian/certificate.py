@@ -10,7 +10,7 @@ encoder's densities over n_g independent rows of group g, and except with probab
 Once the encoder is frozen, the pair that is truly furthest apart is fixed, though unknown. The largest of
 the pairs' bounds is at least that pair's, so each may have the whole risk.
 
-docs/promises.md gives the argument and its assumptions.
+docs/certificates.md gives the argument and its assumptions.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 The rungs are fixed before those rows are seen, and the climb stops at the first failure. To end on a rung
 that truly breaks a limit, it must pass the first such rung, on a limit that is broken there. That is one
-fixed test, so every test may have the whole risk. docs/promises.md gives the argument.
+fixed test, so every test may have the whole risk. docs/certificates.md gives the argument.
 """
 
 import dataclasses
