@@ -69,7 +69,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
     with Processes().together():
         if is_writer():
             with folder.publishing() as partial:
-                notes = {"command": "classify", **release.reading_notes(reading)}
+                notes = {"command": "classify", **release.reading_notes(reading, sample)}
                 write_json(release.verdict_record(classifier) | notes, partial / VERDICT)
                 if not missed:
                     classifier.save(partial / CLASSIFIER)

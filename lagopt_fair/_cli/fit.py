@@ -69,7 +69,12 @@ def fit(
     for path in folder.files:
         checks.refuse_to_replace(path, [table])
     encoder, sample = encoder_and_sample(table, reading, settings)
-    notes = {"command": "fit", **release.reading_notes(reading), "row_id": row_id, "pseudonyms": pseudonyms}
+    notes = {
+        "command": "fit",
+        **release.reading_notes(reading, sample),
+        "row_id": row_id,
+        "pseudonyms": pseudonyms,
+    }
     written = release.fit_and_publish(encoder, sample, folder, notes)
     release.print_verdict(encoder)
     release.conclude(encoder, folder, written, reading)

@@ -14,7 +14,7 @@ from .._problem.request import Request
 from .._problem.validation import all_faults
 from .._release.fitted import Fitted
 from .._table.chunks import Chunks
-from .._table.options import ReadOptions
+from .._table.options import LaterOptions, ReadOptions
 from .._table.read import Table
 from .._table.sample import TableSample
 from .._table.spelling import MISSING_AMONG_NUMBERS, MISSING_ANYWHERE, fold, key_of
@@ -40,8 +40,20 @@ def as_the_fit_read(
         and fold(label) not in map(fold, Request(Table(path, reading)).read_header().columns)
     ):
         dropped = [pair for pair in dropped if pair not in unlabelled]
-    dropped += reading.drop_rows
-    return dataclasses.replace(reading, missing=missing, drop_rows=list(dict.fromkeys(dropped)))
+    # With a further value for a column, the user has said how this table codes it.
+    recoded = {fold(name) for name, value in reading.drop_rows if (name, value) not in dropped}
+    encoding = recorded.get("encoding") or "utf-8"
+    return dataclasses.replace(
+        LaterOptions.of(reading),
+        missing=missing,
+        drop_rows=list(dict.fromkeys([*dropped, *reading.drop_rows])),
+        kept_at_fit={
+            name: values
+            for name, values in recorded.get("kept_values", {}).items()
+            if fold(name) not in recoded
+        },
+        may_be_western=encoding.startswith(("utf", "cp1252", "iso8859-15")) or encoding == "iso8859-1",
+    )
 
 
 @contextmanager

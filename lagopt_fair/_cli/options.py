@@ -214,7 +214,7 @@ inspect_options = _together(
 _reading_options = _together(
     click.option("--separator", metavar="CHAR", help="Between cells: one character, 'tab' or 'space'."),
     click.option("--decimal", metavar="MARK", help="The decimal mark, '.' or ','."),
-    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. [default: UTF-8]"),
+    click.option("--encoding", metavar="NAME", help="Such as cp1250. [default: UTF-8, UTF-16 or cp1252]"),
     click.option("--skip-rows", metavar="N", type=int, default=0, help="Lines above the header."),
     click.option("--names", metavar="A,B,...", multiple=True, help="Column names, if there is no header."),
     click.option("--missing", metavar="TEXT", multiple=True, help="Another spelling of a missing value."),

@@ -32,6 +32,8 @@ from .._release.report.wording import (
     training_rows_note,
 )
 from .._release.writer import Handover, Written, write_release
+from .._table.dropping import FEW_VALUES, values_in
+from .._table.frame import find_columns
 from .._table.options import ReadOptions
 from .._table.sample import TableSample
 from .._verdict import nothing_message
@@ -71,9 +73,18 @@ def refuse_full(folder: Path, more_bytes: int = 0) -> None:
             require_room(folder, LEAST_ROOM + more_bytes)
 
 
-def reading_notes(reading: ReadOptions) -> dict[str, Any]:
-    """What `transform` must do as the fit did."""
-    return {"missing": reading.missing, "drop_rows": reading.drop_rows, "decimal": reading.decimal}
+def reading_notes(reading: ReadOptions, sample: TableSample) -> dict[str, Any]:
+    """What `transform` must do as the fit did, and what shows it that a table is coded in another way."""
+    frame, labels = sample.kept.frame, sample.kept.labels
+    frame = frame if labels is None else frame.assign(**{str(labels.name): labels})
+    kept = {name: values_in(frame[find_columns(frame, [name])[0]]) for name, _ in reading.drop_rows}
+    return {
+        "missing": reading.missing,
+        "drop_rows": reading.drop_rows,
+        "kept_values": {name: values for name, values in kept.items() if len(values) <= FEW_VALUES},
+        "decimal": reading.decimal,
+        "encoding": reading.codec,
+    }
 
 
 def _publish(

@@ -16,6 +16,7 @@ from .._table.alignment import aligned
 from .._table.chunks import Chunk, Chunks, error_context
 from .._table.decimals import DecimalHints
 from .._table.frame import as_frame
+from .._table.options import LaterOptions
 from .._table.read import Table
 from .._table.roles import has_names
 from .._table.sample import TableSample
@@ -55,7 +56,17 @@ def chunks_for(
             X = X.set_axis(fitted.input_columns, axis=1)
     if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
         raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
+    if isinstance(X, Table) and not _is_western(fitted.task):
+        X = replace(X, options=replace(LaterOptions.of(X.options), may_be_western=False))
     return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, decimal_hints(fitted, X))
+
+
+def _is_western(task: Task) -> bool:
+    """Whether cp1252 has every letter of the fit's categories and groups."""
+    columns = (*task.schema.columns, *task.groups.attributes)
+    text = "".join(key for each in columns for key in getattr(each, "keys", ()))
+    # Keys are case-folded, which turns cp1252's micro sign into a Greek letter.
+    return all(each.encode("cp1252", "ignore") for each in set(text) - {"μ"} if each.isalpha())
 
 
 def decimal_hints(fitted: Fitted, X: Any) -> DecimalHints:

@@ -1,48 +1,47 @@
 """Noticing a `drop_rows` that missed its rows, which may be of people who did not consent."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from .._options import Option, OptionError
 from .cells import Cells
 from .frame import TableWarning, find_columns
-from .spelling import TRUTH, key_of
+from .spelling import MISSING_ANYWHERE, TRUTH, fold, key_of, listed, positions
 
+FEW_VALUES = 10
+_MOST_ANSWERS = 3  # A yes, a no, and one such as "not asked".
 _PAIRS = {"n": "y", "f": "t", "0": "1", "no": "yes", "false": "true"}
 _OPPOSITE = _PAIRS | {yes: no for no, yes in _PAIRS.items()}
 
 
 class DroppedRows:
-    """Follows the rows that are kept, since only the whole column shows whether it is a yes or a no."""
+    """Follows the rows that are kept, since only the whole column shows how it is coded.
 
-    def __init__(self, pairs: Sequence[tuple[str, str]]) -> None:
-        self.unused = set(pairs)
-        self._answers = {pair: set[str]() for pair in pairs if key_of(pair[1]) in TRUTH}
+    Args:
+        kept_at_fit: For a later table, the values that the fit kept in some of the columns.
+    """
+
+    def __init__(self, pairs: Sequence[tuple[str, str]], kept_at_fit: Mapping[str, Sequence[str]]) -> None:
+        self.unused, self._pairs, self._kept_at_fit = set(pairs), pairs, kept_at_fit
+        self._kept = {
+            name: set[str]() for name, value in pairs if key_of(value) in TRUTH or name in kept_at_fit
+        }
 
     def add_kept(self, chunk: pd.DataFrame) -> None:
-        for pair, keys in list(self._answers.items()):
-            (name,) = find_columns(chunk, [pair[0]])
-            keys.update(Cells.read(chunk[name], name).without_markers().keys)
-            if not keys <= TRUTH.keys():
-                del self._answers[pair]
+        for name, keys in self._kept.items():
+            if len(keys) <= 2 * FEW_VALUES:
+                keys.update(values_in(chunk[find_columns(chunk, [name])[0]]))
 
     def check(self, path: Path) -> None:
         """After the last chunk."""
-        for (name, value), keys in self._answers.items():
-            key = key_of(value)
-            for other in sorted(each for each in keys if TRUTH[each] == TRUTH[key]):
-                # Beside 0 and 1 alone, N may be a third value, such as "not stated".
-                if (name, value) in self.unused or _OPPOSITE[key] in keys or len(key + other) > 2:
-                    other = other.upper() if len(other) == 1 else other
-                    raise OptionError(
-                        f"The rows with {value!r} in {name!r} are to be left out, and {path} has rows with "
-                        f"{other!r} there, which may mean the same. If it does, add ",
-                        Option("drop_rows", other, name),
-                        ". If not, spell that value out in the table.",
-                    )
+        for name, value in self._pairs:
+            if name in self._kept:
+                self._refuse_other_spelling(name, value, path)
+                self._refuse_other_coding(name, value, path)
         for name, value in sorted(self.unused):
             warning = TableWarning(
                 f"No row of {path} has {value!r} in {name!r}, so ",
@@ -50,3 +49,43 @@ class DroppedRows:
                 " left none out for it.",
             )
             warnings.warn(warning, stacklevel=3)
+
+    def _refuse_other_spelling(self, name: str, value: str, path: Path) -> None:
+        key, keys = key_of(value), self._kept[name]
+        if not {key, *keys} <= TRUTH.keys():
+            return
+        for other in sorted(each for each in keys if TRUTH[each] == TRUTH[key]):
+            # Beside 0 and 1 alone, N may be a third value, such as "not stated".
+            if (name, value) in self.unused or _OPPOSITE[key] in keys or len(key + other) > 2:
+                other = other.upper() if len(other) == 1 else other
+                raise OptionError(
+                    f"The rows with {value!r} in {name!r} are to be left out, and {path} has rows with "
+                    f"{other!r} there, which may mean the same. If it does, add ",
+                    Option("drop_rows", other, name),
+                    ". If not, spell that value out in the table.",
+                )
+
+    def _refuse_other_coding(self, name: str, value: str, path: Path) -> None:
+        """No row has the value, and the column has some that were not expected beside it."""
+        key, keys = key_of(value), sorted(self._kept[name])
+        stated = {key_of(each) for column, each in self._pairs if fold(column) == fold(name)}
+        if (name, value) not in self.unused:
+            return
+        if name in self._kept_at_fit:
+            expected = self._kept_at_fit[name]
+        elif key in TRUTH and stated - MISSING_ANYWHERE == {key} and len(keys) <= _MOST_ANSWERS:
+            expected = [_OPPOSITE[key]]
+        else:
+            return
+        if new := [each for each, at in zip(keys, positions(keys, expected), strict=True) if at < 0]:
+            raise OptionError(
+                f"The rows with {value!r} in {name!r} are to be left out. {path} has none, but has "
+                f"{listed(new)} there, so the column may be coded in another way. Add ",
+                Option("drop_rows", "VALUE", name),
+                " for each value that means the same. To keep all rows, add it with a value that no row has.",
+            )
+
+
+def values_in(column: "pd.Series[Any]") -> list[str]:
+    """As keys, and without those that mean a missing value."""
+    return Cells.read(column, str(column.name)).without_markers().keys

@@ -38,7 +38,9 @@ _NOTES = re.compile(
     r"(?i)(^|/)(\.[^/]|__MACOSX|read.?me|licen[cs]e(\.txt)?$)|\.(pdf|docx?|md|html?|names|xml)$|/$"
 )
 # What Cyrillic, Japanese, Polish or damaged UTF-8 text looks like when it is read as cp1252.
-_GARBLED = re.compile(r"[\xbf-\xff]{4}|[\xc2\xc3][\xa1-\xbf]|â€|[^\W\d][¿³¹£¯¥Ÿ][^\W\d]|[ƒˆ‰‡][^ -~]")
+_GARBLED = re.compile(
+    r"[\xbf-\xff]{4}|\b[\xc0-\xff]{2,3}\b|[\xc2\xc3][\xa1-\xbf]|â€|[^\W\d][¿³¹£¯¥Ÿ][^\W\d]|[ƒˆ‰‡][^ -~]"
+)
 _UNICODE = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 _BLOCK_BYTES = 2**20
 _MOST_UNPACKED_BYTES = 2**29
@@ -73,9 +75,9 @@ def seekable(path: File) -> IO[bytes]:
 
 
 @contextmanager
-def open_text(path: File, encoding: str | None) -> Iterator[IO[str]]:
+def open_text(path: File, encoding: str | None, may_be_western: bool = True) -> Iterator[IO[str]]:
     with _open_bytes(path) as file:
-        raw = _AsUtf8(file, path, encoding)
+        raw = _AsUtf8(file, path, encoding, may_be_western)
         try:
             with io.TextIOWrapper(io.BufferedReader(raw), "utf-8", newline="") as text:
                 yield text
@@ -87,8 +89,8 @@ def open_text(path: File, encoding: str | None) -> Iterator[IO[str]]:
 class _AsUtf8(io.RawIOBase):
     """With no `encoding`, the first block that is not ASCII settles it. So the file is read only once."""
 
-    def __init__(self, file: IO[bytes], path: File, encoding: str | None) -> None:
-        self.encoding = encoding
+    def __init__(self, file: IO[bytes], path: File, encoding: str | None, may_be_western: bool) -> None:
+        self.encoding, self._may_be_western = encoding, may_be_western
         self._blocks, self._block = self._converted(file, path), io.BytesIO()
 
     def readable(self) -> bool:
@@ -106,6 +108,8 @@ class _AsUtf8(io.RawIOBase):
                 if not block.isascii():
                     rest = file.readline(_BLOCK_BYTES)  # To end on a whole character.
                     self.encoding, first = _encoding_of(block + rest.partition(b"\r")[0], path), block + rest
+                    if self.encoding == "cp1252" and not self._may_be_western:
+                        raise wrong_encoding(path, "not UTF-8, and the fit's text was not Western European")
                     break
                 yield block
         if self.encoding is not None:

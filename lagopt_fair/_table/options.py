@@ -1,8 +1,8 @@
 """What the user says about a file that the file cannot say itself."""
 
 import codecs
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from .._options import Option, OptionError
 
@@ -63,3 +63,20 @@ class ReadOptions:
         """The encoding, in the form that also accepts the byte-order mark that Excel writes."""
         name = codecs.lookup(self.encoding).name if self.encoding else None
         return "utf-8-sig" if name == "utf-8" else name
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaterOptions(ReadOptions):
+    """Those of a table that a fitted encoder is applied to, with what the fit saw.
+
+    Attributes:
+        kept_at_fit: For a column of `drop_rows` with few values, those of the rows that the fit kept.
+        may_be_western: False if the fit's text was not cp1252, so that this table's is unlikely to be.
+    """
+
+    kept_at_fit: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    may_be_western: bool = True
+
+    @classmethod
+    def of(cls, options: ReadOptions) -> "LaterOptions":
+        return cls(**vars(options))

@@ -23,7 +23,7 @@ from .frame import DECIMAL_COMMAS, find_columns, holds
 from .ids import normalise_ids
 from .layout import TEXT, Layout
 from .opening import File, open_text, refuse_other_format, table_file
-from .options import ReadOptions
+from .options import LaterOptions, ReadOptions
 from .parquet import is_parquet, parquet_chunks
 from .statistical import READSTAT_FORMATS, arff_chunks, readstat_chunks
 from .values import as_numbers_if_plain, mark_missing, without_texts
@@ -64,7 +64,7 @@ class _Reader:
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         path, columns, rows = self.path, None, 0
-        missed = DroppedRows(self.options.drop_rows)
+        missed = DroppedRows(self.options.drop_rows, LaterOptions.of(self.options).kept_at_fit)
         for file, spelt in (files_in(path) if path.is_dir() else {path: {}}).items():
             for chunk in self._chunks(file, spelt, may_be_empty=file != path):
                 columns = list(chunk.columns) if columns is None else columns
@@ -105,7 +105,7 @@ class _Reader:
             yield from self._text(*workbook_cells(path, options), None, path, may_be_empty)
         else:
             refuse_other_format(path)
-            with open_text(path, options.codec) as file:
+            with open_text(path, options.codec, LaterOptions.of(options).may_be_western) as file:
                 yield from self._text(*delimited_cells(file, options, path), path, may_be_empty)
 
     def _text(

@@ -31,7 +31,7 @@ from .certification import certify_gaps, gaps_in, planned, refuse_if_unsupported
 from .classes import recoded, with_classes, without_sealed_classes
 from .encoder import Encoder, NoisyEncoder, mean_over
 from .gaps import ParityGap
-from .migration import is_as_released, resumed
+from .migration import resumed
 from .noise import sample_z
 from .problem import Setup
 from .sweep import train_each
@@ -51,6 +51,7 @@ class GaussianForm(Form[Trainer]):
         rate: C1 on the held-out rows, whether or not it was limited.
         classes: Those that the objective knows, if only sealed rows had the label's others.
         generator: The keyed hash that makes the noise.
+        extends_release: Whether z may have been released before the model's noise share was added.
     """
 
     name: ClassVar[str] = "gaussian"
@@ -63,6 +64,7 @@ class GaussianForm(Form[Trainer]):
     rate: float
     classes: Sequence[str] | None = None
     generator: str = NEW_GENERATOR
+    extends_release: bool = False
 
     @classmethod
     def needed_by(cls, config: Config, terms: Terms) -> Iterator[str]:
@@ -112,8 +114,9 @@ class GaussianForm(Form[Trainer]):
         rate = mean_over(mean_rate, model, spec.held_out, spec.seed)
         classes = None if spec.task is table.rows.task else spec.task.needed_label("label").classes
         saved = spec.config.format_1_fit
-        generator = FIRST_GENERATOR if saved and is_as_released(trainer, saved) else NEW_GENERATOR
-        form = cls(model, objective, key, rate, classes, generator)
+        was_finished = bool(saved and saved.ending)
+        generator = FIRST_GENERATOR if was_finished else NEW_GENERATOR
+        form = cls(model, objective, key, rate, classes, generator, was_finished)
         return Judged(form, verdict, trainer.solution.history, objective_value)
 
     @classmethod
@@ -128,7 +131,7 @@ class GaussianForm(Form[Trainer]):
     def outputs(self, table: Iterable[tuple[Chunk, Rows]]) -> Iterator[Encoded]:
         """Samples to measure on, the same at every call. With no id, they must not be released."""
         for chunk, rows in table:
-            yield from sample_z(self.model, self.key, rows, chunk.ids, self.generator)
+            yield from sample_z(self.model, self.key, rows, chunk.ids, self.generator, self.extends_release)
 
     @torch.no_grad()
     def loss(self, table: Iterable[tuple[Chunk, Rows]]) -> float:
@@ -151,6 +154,7 @@ class GaussianForm(Form[Trainer]):
             "noise_share": self.model.noise_share,
             "rate": self.rate,
             "generator": self.generator,
+            "extends_release": self.extends_release,
         } | ({} if self.classes is None else {"trained_classes": self.classes})
         key = torch.tensor(list(self.key), dtype=torch.uint8)
         return Stored(description, {"key": key, **_modules(encoder, self.objective).state_dict()})
@@ -179,7 +183,8 @@ class GaussianForm(Form[Trainer]):
         modules.eval().to(params.get("device", "cpu"))
         model = NoisyEncoder(encoder, description["noise_share"])
         key = bytes(tensors["key"].tolist())
-        return cls(model, objective, key, description["rate"], classes, stored_generator(description))
+        generator, extends_release = stored_generator(description), description.get("extends_release", False)
+        return cls(model, objective, key, description["rate"], classes, generator, extends_release)
 
     @property
     def columns(self) -> list[str]:

@@ -3,6 +3,9 @@
 That fit gave each of up to four runs a fixed share of the risk, for one look at the sealed rows. No run
 depended on those rows, but which run is the last one does. So the certificate gets only the risk that the
 finished runs have left.
+
+A finished fit may have been released, and its rows must not get a second z. So it keeps its draws, and any
+new noise is added to the z that it gave.
 """
 
 import math
@@ -10,10 +13,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from lagopt import Multiplier
+from lagopt import Multiplier, Problem, inspect_term
 
 from ..._problem.format_1 import Format1Fit
 from ..._problem.spec import ProblemSpec
+from ..._terms.encoded import Encoded
 from ..._terms.strata import Strata
 from .certification import gaps_in, planned
 from .gaps import CertificatePlan
@@ -22,15 +26,19 @@ from .rounds import Round
 from .training import Trainer, steered_rounds
 
 _RISK_OF_LOOK = (0.6, 0.2, 0.1, 0.1)
-# By the number of finished runs. After the fourth, its look is repeated.
-_RISK_LEFT = (1.0, 0.4, 0.2, 0.1, 0.1)
+_RISK_LEFT = (1.0, 0.4, 0.2, 0.1)  # By the number of finished runs.
 _RUNS_WITH_NO_NOISE_FOR_GAPS = 2
 
 
 def resumed(spec: ProblemSpec, saved: Format1Fit) -> Trainer:
     before = len(saved.earlier)
-    setup = Setup(replace(spec, risk_share=_RISK_LEFT[before + (saved.ending is not None)]))
+    finished = before + (saved.ending is not None)
+    if finished == len(_RISK_OF_LOOK):
+        raise _refusal(spec, "its four tries at a certificate have used up the stated confidence")
+    setup = Setup(replace(spec, risk_share=_RISK_LEFT[finished]))
     problem = planned(setup.problem, setup.spec)
+    if _may_have_added_noise(setup, problem, saved):
+        raise _refusal(spec, "they do not record the noise that it added, so each row would get a second z")
 
     # The solver checks the terms' values, so a gap must train for the bound that it did: a union bound over
     # the gaps, the classes and the pairs of groups.
@@ -51,15 +59,26 @@ def resumed(spec: ProblemSpec, saved: Format1Fit) -> Trainer:
     return Trainer.after(setup, problem, last, spared=[gap.name for gap in gaps])
 
 
-def is_as_released(trainer: Trainer, saved: Format1Fit) -> bool:
-    """Whether the saved fit ended with this very encoder: neither then nor now was noise added to it.
-
-    Only then may it keep its draws. The same draws at two noise shares would give a row's mean away.
-    """
-    if saved.ending is None or trainer.model.noise_share:
+def _may_have_added_noise(setup: Setup, problem: Problem[Encoded], saved: Format1Fit) -> bool:
+    """It did so after a run that missed a limit, if noise could lower all the limits that were missed."""
+    if saved.ending is None:
         return False
     status, detail = saved.ending
-    spared = gaps_in(trainer.problem) if len(saved.earlier) < _RUNS_WITH_NO_NOISE_FOR_GAPS else []
-    limits = trainer.problem.constraints.keys() - {gap.name for gap in spared}
-    names_all_unmet = status in ("CONVERGED", "OUT_OF_STEPS", "NOT_MET")
-    return names_all_unmet and not any(f"'{name}'" in detail for name in limits)
+    spared = gaps_in(problem) if len(saved.earlier) < _RUNS_WITH_NO_NOISE_FOR_GAPS else []
+    falls = {
+        name: Multiplier.of(setup.multipliers.get(name)).is_learned
+        and inspect_term(problem.constraints[name]).hints.falls_with_noise
+        for name in problem.constraints.keys() - {gap.name for gap in spared}
+    }
+    if status not in ("CONVERGED", "OUT_OF_STEPS", "NOT_MET"):  # Only these name every missed limit.
+        return any(falls.values())
+    missed = [name for name in falls if f"'{name}'" in detail]
+    return bool(missed) and all(falls[name] for name in missed)
+
+
+def _refusal(spec: ProblemSpec, reason: str) -> ValueError:
+    return ValueError(
+        f"The checkpoints in {spec.config.checkpoint} are of a fit that lagopt 0.1 finished, and it cannot "
+        f"be repeated: {reason}. Use the encoder that it stored, which gives the same z as before. Or give "
+        "another folder for a new fit, and hand its z to nobody who has the old one."
+    )

@@ -48,7 +48,8 @@ class Chain(nn.Module):
         target = (1 - strength_j) p(. | t before j, group) + strength_j p(. | t before j)
 
     If the laws are right, t has the table's own joint law at full strength, whatever its group. At no
-    strength it is x. The first `n_fixed` columns stay as they are.
+    strength it is x. The first `n_fixed` columns stay as they are. A cell that the laws do not know could
+    tell the group, so it is drawn from `target` afresh.
 
     Attributes:
         angles: What is learned: each column's strength, and the `kept` of its coupling.
@@ -104,7 +105,10 @@ class Chain(nn.Module):
         )
 
     @without_autocast()
-    def move(self, levels: Sequence[Tensor], member: Tensor, uniforms: Tensor) -> Step:
+    def move(
+        self, levels: Sequence[Tensor], member: Tensor, uniforms: Tensor, is_new: Tensor | None = None
+    ) -> Step:
+        """`is_new` marks further cells as unknown, whose level alone does not show it."""
         laws, n_groups = self.laws, member.shape[1]
         tables, earlier = laws.tables(), member.new_zeros(len(member), laws.bias.shape[1])
         of_table = self.log_prior[:, None].expand(-1, len(member))
@@ -119,6 +123,8 @@ class Chain(nn.Module):
         )
         for index, (head, level, source, (strength, kept), uniform) in enumerate(columns):
             known, chances = head.is_known[level, None], one_hot(level, len(head.is_known))
+            if is_new is not None:
+                known = known & ~is_new[:, index, None]
             of_groups = head.law(laws.all_logits(index, earlier, tables[index]))
             pooled = (of_table.softmax(0)[:, :, None] * of_groups).sum(0)
             if index < self.n_fixed:
@@ -126,7 +132,7 @@ class Chain(nn.Module):
             else:
                 target = torch.lerp((member.T[:, :, None] * of_groups).sum(0), pooled, strength)
                 found = coupled(head.law(source), target, level, _kept_by_level(head, kept))
-                chances = torch.where(known, found.lerp(target, self.noise) if self.noise else found, chances)
+                chances = torch.where(known, found.lerp(target, self.noise) if self.noise else found, target)
             new = drawn(chances.detach(), level, uniform)
             embedding = tables[index][0]
             earlier = earlier + (
@@ -134,8 +140,8 @@ class Chain(nn.Module):
             )
             before = of_groups.gather(2, new[:, None].expand(n_groups, -1, 1))[..., 0]
             after = torch.lerp(before, pooled.gather(1, new[:, None]).T, strength)
-            of_table = of_table + before.masked_fill(~known.T, 1.0).log()
-            of_moved = of_moved + after.masked_fill(~known.T, 1.0).log()
+            of_table = of_table + before.masked_fill(~head.is_known[new], 1.0).log()
+            of_moved = of_moved + after.masked_fill(~head.is_known[new], 1.0).log()
             moved.append(new)
             all_chances.append(chances)
         return Step(torch.stack(moved, 1), all_chances, of_moved.T.log_softmax(1))

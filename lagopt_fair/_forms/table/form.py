@@ -1,6 +1,7 @@
 """The table form, as the rest of the package sees it."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
@@ -21,6 +22,8 @@ from ..._problem.spec import ProblemSpec
 from ..._problem.split import SplitPlan
 from ..._problem.terms import Terms
 from ..._table.chunks import Chunk
+from ..._table.frame import TableWarning
+from ..._table.spelling import listed
 from ..._terms.adversary import GroupLimit, is_built_in
 from ..._terms.measured import Rate
 from ..._terms.objectives import Reconstruction
@@ -104,7 +107,18 @@ class TableForm(Form[Candidate]):
     @one_thread()
     def apply(self, chunk: Chunk, rows: Rows) -> pd.DataFrame:
         numbers, texts = self.mover.types.read(chunk.frame)
-        return self.mover.types.framed(self._moved(numbers, chunk, rows), texts)
+        moved = self._moved(numbers, chunk, rows)
+        lost = [at for at in self.mover.constants if differ(numbers[:, at], moved[:, at]).mean() > 0.5]
+        if lost:
+            warning = TableWarning(
+                f"{listed([self.columns[at] for at in lost])} had one value or none in the fit, and is "
+                "released as it was then, since other values could tell the groups. To release it as it is, "
+                "fit with it in ",
+                Option("fixed"),
+                ".",
+            )
+            warnings.warn(warning, stacklevel=2)
+        return self.mover.types.framed(moved, texts)
 
     def _moved(self, numbers: Array, chunk: Chunk, rows: Rows) -> Array:
         return self.mover.moved(numbers, rows, self.mover.uniforms(self.key, chunk.ids, self.generator))[0]

@@ -74,7 +74,12 @@ class Setup:
         with RandomStream(spec.seed, spec.device):
             laws = Laws(variables_of(spec.training, [names[at] for at in places]), len(spec.task.groups))
         chain = Chain(laws, spec.task.counts.sum(1), len(fixed & set(places))).to(spec.device)
-        mover = Mover(types, chain, donors, relations, fixed)
+        constants = {
+            at: None if np.isnan(cell) else float(cell)
+            for at, cell in enumerate(np.fmin.reduce(learned))
+            if names[at] not in codes and at not in fixed
+        }
+        mover = Mover(types, chain, donors, relations, fixed, constants=constants)
         moving = torch.tensor(
             np.nan_to_num(weights[places], posinf=0.0), dtype=torch.float32, device=spec.device
         )

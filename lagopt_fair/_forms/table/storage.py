@@ -46,6 +46,7 @@ def stored(mover: Mover, view: View) -> Stored:
         "fields": plain,
         "fixed": sorted(mover.fixed),
         "redrawn": sorted(mover.redrawn),
+        "constants": list(mover.constants.items()),
         "noise_share": chain.noise,
     }
     return Stored(description, tensors)
@@ -72,7 +73,8 @@ def loaded(stored: Stored, task: Task) -> tuple[Mover, View]:
     ]
     regressions = [Regression(*each) for each in described["regressions"]]
     view = View([it._replace(weights=np.array(it.weights)) for it in regressions], described["orders"])
-    return Mover(types, chain.eval(), donors, relations, described["fixed"], described["redrawn"]), view
+    fixed, redrawn, constants = described["fixed"], described["redrawn"], dict(described.get("constants", ()))
+    return Mover(types, chain.eval(), donors, relations, fixed, redrawn, constants), view
 
 
 def _field(name: str, plain: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Any:

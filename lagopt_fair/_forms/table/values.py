@@ -11,6 +11,7 @@ from ..._evidence.histograms import Array
 
 DAY = 86_400
 _NEIGHBOURS = 3
+_OPEN_ENDED = 0.01  # The share of rows whose category no other row has.
 _LEAST_DECIMALS, ANY_DECIMALS = -6, 13
 
 
@@ -25,6 +26,11 @@ def decimals_of(numbers: Array) -> Array:
 
 def rounded_to(numbers: Array, decimals: int) -> Array:
     return numbers if decimals == ANY_DECIMALS else numbers.round(decimals)
+
+
+def are_among(cells: Array, values: Array) -> Array:
+    """A missing cell is among values that include one."""
+    return np.isin(cells, values) | (np.isnan(cells) & np.isnan(values).any())
 
 
 def least_gap(values: Array) -> float:
@@ -55,6 +61,16 @@ class Donors:
     def has_details(self) -> bool:
         """Whether some level has several values."""
         return bool((np.diff(self.levels) == 0).any())
+
+    def lack(self, cells: Array, *, is_number: bool) -> Array:
+        """Which cells are of a kind that training did not have: missing, or of a new category.
+
+        Where many categories had one row each, as postcodes do, new ones are to be expected. The held-out
+        rows then have them too, so the audit covers them.
+        """
+        is_new = ~are_among(cells, self.values)
+        is_open_ended = is_number or (self.counts == 1).sum() >= _OPEN_ENDED * self.counts.sum()
+        return is_new & np.isnan(cells) if is_open_ended else is_new
 
     def draw(self, levels: Array, uniforms: Array, *, is_number: bool, is_date: bool) -> Array:
         """`uniforms` has two for each cell."""

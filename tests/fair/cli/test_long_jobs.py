@@ -141,3 +141,28 @@ def test_a_later_table_that_spells_a_dropped_no_as_0_is_refused(run, people, tmp
     assert not (tmp_path / "z.csv").exists()
     assert run(*transform, "--drop-rows", "consent=0").exit_code == 0
     assert len(pd.read_csv(tmp_path / "z.csv")) == agrees.sum()
+
+
+def test_a_later_table_that_codes_a_dropped_value_otherwise_is_refused(run, people, tmp_path):
+    agrees = people.index % 10 > 0
+
+    def saved(no, yes, encoding="utf-8"):
+        table = people.assign(consent=[yes if each else no for each in agrees])
+        table.to_csv(path := tmp_path / f"{no}.csv", index=False, encoding=encoding)
+        return path
+
+    def transform(path, *more):
+        return run("transform", tmp_path / "out", path, "--out", tmp_path / "z.csv", *more)
+
+    reading = ["--drop-rows", "consent=nie", "--encoding", "cp1250"]
+    first = saved("nie", "áno", "cp1250")
+    assert (
+        run("fit", first, *OPTIONS, "--limit", "rate=99", *reading, "--out", tmp_path / "out").exit_code == 0
+    )
+    assert "--encoding" in transform(first).stderr
+    refused = transform(saved("2", "1"))
+    assert (refused.exit_code, "--drop-rows consent=VALUE" in refused.stderr) == (2, True)
+    assert not (tmp_path / "z.csv").exists()
+    assert transform(saved("2", "1"), "--drop-rows", "consent=2").exit_code == 0
+    assert len(pd.read_csv(tmp_path / "z.csv")) == agrees.sum()
+    assert transform(saved("áno", "áno")).exit_code == 0

@@ -13,6 +13,7 @@ from torch import nn
 from lagopt import DescentAscent, Multiplier
 from lagopt_fair import FairEncoder, Reconstruction
 from lagopt_fair._forms.gaussian import gaps
+from lagopt_fair._forms.gaussian.form import GaussianForm
 
 HERE = Path(__file__).parent / "checkpoints_1"
 PEOPLE, RELEASED = pd.read_csv(HERE / "people.csv"), pd.read_csv(HERE / "z.csv")
@@ -96,10 +97,28 @@ def test_an_interrupted_fit_goes_on_with_the_risk_that_is_left(folder, risks):
     assert risks == pytest.approx([0.4 * 0.05] * len(risks))
 
 
-def test_a_fit_that_had_noise_added_gets_new_draws(folder, risks):
-    encoder = resumed(folder("three_runs"))
-    assert (encoder.verdict_["parity_gap"].met, encoder.fitted_.form.generator) == (True, "aes-256")
-    assert risks == pytest.approx([0.1 * 0.05] * len(risks))
+def test_new_noise_is_added_to_the_z_that_a_finished_fit_released(folder, tmp_path, monkeypatch):
+    path = folder("leakage")
+    before = resumed(path).transform(X)
+    judge = GaussianForm.judge
+    monkeypatch.setattr(GaussianForm, "judge", lambda it, table: it.add_noise(0.3) or judge(it, table))
+    resumed(path).save(tmp_path / "encoder.safetensors")
+    after = FairEncoder.load(tmp_path / "encoder.safetensors", network=nn.Linear).transform(X)
+    added = (after - 0.7**0.5 * before) / 0.3**0.5
+    assert np.corrcoef(added.ravel(), before.ravel())[0, 1] == pytest.approx(0, abs=0.06)
+    assert added.std() == pytest.approx(1, abs=0.05)
+
+
+def test_a_finished_fit_that_added_noise_is_not_given_a_second_z(folder):
+    with pytest.raises(ValueError, match="second z"):
+        resumed(folder("three_runs"))
+
+
+def test_a_fit_gets_no_fifth_try_at_a_certificate(folder):
+    path = folder("three_runs")
+    shutil.copy(path / "run-3.pt", path / "run-4.pt")
+    with pytest.raises(ValueError, match="used up the stated confidence"):
+        resumed(path)
 
 
 @pytest.mark.parametrize(

@@ -222,12 +222,30 @@ def test_untyped_categories_with_commas_are_not_merged(tmp_path, files):
         read(tmp_path)
 
 
-@pytest.mark.parametrize("files", [["0 1"], ["1", "F"], ["Y N", "0 1"], ["yes no N"]])
+@pytest.mark.parametrize(
+    "files", [["0 1"], ["1", "F"], ["Y N", "0 1"], ["yes no N"], ["ja nein"], ["1", "2"]]
+)
 def test_rows_with_another_spelling_of_a_dropped_no_do_not_get_through(tmp_path, files):
     for number, cells in enumerate(files):
         (tmp_path / f"{number}.csv").write_text("n,consent\n" + "".join(f"1,{it}\n" for it in cells.split()))
     with pytest.raises(ValueError, match="'N' in 'consent' are to be left out"):
         list(Table(tmp_path, ReadOptions(drop_rows=[("consent", "N")])))
+
+
+def test_short_words_of_another_alphabet_do_not_pass_for_cp1252(tmp_path):
+    (tmp_path / "t.csv").write_text("n,consent\n1,да\n2,нет\n", encoding="cp1251")
+    with pytest.raises(ValueError, match="encoding"):
+        read(tmp_path / "t.csv")
+
+
+def test_a_later_table_is_not_taken_for_cp1252_after_a_fit_on_other_letters(tmp_path):
+    table = PEOPLE.assign(town=np.resize(["Plzeň", "Brno"], len(PEOPLE)))
+    table.to_csv(tmp_path / "t.csv", index=False, encoding="cp1250")
+    encoder = fitted(table)
+    with pytest.raises(ValueError, match="not Western European"):
+        encoder.transform(Table(tmp_path / "t.csv"))
+    z = encoder.transform(Table(tmp_path / "t.csv", ReadOptions(encoding="cp1250")))
+    np.testing.assert_array_equal(z, encoder.transform(table))
 
 
 def test_a_file_is_read_once_though_its_encoding_shows_only_at_the_end(tmp_path, monkeypatch):

@@ -119,11 +119,35 @@ def test_a_stored_type_writes_back_the_cells_that_it_read(cells):
     )
 
 
-def test_a_later_tables_new_values_are_kept(encoder):
-    later = staff(10, seed=1).assign(label="Law", age=np.nan, country="AU")
-    release = encoder.transform(later)
-    assert (set(release.label), set(release.country)) == ({"Law"}, {"AU"})
-    assert release.age.isna().all()
+@pytest.mark.parametrize(
+    ("name", "cell"), [("label", "Midwife"), ("age", None), ("is_member", None), ("country", "AU")]
+)
+def test_a_later_tables_new_values_do_not_tell_the_group(loaded, table, name, cell):
+    later = staff(1_000, seed=1)
+    is_new = (later.sex == "F") & (np.arange(len(later)) < 800)
+    released = loaded.transform(later.assign(**{name: later[name].astype(object).mask(is_new, cell)}))[name]
+    assert set(released) <= set(table[name])
+    commonest = released == released.mode()[0]
+    assert commonest[is_new].mean() == pytest.approx(commonest[~is_new].mean(), abs=0.12)
+
+
+def test_a_constant_that_has_changed_is_reported(encoder):
+    with pytest.warns(TableWarning, match="'country' had one value or none in the fit"):
+        assert set(encoder.transform(staff(10, seed=1).assign(country="AU")).country) == {"NZ"}
+
+
+def test_new_values_stay_only_in_fixed_and_open_ended_columns(fit):
+    draw = np.random.default_rng(0).integers
+    codes, parts = draw(5, size=1_500), draw(100, size=(2, 1_500))
+    table = pd.DataFrame({"sex": draw(2, size=1_500), "code": [f"c{it}" for it in codes], "year": 2023})
+    table = table.assign(title=[f"t{it // 2}" for it in codes], a=parts[0], b=parts[1], total=parts.sum(0))
+    table["town"] = [f"t{it % 300 if it % 3 else it % 4}" for it in draw(10_000, size=1_500) ** 2 // 7]
+    table.loc[:60, "town"] = [f"hamlet {it}" for it in range(61)]
+    encoder = fit(table, {"leakage": 0.3}, fixed=["year"])
+    release = encoder.transform(table[:19].assign(year=2024, town="new", title="midwife", total=np.nan))
+    assert (set(release.year), release.town.mode()[0]) == ({2024}, "new")
+    assert set(release.title) <= set(table.title)
+    assert (release.total == release.a + release.b).all()
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -153,7 +177,7 @@ def test_a_later_file_is_judged_and_can_keep_the_earlier_cells(loaded, table, tm
 
     others = staff(ROWS, seed=1)
     with pytest.raises(FileRefusedError, match="z itself"):
-        loaded.write_release(others.assign(country=others.sex), tmp_path / "third.csv")
+        loaded.write_release(others.assign(is_member=others.sex == "M"), tmp_path / "third.csv")
     assert not (tmp_path / "third.csv").exists()
 
 
