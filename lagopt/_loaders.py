@@ -67,6 +67,6 @@ def with_new_workers(loaders: Sequence[object]) -> Iterator[None]:
 def check_reiterable(data: Iterable[Any] | None, argument: str) -> None:
     if isinstance(data, Iterator):
         raise ValueError(
-            f"{argument}= is a generator or an iterator, which runs dry after one pass. Give a list, "
+            f"{argument}= is a generator or an iterator, which is exhausted after one pass. Give a list, "
             "a DataLoader, or an object whose __iter__ starts again."
         )

@@ -278,7 +278,7 @@ def _as_judged(ending: Ending, outcome: Outcome, *, has_test: bool) -> Ending:
         settled = Status.NOT_MET if unmet else Status.CONVERGED
         on_test = any(not each.met and each.judged_on == "test" for each in outcome.constraints.values())
         detail = (
-            f"Not met on the test rows: {unmet}. To try again, take new ones."
+            f"Not met on the test rows: {unmet}. To try again, use new test rows."
             if on_test
             else f"Not met: {unmet}."
         )

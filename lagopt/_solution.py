@@ -40,16 +40,16 @@ class Status(Enum):
     """Why the solver stopped. Whether the limits hold is `Solution.feasible`, whatever the status."""
 
     CONVERGED = "Every limit is met, and the objective has stopped improving."
-    OUT_OF_STEPS = "The steps ran out before the solver had settled. Allow it more."
-    OUT_OF_TIME = "The time ran out before the solver had settled. Raise max_seconds."
+    OUT_OF_STEPS = "The steps ran out before the solver had converged. Allow more steps."
+    OUT_OF_TIME = "The time ran out before the solver had converged. Raise max_seconds."
     NOT_MET = (
-        "Training settled, but a limit is not met where it is judged. Loosen it, give more data, "
-        "or raise or free a fixed multiplier."
+        "Training has levelled off, but a limit is not met. Loosen it or give more data. "
+        "If its multiplier is fixed, raise it or let it be learned."
     )
     INFEASIBLE = (
         "No point was found that meets the limits together. Loosen or drop one, or try another start."
     )
-    UNBOUNDED = "The objective falls without end. Check its sign, or add a bound or a constraint."
+    UNBOUNDED = "The objective is unbounded below. Check its sign, or add a bound or a constraint."
     STALLED = (
         "The limits are met, but no step improves the objective and the point is not shown to be optimal. "
         "Check that the terms are smooth, or use float64."
@@ -171,7 +171,7 @@ class Solution:
                 bare = replace(result, bound=result.estimate.value)
                 if bare._overshoot().max() <= 0 < result._overshoot().max():
                     message += (
-                        f" The figure of '{name}' keeps its limit, but its interval does not: give more "
+                        f" The value of '{name}' keeps its limit, but its interval does not: give more "
                         "held-out rows, or confidence=None."
                     )
         return message
@@ -205,7 +205,10 @@ class Solution:
             lines.append(format_table([row if has_intervals else (*row[:2], *row[3:]) for row in table]))
         for confidence in {each.confidence for each in self.constraints.values()}:
             if confidence is not None:
-                lines.append(f"The worse end of an interval decides, at {confidence * 100:.6g}% confidence.")
+                lines.append(
+                    f"Each limit is compared with the worse end of its interval, at {confidence * 100:.6g}% "
+                    "confidence."
+                )
         if rows == {"training"}:
             lines.append(
                 "The model learned from these rows, and may do far worse on new ones. Give validation=."

@@ -110,6 +110,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             with_groups=self.fitted_.form.needs_sensitive or (to_judge and sensitive_features is not None),
             progress=self.progress,
             owner=type(self).__name__,
+            drops_rows=to_judge,
         )
 
 
@@ -290,7 +291,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
         The file is judged first, with its ids, its order and the recipient's earlier files. If the order
         tells of the groups and there is an id, the rows are shuffled. A Dask DataFrame is encoded by its
-        workers, and judged as a whole in this process.
+        workers, and judged as a whole in this process. A `Table` is read with the fit's `missing` and
+        `drop_rows` too.
 
         Args:
             y: The label, to judge the odds and opportunity limits by. By default the column of X that is

@@ -90,4 +90,5 @@ def _fitted(judged: Judged, spec: ProblemSpec, table: CodedTable) -> Fitted:
         # With the verdict, so that two encoders of one table and seed do not share a ledger.
         key=hashlib.sha256(secret + repr(judged.verdict).encode()).digest(),
         training_rows=table.split.training,
+        reading=table.reading,
     )

@@ -105,8 +105,8 @@ class LimitNotMetError(RuntimeError):
             if each.workable is not None and each.workable > each.limit
         )
         if roomy:
-            message += f" By the estimate of Song et al., these limits are workable: {roomy}."
-            message += " Far less may do, and a leakage that high lets z give the groups away."
+            message += f" By the estimate of Song et al., these limits can be met: {roomy}."
+            message += " Far tighter ones may work too, and a leakage that high lets z reveal the groups."
         return message
 
 

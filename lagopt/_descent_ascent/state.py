@@ -43,8 +43,8 @@ from .window import Window
 
 _EARLY_LOOK = 10  # the evaluation at which an objective with no floor is first looked for
 _STILL_FALLING = (
-    "The objective was still falling, and may have no floor. "
-    "Check that the steps do not shrink too soon, or set tolerance=None."
+    "The objective was still falling, and may be unbounded. Check that the learning rate does not fall "
+    "too soon, or set tolerance=None."
 )
 
 

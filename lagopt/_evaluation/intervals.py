@@ -35,7 +35,7 @@ def checked_confidence(confidence: object) -> float | None:
 def too_few_rows(name: str) -> ValueError:
     return ValueError(
         f"Constraint '{name}' is judged on a single row, which cannot show how it varies on new ones. Give "
-        "more held-out rows, as the first dimension, or pass confidence=None to judge the bare figure. A "
+        "more held-out rows, as the first dimension, or pass confidence=None to judge the value alone. A "
         "batch counts as one row unless it is a tensor, or a tuple, dict or dataclass of them."
     )
 

@@ -49,9 +49,9 @@ def resample_one_batch(seen: OnePass, name: str, value: Tensor, share: Share) ->
         raise too_few_rows(name)
     raise ValueError(
         f"Constraint '{name}' reads more than the rows of its one batch, such as a reduced figure or "
-        "flattened tokens, so they cannot be resampled to leave room for chance. "
+        "flattened tokens, so they cannot be resampled for a confidence interval. "
         f"{GENERATOR + ' ' if share.origins is None else ''}Have the model return all that it needs "
-        "with one entry for each row, or pass confidence=None to judge the bare figure."
+        "with one entry for each row, or pass confidence=None to judge the value alone."
     )
 
 

@@ -83,7 +83,7 @@ class BestIterate:
         """The ending when the best iterate meets the KKT conditions for the multipliers' ranges."""
         if not self.candidate.feasible:
             names = self._layout.named(self.candidate.excess > 0)
-            return Ending(Status.INFEASIBLE, f"Broken with the multiplier at its cap: {names}.")
+            return Ending(Status.INFEASIBLE, f"Violated with the multiplier at its cap: {names}.")
         return self._not_met() or Ending(Status.CONVERGED)
 
     def ending_without_solution(self, rows: Tensor, reason: str = "") -> Ending:
@@ -118,5 +118,7 @@ class BestIterate:
         """`Candidate.feasible` leaves out the limits with fixed multipliers, but the status must not."""
         violated = self._layout.excess(self.candidate.values) > self.candidate.tolerance
         if violated.any():
-            return Ending(Status.NOT_MET, f"Broken under a fixed multiplier: {self._layout.named(violated)}.")
+            return Ending(
+                Status.NOT_MET, f"Violated under a fixed multiplier: {self._layout.named(violated)}."
+            )
         return None

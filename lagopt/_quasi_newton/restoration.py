@@ -45,7 +45,7 @@ class Restoration:
             return None
         if inner.non_finite is not None and (again := problem.at(candidate.x)).non_finite_term() is not None:
             label = problem.non_finite_label(again)
-            return Ending(Status.NOT_FINITE, f"{label} is no longer finite where it was.")
+            return Ending(Status.NOT_FINITE, f"{label} is not finite at a point where it was finite before.")
         if not self._best.candidate.feasible:
             return self._retry_nearby(candidate.x)
         state.multipliers, state.penalty = self._ranges.start, FIRST_PENALTY * 100**state.restorations

@@ -80,7 +80,7 @@ def require_rows(
         remedy = f"It needs at least {needed:,} such rows, and several times as many to pass with ease"
     raise ValueError(
         f"'{pieces.name}' cannot be shown at {confidence * 100:.6g}% confidence on the {rows:,} rows of "
-        f"{what}. {remedy}. Loosen the limit, or set confidence=None to judge the bare figure."
+        f"{what}. {remedy}. Loosen the limit, or set confidence=None to judge the value alone."
     )
 
 

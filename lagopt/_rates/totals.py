@@ -32,7 +32,7 @@ def totals_of(rate: Rate, output: object, most_rows: int | None) -> Totals:
         raise ValueError(
             f"A rate has {len(group):,} entries for a batch of {most_rows:,} rows. The tokens or pixels of "
             "one row are not independent, so no bound would hold. Limit rates.mean of a value for each row, "
-            "or set confidence=None to judge the bare figure."
+            "or set confidence=None to judge the value alone."
         )
     low, high = rate.range or (0.0, 1.0)
     values, counts = (cells.values.cpu().double() - low) / (high - low), cells.counts.cpu().double()

@@ -21,7 +21,9 @@ from .transform import transform
 )
 @click.version_option(package_name="lagopt")
 def main() -> None:
-    """Release a table as a representation z, under limits on what it tells of sex, race or age.
+    """Release a table as a representation z, under limits on what it reveals about sex, race or age.
+
+    z is what each row is replaced by, and the encoder is the model that computes it.
 
     Exit status: 0 done, 2 bad input, 3 a limit not met.
     """

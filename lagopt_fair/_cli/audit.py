@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .._table.options import ReadOptions
 
 
-@click.command(short_help="Find what any representation tells of the groups.")
+@click.command(short_help="Find what any representation reveals about the groups.")
 @click.argument("representation", type=EXISTING_TABLE)
 @click.argument("table", type=EXISTING_TABLE)
 @group_options
@@ -83,4 +83,4 @@ def audit(representation: Path, table: Path, out: Path | None, reading: ReadOpti
         write_json({"lagopt_audit": 1, **dataclasses.asdict(found)}, out)
     if found.failed:
         outcomes = ", ".join(f"{name} ({found.findings[name].outcome})" for name in found.failed)
-        raise NotMet(f"The audit does not bear out {outcomes}.")
+        raise NotMet(f"The audit does not confirm {outcomes}.")

@@ -12,6 +12,7 @@ from .console import NotMet, is_writer, plain_messages, print_table
 from .folder import Folder
 from .options import (
     EXISTING_TABLE,
+    LIMITS_HELP,
     assignments,
     classifier_options,
     fitted_folder_argument,
@@ -35,8 +36,7 @@ _PURPOSES = {CLASSIFIER: "the classifier, for predict", VERDICT: "the verdict"}
     "NAME=VALUE",
     float,
     required=True,
-    help="parity_gap, odds_gap, opportunity_gap or parity_ratio (shares); leakage, odds_leakage or "
-    "opportunity_leakage (nats). parity_gap:sex=0.05 narrows a limit to one sensitive column.",
+    help=f"{LIMITS_HELP} parity_gap:sex=0.05 narrows a limit to one sensitive column.",
 )
 @classifier_options
 @click.option("--overwrite", is_flag=True, help="Replace an earlier classifier or release in DIR.")
@@ -69,8 +69,7 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
     with Processes().together():
         if is_writer():
             with folder.publishing() as partial:
-                notes = {"command": "classify", **release.reading_notes(reading, sample)}
-                write_json(release.verdict_record(classifier) | notes, partial / VERDICT)
+                write_json(release.verdict_record(classifier) | {"command": "classify"}, partial / VERDICT)
                 if not missed:
                     classifier.save(partial / CLASSIFIER)
     release.print_verdict(classifier)

@@ -27,7 +27,7 @@ _CREDIT = (
 @click.option("--overwrite", is_flag=True, help="Replace a release in DIR that is not a demo.")
 @plain_messages()
 def demo(out: Path, overwrite: bool) -> None:
-    """Release the Adult census table so that z predicts income and tells little of sex."""
+    """Release the Adult census table so that z predicts income and reveals little about sex."""
     is_the_demos = out == _USUAL_FOLDER or Folder(out).verdict().get("command") == "demo"
     folder = Folder(out, overwrite or is_the_demos)
     folder.check()
@@ -43,7 +43,9 @@ def demo(out: Path, overwrite: bool) -> None:
 
     train, test = load_adult()
     y_train, y_test = train.pop("income"), test.pop("income")
-    click.echo(f"Fitting on {len(train):,} rows of Adult: z should predict income, and tell little of sex.\n")
+    click.echo(
+        f"Fitting on {len(train):,} rows of Adult: z should predict income, and reveal little about sex.\n"
+    )
     encoder = FairEncoder(["sex"], _LIMITS, objective="label", random_state=0)
     config = Config.of(encoder.get_params())
     samples = [read_sample(config, *rows) for rows in ((train, y_train), (test, y_test))]

@@ -11,6 +11,7 @@ from .console import plain_messages
 from .folder import Folder
 from .options import (
     EXISTING_TABLE,
+    LIMITS_HELP,
     assignments,
     encoder_options,
     out_folder_option,
@@ -32,9 +33,8 @@ if TYPE_CHECKING:
     "NAME=VALUE",
     float,
     required=True,
-    help="parity_gap, odds_gap, opportunity_gap or parity_ratio (shares); leakage, odds_leakage or "
-    "opportunity_leakage (nats); rate (nats) or accuracy (a floor). leakage:sex=0.05 narrows a "
-    "limit to one sensitive column.",
+    help=f"{LIMITS_HELP} rate: the most nats that z holds about a row. accuracy: the least accuracy for the "
+    "label. leakage:sex=0.05 narrows a limit to one sensitive column.",
 )
 @encoder_options
 @row_id_option
@@ -54,8 +54,10 @@ def fit(
     """Train an encoder on TABLE, judge every limit, and write the release. Repeat an option for each value.
 
     DIR gets release.csv and datasheet.html, which are handed out, and verdict.json, report.html,
-    encoder.safetensors and a ledger, which are private. If a limit is not met, the exit status is 3 and DIR
-    gets only the verdict and the report. If the file's ids or order would break one, it gets nothing.
+    encoder.safetensors and a ledger of the files released, which are private.
+
+    If a limit is not met, the exit status is 3 and DIR gets only the verdict and the report. If the file's
+    ids or order would break one, it gets nothing.
     """
     row_id = settings["row_id"]
     if pseudonyms and settings["id_column"] is None and row_id is None:
@@ -71,7 +73,6 @@ def fit(
     encoder, sample = encoder_and_sample(table, reading, settings)
     notes = {
         "command": "fit",
-        **release.reading_notes(reading, sample),
         "row_id": row_id,
         "pseudonyms": pseudonyms,
     }

@@ -13,6 +13,12 @@ from .flags import with_flags
 
 Command = Callable[..., None]
 
+LIMITS_HELP = (
+    "parity_gap: the widest difference between two groups' shares of any decision, such as 0.1. odds_gap, "
+    "opportunity_gap: the same within each class of the label, or the positive one. parity_ratio: the least "
+    "ratio of those shares, such as 0.8. leakage, odds_leakage, opportunity_leakage: the most information "
+    "about the group, in nats."
+)
 EXISTING_TABLE = click.Path(exists=True, path_type=Path)
 
 out_folder_option = click.option(
@@ -99,12 +105,18 @@ _judging_options = _together(
         "--positive", metavar="CLASS", help="The positive class. [default: 1, true or yes, else the rarest]"
     ),
     click.option(
-        "--confidence", type=float, default=0.95, show_default=True, help="With which limits are judged."
+        "--confidence",
+        type=float,
+        default=0.95,
+        show_default=True,
+        help="The confidence at which limits are judged.",
     ),
 )
 
 _other_role_options = _together(
-    click.option("--continuous", metavar="COL", help="Keep a sensitive number whole, to limit its leakage."),
+    click.option(
+        "--continuous", metavar="COL", help="Treat a sensitive number as continuous, to limit its leakage."
+    ),
     _keep_missing_option,
     click.option("--label", metavar="COL", help="The outcome that will be predicted from z."),
     _judging_options,
@@ -123,7 +135,7 @@ _column_options = _together(
         "--id",
         "id_column",
         metavar="COL",
-        help="Tells persons apart. It is copied into the release.",
+        help="The column that identifies a person. It is copied into the release.",
     ),
     click.option("--drop", metavar="COL", multiple=True, help="A column to leave out."),
     assignments(
@@ -175,12 +187,17 @@ encoder_options = _together(
         "weights",
         "COL=WEIGHT",
         float,
-        help="For a table: how much a change there counts. [default: 1]",
+        help="For --form table: the cost of changing this column. [default: 1]",
     ),
     click.option(
-        "--fix", "fixed", metavar="COL", multiple=True, help="For a table: a column to leave as it is."
+        "--fix", "fixed", metavar="COL", multiple=True, help="For --form table: a column to leave as it is."
     ),
-    click.option("--levels", metavar="K", type=int, help="The most levels. [default: by the groups' sizes]"),
+    click.option(
+        "--levels",
+        metavar="K",
+        type=int,
+        help="The largest number of levels. [default: by the groups' sizes]",
+    ),
     _small_groups_option,
     click.option("--components", "n_components", metavar="N", type=int, help="The number of columns of z."),
     click.option(

@@ -62,7 +62,7 @@ def print_limits(limits: Sequence[Supported], confidence: float) -> None:
 
 def _gaussian(limit: Supported) -> str:
     if limit.gaussian is None:
-        return "audited, so no size is refused" if "leakage" in limit.name else "-"
+        return "audited, so any limit may be tried" if "leakage" in limit.name else "-"
     return f"{limit.gaussian.workable:g} (refused up to {limit.gaussian.refused:.3g})"
 
 

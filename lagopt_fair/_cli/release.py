@@ -32,8 +32,6 @@ from .._release.report.wording import (
     training_rows_note,
 )
 from .._release.writer import Handover, Written, write_release
-from .._table.dropping import FEW_VALUES, values_in
-from .._table.frame import find_columns
 from .._table.options import ReadOptions
 from .._table.sample import TableSample
 from .._verdict import nothing_message
@@ -71,20 +69,6 @@ def refuse_full(folder: Path, more_bytes: int = 0) -> None:
     with Processes().together():
         if is_writer():
             require_room(folder, LEAST_ROOM + more_bytes)
-
-
-def reading_notes(reading: ReadOptions, sample: TableSample) -> dict[str, Any]:
-    """What `transform` must do as the fit did, and what shows it that a table is coded in another way."""
-    frame, labels = sample.kept.frame, sample.kept.labels
-    frame = frame if labels is None else frame.assign(**{str(labels.name): labels})
-    kept = {name: values_in(frame[find_columns(frame, [name])[0]]) for name, _ in reading.drop_rows}
-    return {
-        "missing": reading.missing,
-        "drop_rows": reading.drop_rows,
-        "kept_values": {name: values for name, values in kept.items() if len(values) <= FEW_VALUES},
-        "decimal": reading.decimal,
-        "encoding": reading.codec,
-    }
 
 
 def _publish(
@@ -184,6 +168,7 @@ def verdict_record(encoder: FairEstimator) -> dict[str, Any]:
         "form": fitted.form.name,
         "components": len(fitted.form.columns),
         **fitted.form.summary().record,
+        **(fitted.reading or {}),
         "seed": encoder.random_state,
         "version": version("lagopt"),
     }

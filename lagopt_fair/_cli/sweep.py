@@ -85,9 +85,7 @@ def sweep(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **setti
 
     # The table is the first out and the last in, so it never lists another run's encoders.
     with replacing_together(out, (TABLE, PLOT, ENCODERS)) as partial:
-        folders = _write_encoders(
-            found, partial, {"command": "sweep", **release.reading_notes(reading, sample)}
-        )
+        folders = _write_encoders(found, partial, {"command": "sweep"})
         rows = found.table.assign(encoder=folders)
         write_table(rows, partial / TABLE)
         found.plot().savefig(partial / PLOT, dpi=140)

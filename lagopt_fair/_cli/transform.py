@@ -29,11 +29,13 @@ if TYPE_CHECKING:
 @fitted_folder_argument
 @click.argument("table", type=EXISTING_TABLE)
 @out_table_option
-@click.option("--recipient", metavar="NAME", help="Who gets the file. Each name has a series of its own.")
-@click.option("--keep-earlier", is_flag=True, help="Give the people who changed the z that they had.")
+@click.option("--recipient", metavar="NAME", help="Who gets the file. It is judged with their earlier files.")
+@click.option("--keep-earlier", is_flag=True, help="Release the earlier z of people whose rows changed.")
 @row_id_option
 @pseudonyms_option
-@click.option("--label", metavar="COL", help="To judge odds and opportunity by. [default: the fit's]")
+@click.option(
+    "--label", metavar="COL", help="The label for odds and opportunity limits. [default: the fit's]"
+)
 @device_option
 @reading_options
 @plain_messages()
@@ -72,6 +74,7 @@ def transform(
         release.print_verdict(encoder)
         raise NotMet(f"The encoder in {directory} does not meet {', '.join(missed)}. Nothing was written.")
 
+    recorded = recorded or encoder.fitted_.reading or {}
     if not recorded:
         warnings.warn(
             f"{directory} holds no {VERDICT}, so the fit's --missing and --drop-rows are not known. If it "

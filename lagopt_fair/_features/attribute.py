@@ -43,7 +43,7 @@ class Attribute:
                 f"The sensitive column {name!r} is continuous: it holds {len(cells):,} different numbers. "
                 "Say where to cut it into groups, such as ",
                 Option("cuts", median, name),
-                ", or keep it whole with ",
+                ", or treat it as continuous with ",
                 Option("continuous", column=name),
                 f". If the numbers are codes, name the column {name + '_code'!r}.",
             )

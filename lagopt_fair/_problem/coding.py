@@ -14,6 +14,7 @@ from .._table.chunks import error_context
 from .._table.frame import DECLARED_CATEGORIES
 from .._table.roles import feature_columns, has_names
 from .._table.sample import TableSample
+from .as_at_fit import reading_notes
 from .config import Config
 from .own_columns import OwnColumns
 from .split import MOST_SEALED_A_GROUP, Split, SplitSample
@@ -33,6 +34,7 @@ class CodedTable:
         frame: The `own_columns` of the rows.
         label_values: For each class of the label, its value as y has it. For a number, each bin's mean.
         merges_groups: Whether a limit may compare unions of groups.
+        reading: How the table was read, as `reading_notes` gives it.
     """
 
     rows: Rows
@@ -47,6 +49,7 @@ class CodedTable:
     label_values: NDArray[Any]
     label_column: str | None
     merges_groups: bool
+    reading: dict[str, Any]
 
     @property
     def training(self) -> Rows:
@@ -102,6 +105,7 @@ def code_table(table: SplitSample, config: Config) -> CodedTable:
         label_values=_label_values(table),
         label_column=name if isinstance(name := getattr(kept.labels, "name", None), str) else None,
         merges_groups=table.merges_groups,
+        reading=reading_notes(sample),
     )
 
 

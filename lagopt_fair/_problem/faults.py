@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._options import NamesOptions, Option, OptionError
 
-NEEDS_A_CHOICE = "No remedy is chosen for you."
+NEEDS_A_CHOICE = "No remedy is suggested, as the choice is yours."
 
 
 @dataclass(frozen=True)

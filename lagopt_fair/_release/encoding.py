@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._features.columns import LeftOut
 from .._features.drift import Drift
 from .._features.task import Rows, Task, coded_chunk, content_of
+from .._problem.as_at_fit import as_at_fit
 from .._table.alignment import aligned
 from .._table.chunks import Chunk, Chunks, error_context
 from .._table.decimals import DecimalHints
@@ -34,8 +35,12 @@ def chunks_for(
     with_groups: bool,
     progress: bool | None,
     owner: str = "FairEncoder",
+    drops_rows: bool = False,
 ) -> Chunks | TableSample:
-    """A later table, with its columns in the roles that they had in the fit."""
+    """A later table, with its columns in the roles that they had in the fit.
+
+    `drops_rows` applies the fit's `drop_rows` to a file. An array of results must have every row instead.
+    """
     if isinstance(X, TableSample):
         return X
     sensitive = fitted.task.groups.columns if with_groups else None
@@ -56,9 +61,17 @@ def chunks_for(
             X = X.set_axis(fitted.input_columns, axis=1)
     if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
         raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
-    if isinstance(X, Table) and not _is_western(fitted.task):
-        X = replace(X, options=replace(LaterOptions.of(X.options), may_be_western=False))
+    if isinstance(X, Table):
+        X = replace(X, options=_later_options(fitted, X, drops_rows))
     return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, decimal_hints(fitted, X))
+
+
+def _later_options(fitted: Fitted, table: Table, drops_rows: bool) -> LaterOptions:
+    options = table.options
+    if not isinstance(options, LaterOptions):
+        notes = (fitted.reading or {}) | ({} if drops_rows else {"drop_rows": ()})
+        options = as_at_fit(table, notes, fitted.label_column)
+    return options if _is_western(fitted.task) else replace(options, may_be_western=False)
 
 
 def _is_western(task: Task) -> bool:

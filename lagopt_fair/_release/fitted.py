@@ -25,6 +25,7 @@ class Fitted:
         label_column: The name that the label came with, by which it is found in a later table.
         key: The secret behind the ledger's hashes, the pseudonyms and the order of a shuffled file.
         training_rows: The positions, in that sample, of the rows that were trained on. They are not stored.
+        reading: The options that the fit read its file with. An older stored encoder lacks them.
     """
 
     task: Task
@@ -43,3 +44,4 @@ class Fitted:
     file_limits: list[FileLimit]
     key: bytes = field(repr=False)
     training_rows: NDArray[Any] | None = None
+    reading: dict[str, Any] | None = None

@@ -43,10 +43,10 @@ def _figure(check: FileCheck) -> str:
 
 def _advice(part: Part, record: FileRecord) -> Pieces:
     if part == "the ids":
-        return ["The ids tell of the groups. Replace them with ", Option("pseudonyms"), "."]
+        return ["The ids reveal the groups. Replace them with ", Option("pseudonyms"), "."]
     if part == "the order of the rows":
         return [
-            "The order of the rows tells of the groups, and with no id they cannot be shuffled and joined "
+            "The order of the rows reveals the groups, and with no id they cannot be shuffled and joined "
             "again. Shuffle the table first, or name a column that tells its rows apart with ",
             Option("row_id"),
             ".",
@@ -55,18 +55,22 @@ def _advice(part: Part, record: FileRecord) -> Pieces:
         return ["A person's several rows tell more together than one does. Release one row a person."]
     if part == "who is in the file":
         return [
-            "The file has only some of the people whom the recipient knows, and which ones tells of the "
-            "groups. Release them all, or, for someone who has no earlier file, start a series with ",
+            "The file has only some of the people whom the recipient knows, and that choice reveals the "
+            "groups. Release them all. Or, if it is for someone who has no earlier file, name them with ",
             Option("recipient"),
             ".",
         ]
     if part == "the earlier files":
-        remedy: Pieces = ["Give changed people the z that they had with ", Option("keep_earlier"), ". "]
+        remedy: Pieces = [
+            "To release the earlier z of people whose rows have changed, use ",
+            Option("keep_earlier"),
+            ". ",
+        ]
         return [
             "It leaks together with the earlier files, in which the same ",
             "people had another z. " if record.has_ids else "positions had another z. ",
             *(remedy if record.has_ids else []),
-            "If it is for someone who has none of those files, start a series with ",
+            "If it is for someone who has none of those files, name them with ",
             Option("recipient"),
             ".",
         ]

@@ -73,6 +73,7 @@ def save(path: str | PathLike[str], contents: Contents) -> None:
             **of_classifier,
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "label_column": fitted.label_column,
+            "reading": fitted.reading,
             "file_limits": [dataclasses.asdict(each) for each in fitted.file_limits],
             "history": fitted.history.reset_index().to_dict("list"),
             **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
@@ -110,6 +111,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any], kind: Kind) -> Con
         form=form,
         verdict=verdict,
         label_column=stored.get("label_column"),
+        reading=stored.get("reading"),
         file_limits=file_limits_by_name(verdict)
         if listed is None
         else [FileLimit(**each) for each in listed],

@@ -37,9 +37,7 @@ from .refusal import FileRefusedError
 from .report.sheets import record_page
 from .staging import Keys, stage
 
-SHUFFLED = (
-    "The order of the table could tell of the groups, so the rows were shuffled. Join them by their id."
-)
+SHUFFLED = "The order of the table could reveal the groups, so the rows were shuffled. Join them by their id."
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class DroppedRows:
                     f"The rows with {value!r} in {name!r} are to be left out, and {path} has rows with "
                     f"{other!r} there, which may mean the same. If it does, add ",
                     Option("drop_rows", other, name),
-                    ". If not, spell that value out in the table.",
+                    ". If not, rename that value in the table.",
                 )
 
     def _refuse_other_coding(self, name: str, value: str, path: Path) -> None:

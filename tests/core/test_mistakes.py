@@ -53,7 +53,7 @@ def learning(objective=torch.mean, constraints=(), data=DATA, **more):
             ).solve(),
             "'a' had shape",
         ),
-        (lambda: learning(data=(batch for batch in DATA)).solve(), "runs dry after one pass"),
+        (lambda: learning(data=(batch for batch in DATA)).solve(), "is exhausted after one pass"),
         (lambda: learning(validation=iter(DATA)).solve(), "validation= is a generator"),
         (lambda: learning(validation=TensorDataset(*DATA)), "Wrap it in a DataLoader"),
         (lambda: learning(constraints=at_most(torch.sum, 1)), "must be a list"),

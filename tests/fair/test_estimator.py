@@ -107,7 +107,7 @@ def test_limits_in_conflict_raise_or_warn_with_what_was_reached(people):
         LimitNotMetError, match=r"accuracy reached 0\.\d+ \(measured\), and must be >= 0.99"
     ) as raised:
         encoder.fit(*people)
-    assert "these limits are workable: rate " in str(raised.value)
+    assert "these limits can be met: rate " in str(raised.value)
     assert not pickle.loads(pickle.dumps(raised.value)).verdict["accuracy"].met
     with pytest.raises(NotFittedError):
         encoder.transform(people[0])

@@ -72,7 +72,7 @@ def test_a_bare_figure_is_not_passed_off_as_more(fit, people, tmp_path):
     encoder = fit(lambda limit: at_most(lambda encoded: 0 * energy(encoded), limit))
     assert (encoder.verdict_["theirs"].kind, encoder.verdict_["theirs"].confidence) == ("measured", None)
     write_report(encoder, people, None, tmp_path / "report.html")
-    assert "no allowance for chance" in (tmp_path / "report.html").read_text()
+    assert "no margin for sampling error" in (tmp_path / "report.html").read_text()
 
 
 def test_an_objective_that_is_not_finite_releases_no_untrained_encoder(fit):

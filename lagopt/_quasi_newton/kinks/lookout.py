@@ -19,8 +19,8 @@ _MANY_VARIABLES = 100
 _NEAR = 1e-3
 _MAY_BE_A_KINK = Status.STALLED, Status.INFEASIBLE, Status.NOT_MET
 _UNKNOWN_KINK = (
-    "A term has a kink that is not recognised. Write it with abs, relu, clamp, maximum or a norm, "
-    "and not with a sign, an index or an if."
+    "A term is not smooth here, and its kink is not recognised. Write it with abs, relu, clamp, "
+    "maximum or a norm, and not with a sign, an index or an if."
 )
 
 

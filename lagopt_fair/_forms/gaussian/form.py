@@ -202,7 +202,7 @@ class GaussianForm(Form[Trainer]):
         return Summary(
             z=f"{count} {'number' if count == 1 else 'numbers'}, drawn with random noise",
             facts={
-                "Rate": f"{self.rate:.3f} nats a row, on the held-out rows{too_low}",
+                "Information in z (rate)": f"{self.rate:.3f} nats a row, on the held-out rows{too_low}",
                 "Noise added": f"{added}, to meet a limit" if share else "none beyond the encoder's own",
             },
             record={"noise_share": share},

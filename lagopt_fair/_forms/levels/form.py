@@ -215,7 +215,7 @@ class LevelsForm(Form[Candidate]):
         count, n_models = self.rule.n_levels, len(self.scorer.label_models)
         score = f"{n_models} cross-fitted models{' of your own kind' if self.scorer.reader else ''}"
         if n_models == 1:
-            score = "a fitted model. The certificate rests on its owner's word that it saw none of these rows"
+            score = "a fitted model. The certificate assumes that it was trained on none of these rows"
         return Summary(
             z=f"one of {count} levels, numbered from 0, with no noise" if count > 1 else "the number 0",
             facts={"Score": score},

@@ -65,7 +65,7 @@ class TableForm(Form[Candidate]):
         if [type(term) for _, term in terms.objectives] != [Reconstruction]:
             yield "its objective is the least change, so give no other"
         if not config.needs_sensitive:
-            yield "a row is moved by its group, so the encoder must see the sensitive columns"
+            yield "a row's changes depend on its group, so the encoder must see the sensitive columns"
         for limit in terms.limits:
             if isinstance(limit, Rate):
                 yield f"'{limit.name}' is about the noise of a Gaussian z"

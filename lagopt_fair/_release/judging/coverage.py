@@ -38,8 +38,8 @@ def coverage(fitted: Fitted, findings: Findings) -> Coverage:
     mixes = np.array([[rows[:-1].sum(1), np.sum(list(fitted.group_rows.values()), axis=0)]], dtype=float)
     if least_gap(mixes, _RISK) > _UNLIKE:
         notes.append(
-            "The groups have other shares here than in the fit. So being in this file tells of a person's "
-            "group, which is not judged for people who are new to the recipient."
+            "The groups have other shares here than in the fit. So being in this file hints at a "
+            "person's group, which is not judged for people who are new to the recipient."
         )
     limits = []
     for each in fitted.file_limits:

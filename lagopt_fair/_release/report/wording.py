@@ -15,7 +15,7 @@ from .selection import FOUR_FIFTHS
 
 KINDS = {
     "certified": "a bound on every classifier that sees z alone, at the stated confidence",
-    "audited": "the most that fresh probes found, with room for chance; a better probe may find more",
+    "audited": "the most that probes (models trained to guess the group) found; a better one may find more",
     "measured": "a figure from rows that the encoder did not train on",
 }
 KINDS_FOR_RECIPIENT = {
@@ -23,8 +23,9 @@ KINDS_FOR_RECIPIENT = {
     "audited": "the sender's test models found no more. It is no guarantee: a better model may find more.",
     "measured": "a figure from rows that the encoder did not learn from.",
 }
-NAT = "A nat is a unit of information: 0 is nothing, and 0.69 gives away one of two equal groups."
-BARE = "It has no allowance for chance, so other rows can fall outside the limit."
+NAT = "A nat is a unit of information: 0 is nothing, and 0.69 reveals which of two equal groups a row is in."
+SELECTION_RATE = "A selection rate is the share of a group that gets a decision, such as an approval."
+BARE = "It has no margin for sampling error, so other rows can fall outside the limit."
 
 _SENSES = {Sense.AT_MOST.value: "at most", Sense.AT_LEAST.value: "at least", Sense.EQUAL.value: "equal to"}
 _ROUNDING = {Sense.AT_MOST.value: ROUND_CEILING, Sense.AT_LEAST.value: ROUND_FLOOR}
@@ -56,7 +57,7 @@ def training_rows_note(verdict: Verdict) -> str:
     if verdict.kind == "certified":
         return (
             f"On the rows that the encoder trained on, which no certificate covers, the figure is {figure}, "
-            "outside the limit. A tighter limit leaves them more room."
+            "outside the limit. A tighter limit would bring it closer."
         )
     within_chance = ", though by no more than chance allows" if verdict.met else ""
     return f"On the rows that the encoder trained on, probes found {figure}, over the limit{within_chance}."
@@ -114,30 +115,30 @@ def claim(verdict: Verdict, term: object) -> str:
     if name in ("parity_gap", "odds_gap", "opportunity_gap") and verdict.kind == "certified":
         points = rounded(verdict.value, verdict.sense, scale=100)
         return (
-            f"At the stated confidence, no classifier that sees z alone can give a decision to two {groups} "
-            f"at rates more than {points} percentage points apart{among}."
+            f"At the stated confidence, no classifier that sees z alone can give two {groups} "
+            f"selection rates more than {points} percentage points apart{among}."
         )
     if name in ("parity_gap", "odds_gap", "opportunity_gap"):
         points = rounded(verdict.value, verdict.sense, scale=100)
         return (
-            f"Fresh probes gave a decision to two {groups} at rates up to {points} percentage points "
+            f"Probes gave two {groups} selection rates up to {points} percentage points "
             f"apart{among}. This is audited and not certified: a better classifier may reach a wider gap."
         )
     if name == "parity_ratio":
         percent = rounded(verdict.value, verdict.sense, scale=100)
         return (
             f"At the stated confidence, any classifier that sees z alone gives each decision to each of the "
-            f"{groups} at no less than {percent}% of the rate of any other."
+            f"{groups} at least {percent}% as often as to any other."
         )
     if name.endswith("leakage") and verdict.kind == "certified":
         return f"At the stated confidence, z tells at most {reached(verdict)} nats about the {groups}{among}."
     if name in ("leakage", "odds_leakage", "opportunity_leakage"):
         return (
-            f"Fresh probes recovered up to {reached(verdict)} nats about the {groups} from z{among}. "
+            f"Probes recovered up to {reached(verdict)} nats about the {groups} from z{among}. "
             "A better probe may recover more."
         )
     if name == "rate":
-        return f"On average, z carries at most {reached(verdict)} nats about a row."
+        return f"On average, z carries at most {reached(verdict)} nats about a row: its information rate."
     if name == "accuracy":
         share = rounded(verdict.value, verdict.sense, scale=100)
         return f"A classifier on z gets at least {share}% of the labels right."
@@ -156,9 +157,9 @@ def promise(name: str, verdict: Verdict, sensitive: Sequence[str]) -> str:
     among = _AMONG.get(measure.partition("_")[0], "")
     share = f"{verdict.limit * 100:.10g}"
     if measure in ("parity_gap", "odds_gap", "opportunity_gap"):
-        return f"Any two {groups} get a decision at rates at most {share} percentage points apart{among}."
+        return f"Any two {groups} have selection rates at most {share} percentage points apart{among}."
     if measure == "parity_ratio":
-        return f"Each of the {groups} gets a decision at no less than {share}% of the rate of any other."
+        return f"Each of the {groups} gets each decision at least {share}% as often as any other."
     if measure in ("leakage", "odds_leakage", "opportunity_leakage"):
         return f"z tells at most {verdict.limit:.10g} nats about the {groups}{among}."
     if measure == "rate":

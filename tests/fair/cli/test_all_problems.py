@@ -156,7 +156,7 @@ def test_a_limit_that_the_mended_table_cannot_support_is_named_and_kept(run, spo
 
 def test_no_name_is_guessed_that_is_far_or_has_a_role(table):
     for name in ("religion", "persons"):
-        with pytest.raises(ValueError, match="No remedy is chosen"):
+        with pytest.raises(ValueError, match="No remedy is suggested"):
             FairEncoder(name, id_column="person").fit(Table(table))
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import lagopt
+from lagopt_fair import FairEncoder, Table
 
 OPTIONS = ["--sensitive", "sex", "--id", "person", "--label", "hired", "--components", "2"]
 BRIEF = """
@@ -117,6 +118,9 @@ def test_rows_that_the_fit_left_out_are_left_out_of_a_transform(run, people, tab
     assert (result.exit_code, "Drop the same rows" in result.stdout) == (0, not ids)
     assert run("transform", tmp_path, table, "--out", tmp_path / "z.csv").exit_code == 0
     assert len(pd.read_csv(tmp_path / "z.csv")) == (people.town != "Ayr").sum()
+    encoder = FairEncoder.load(tmp_path / "encoder.safetensors")
+    assert encoder.write_release(Table(table), tmp_path / "z.csv") == (people.town != "Ayr").sum()
+    assert len(encoder.transform(Table(table))) == len(people)
 
 
 def test_a_later_table_that_spells_a_dropped_no_as_0_is_refused(run, people, tmp_path):

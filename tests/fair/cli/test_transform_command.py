@@ -82,11 +82,19 @@ def test_a_verdict_that_cannot_say_which_rows_to_leave_out_is_refused(
     assert not (tmp_path / "z.csv").exists()
 
 
-def test_an_encoder_without_its_verdict_warns_of_what_is_not_known(run, table, released, tmp_path):
+def test_an_encoder_without_its_verdict_still_reads_as_the_fit_did(run, table, released, tmp_path):
     (released / "verdict.json").unlink()
-    result = run("transform", released, table, "--out", tmp_path / "z.csv")
-    assert result.exit_code == 0
-    assert "--drop-rows are not known" in result.stderr
+    assert run("transform", released, table, "--out", tmp_path / "z.csv").exit_code == 0
+    assert (tmp_path / "z.csv").read_text() == (released / "release.csv").read_text()
+
+
+def test_an_older_encoder_without_its_verdict_warns_of_what_is_not_known(run, table, released, tmp_path):
+    (released / "verdict.json").unlink()
+    encoder = FairEncoder.load(released / "encoder.safetensors")
+    encoder.fitted_ = dataclasses.replace(encoder.fitted_, reading=None)
+    encoder.save(released / "encoder.safetensors")
+    result = run("transform", released, table, "--missing", -999, "--out", tmp_path / "z.csv")
+    assert (result.exit_code, "--drop-rows are not known" in result.stderr) == (0, True)
 
 
 def test_loading_the_folder_asks_for_the_file(released):

@@ -194,5 +194,5 @@ def test_equal_row_ids_of_different_people_get_different_pseudonyms(levels, popu
 
 
 def test_a_file_of_one_group_says_that_it_tells(levels, population, out):
-    with pytest.warns(LimitWarning, match="being in this file tells"):
+    with pytest.warns(LimitWarning, match="being in this file hints"):
         levels.write_release(population(500, 1).query("sex == 'F'"), out)

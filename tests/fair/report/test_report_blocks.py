@@ -48,7 +48,7 @@ def test_a_rare_label_is_compared_where_rows_are_selected(rare, text_of):
     raw, z = map(float, re.search(r"Lowest impact ratio ▼?([\d.]+) ▼?([\d.]+)", text).groups())
     assert raw < 0.7 < z
     assert all(float(each) > 2 * base_rate for each in re.search(r"Precision (\S+)% (\S+)%", text).groups())
-    assert "taken by lot" in text
+    assert "chosen at random" in text
 
 
 def test_it_names_the_input_by_the_hash_of_its_bytes(rare, tmp_path, text_of):

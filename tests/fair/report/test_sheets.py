@@ -33,7 +33,7 @@ def levels():
             ["ordinary numbers", "50 percentage points", "0.02 nats about the groups by sex."],
         ),
         ("format_1_continuous", ["at most 3 nats", "A nat is", "Audited:", "no guarantee"]),
-        ("format_2_levels", ["draw lots", "no less than 40% of the rate", "Certified:"]),
+        ("format_2_levels", ["choose at random", "at least 40% as often", "Certified:"]),
     ],
 )
 def test_the_data_sheet_says_what_z_is_and_what_voids_the_promise(name, phrases, text_of):
