@@ -71,11 +71,6 @@ def refuse_full(folder: Path, more_bytes: int = 0) -> None:
             require_room(folder, LEAST_ROOM + more_bytes)
 
 
-def reading_notes(reading: ReadOptions) -> dict[str, Any]:
-    """What `transform` must do as the fit did."""
-    return {"missing": reading.missing, "drop_rows": reading.drop_rows, "decimal": reading.decimal}
-
-
 def _publish(
     encoder: FairEncoder, sample: TableSample, folder: Folder, notes: Mapping[str, Any]
 ) -> Written | None:
@@ -173,6 +168,7 @@ def verdict_record(encoder: FairEstimator) -> dict[str, Any]:
         "form": fitted.form.name,
         "components": len(fitted.form.columns),
         **fitted.form.summary().record,
+        **(fitted.reading or {}),
         "seed": encoder.random_state,
         "version": version("lagopt"),
     }

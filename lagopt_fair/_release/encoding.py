@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from .._features.columns import LeftOut
 from .._features.drift import Drift
 from .._features.task import Rows, Task, coded_chunk, content_of
+from .._problem.as_at_fit import as_at_fit
 from .._table.alignment import aligned
 from .._table.chunks import Chunk, Chunks, error_context
 from .._table.decimals import DecimalHints
 from .._table.frame import as_frame
+from .._table.options import LaterOptions
 from .._table.read import Table
 from .._table.roles import has_names
 from .._table.sample import TableSample
@@ -33,8 +35,12 @@ def chunks_for(
     with_groups: bool,
     progress: bool | None,
     owner: str = "FairEncoder",
+    drops_rows: bool = False,
 ) -> Chunks | TableSample:
-    """A later table, with its columns in the roles that they had in the fit."""
+    """A later table, with its columns in the roles that they had in the fit.
+
+    `drops_rows` applies the fit's `drop_rows` to a file. An array of results must have every row instead.
+    """
     if isinstance(X, TableSample):
         return X
     sensitive = fitted.task.groups.columns if with_groups else None
@@ -55,7 +61,25 @@ def chunks_for(
             X = X.set_axis(fitted.input_columns, axis=1)
     if sensitive and sensitive_features is None and not set(sensitive) <= set(fitted.input_columns):
         raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
+    if isinstance(X, Table):
+        X = replace(X, options=_later_options(fitted, X, drops_rows))
     return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, decimal_hints(fitted, X))
+
+
+def _later_options(fitted: Fitted, table: Table, drops_rows: bool) -> LaterOptions:
+    options = table.options
+    if not isinstance(options, LaterOptions):
+        notes = (fitted.reading or {}) | ({} if drops_rows else {"drop_rows": ()})
+        options = as_at_fit(table, notes, fitted.label_column)
+    return options if _is_western(fitted.task) else replace(options, may_be_western=False)
+
+
+def _is_western(task: Task) -> bool:
+    """Whether cp1252 has every letter of the fit's categories and groups."""
+    columns = (*task.schema.columns, *task.groups.attributes)
+    text = "".join(key for each in columns for key in getattr(each, "keys", ()))
+    # Keys are case-folded, which turns cp1252's micro sign into a Greek letter.
+    return all(each.encode("cp1252", "ignore") for each in set(text) - {"μ"} if each.isalpha())
 
 
 def decimal_hints(fitted: Fitted, X: Any) -> DecimalHints:
