@@ -28,8 +28,8 @@ from ._networks import for_training
 from ._policy import Policy, on_cpu, require_same_spaces
 
 _CLONING_STEPS = 3000
-_LR=4e-3
-_WD=.03
+_LR = 4e-3
+_WD = 0.03
 _MINIBATCHES = 8
 _STEPS_PER_ROUND = 4_000
 _ROUNDS_PER_EVALUATION = 10
@@ -96,7 +96,7 @@ def imitate(
     constraints = _constraints(limits)
     with for_training(), EnvironmentRunner(environment) as runner, Processes.alone():
         expert_data = ExpertData(demonstrations, runner.spaces)
-        game=game_of(method, runner.spaces, side)
+        game = game_of(method, runner.spaces, side)
         objective = PolicyLoss(game, expert_data)
         if experts is not None and game.groups == [runner.agents]:
             raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
@@ -107,10 +107,14 @@ def imitate(
             raise ValueError(f"The start's agents are {start.agents}, and must be {runner.agents}, in order.")
         plan = _plan(runner, _horizon(runner, expert_data, start), episodes, audit_episodes, len(constraints))
         partners = start if experts is None else experts
-        with RandomStream(seed, torch.device('cpu')):
-            dynamics=LinearDynamics(runner,on_cpu(start),2*plan.episodes)
+        with RandomStream(seed, torch.device("cpu")):
+            dynamics = LinearDynamics(runner, on_cpu(start), 2 * plan.episodes)
         learner = Learner(
-            copy.deepcopy(on_cpu(start)), runner, lambda others: actors_for(runner, partners, others), plan, dynamics
+            copy.deepcopy(on_cpu(start)),
+            runner,
+            lambda others: actors_for(runner, partners, others),
+            plan,
+            dynamics,
         )
         # Limits are judged with the learner playing all agents, whoever its partners are in training.
         groups = dict.fromkeys(game.groups + [runner.agents] * bool(constraints), plan.episodes)
@@ -147,8 +151,9 @@ def _solver(rounds: int) -> DescentAscent:
     """A discriminator's score has no plateau to wait for, so all rounds are played."""
     steps = _MINIBATCHES
     return DescentAscent(
-        lr=_LR,weight_decay=_WD,
-        adversary_optimizer=lambda p: torch.optim.AdamW(p,5e-3,(.9,.99),weight_decay=.1,fused=True),
+        lr=_LR,
+        weight_decay=_WD,
+        adversary_optimizer=lambda p: torch.optim.AdamW(p, 5e-3, (0.9, 0.99), weight_decay=0.1, fused=True),
         rule=AdaptivePI(integral=0.02),
         steps=rounds * steps,
         check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * steps,

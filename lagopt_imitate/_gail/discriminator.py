@@ -102,7 +102,9 @@ class Discriminator(nn.Module):
         """Each view's features, then which of its agents act, then which view it is."""
         present = acting[..., self._columns]
         views = [
-            torch.cat([part[agent] * flag for agent, flag in zip(view, flags, strict=True) for part in features], -1)
+            torch.cat(
+                [part[agent] * flag for agent, flag in zip(view, flags, strict=True) for part in features], -1
+            )
             for view, flags in zip(self.spec.views, present[..., None].movedim((-3, -2), (0, 1)), strict=True)
         ]
         which = _one_hots(len(views)).expand(*present.shape[:-1], -1)

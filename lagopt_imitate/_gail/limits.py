@@ -45,7 +45,9 @@ class EpisodeLimit(ConstraintTerm[Output]):
         totals = self._totals(rollout.episodes, agents)
         # The environment's amounts have no slope, so the critic's stands in. Nothing follows the last step.
         goes_on = functional.pad(rollout.episodes.running[:, 1:], (0, 1))
-        values = output.learner.dynamics.action_values(self.critic.slopes(rollout)[:, 1:] * goes_on[..., None])
+        values = output.learner.dynamics.action_values(
+            self.critic.slopes(rollout)[:, 1:] * goes_on[..., None]
+        )
         surrogate = self.critic.surrogate(output) + rollout.model_surrogate(values)
         return Measurement(totals.mean(), self._reward_sign() * surrogate, rows=len(totals))
 

@@ -83,7 +83,9 @@ class PolicyLoss(ObjectiveTerm[Output]):
     def prepare(self, output: Output, /) -> None:
         game, policy = self._game, output.learner.policy
         self._discriminators = [Discriminator(spec, policy, self._expert_data) for spec in game.specs]
-        self._rewards = [_GroupReward(output, each, self._discriminators, game.shared) for each in game.groups]
+        self._rewards = [
+            _GroupReward(output, each, self._discriminators, game.shared) for each in game.groups
+        ]
 
     def get_extra_state(self) -> int:
         return digest(self._expert_data.tensors())
@@ -140,7 +142,10 @@ class _GroupReward:
     def _score(self, rollout: EvaluatedRollout) -> tuple[Rewards, Features]:
         """The rewards, and their slopes in the features of their own step."""
         features = Features(
-            *({agent: each.detach().requires_grad_() for agent, each in part.items()} for part in rollout.step_features)
+            *(
+                {agent: each.detach().requires_grad_() for agent, each in part.items()}
+                for part in rollout.step_features
+            )
         )
         parts = zip(*(each.rewards(rollout, features) for each in self._discriminators), strict=True)
         rewards = Rewards(*map(torch.cat, parts))

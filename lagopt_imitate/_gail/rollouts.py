@@ -66,7 +66,9 @@ class EvaluatedRollout:
         acting = self.episodes.acting.unbind(2)
         return Assessment(
             *(torch.stack([part[agent] for agent in self.group], 2) for part in (log_probability, entropy)),
-            torch.cat([each * flag[..., None] for each, flag in zip(expected.values(), acting, strict=True)], 2),
+            torch.cat(
+                [each * flag[..., None] for each, flag in zip(expected.values(), acting, strict=True)], 2
+            ),
         )
 
     @cached_property

@@ -31,7 +31,7 @@ from .certification import certify_gaps, gaps_in, planned, refuse_if_unsupported
 from .classes import recoded, with_classes, without_sealed_classes
 from .encoder import Encoder, NoisyEncoder, mean_over
 from .gaps import ParityGap
-from .migration import resumed
+from .migration import keeps_draws, resumed
 from .noise import sample_z
 from .problem import Setup
 from .sweep import train_each
@@ -114,9 +114,9 @@ class GaussianForm(Form[Trainer]):
         rate = mean_over(mean_rate, model, spec.held_out, spec.seed)
         classes = None if spec.task is table.rows.task else spec.task.needed_label("label").classes
         saved = spec.config.format_1_fit
-        was_finished = bool(saved and saved.ending)
-        generator = FIRST_GENERATOR if was_finished else NEW_GENERATOR
-        form = cls(model, objective, key, rate, classes, generator, was_finished)
+        extends_release = saved is not None and keeps_draws(trainer, saved)
+        generator = FIRST_GENERATOR if extends_release else NEW_GENERATOR
+        form = cls(model, objective, key, rate, classes, generator, extends_release)
         return Judged(form, verdict, trainer.solution.history, objective_value)
 
     @classmethod

@@ -5,10 +5,12 @@ depended on those rows, but which run is the last one does. So the certificate g
 finished runs have left.
 
 A finished fit may have been released, and its rows must not get a second z. So it keeps its draws, and any
-new noise is added to the z that it gave.
+new noise is added to the z that it gave. If it added noise itself, the checkpoints do not say how much. Its z
+cannot then be repeated, and the result is a new encoder, as that of any second fit is.
 """
 
 import math
+import warnings
 from dataclasses import replace
 
 import pandas as pd
@@ -26,19 +28,22 @@ from .rounds import Round
 from .training import Trainer, steered_rounds
 
 _RISK_OF_LOOK = (0.6, 0.2, 0.1, 0.1)
-_RISK_LEFT = (1.0, 0.4, 0.2, 0.1)  # By the number of finished runs.
+_RISK_LEFT = (1.0, 0.4, 0.2, 0.1, 0.1)  # By finished runs. After the fourth, its look is repeated.
 _RUNS_WITH_NO_NOISE_FOR_GAPS = 2
 
 
 def resumed(spec: ProblemSpec, saved: Format1Fit) -> Trainer:
     before = len(saved.earlier)
     finished = before + (saved.ending is not None)
-    if finished == len(_RISK_OF_LOOK):
-        raise _refusal(spec, "its four tries at a certificate have used up the stated confidence")
     setup = Setup(replace(spec, risk_share=_RISK_LEFT[finished]))
     problem = planned(setup.problem, setup.spec)
     if _may_have_added_noise(setup, problem, saved):
-        raise _refusal(spec, "they do not record the noise that it added, so each row would get a second z")
+        _warn(spec, "Its z is new, so hand it to nobody who has the earlier one.")
+    if finished == len(_RISK_OF_LOOK):
+        _warn(
+            spec,
+            "If that fit was not met, this is one more try, and adds to the chance of a wrong certificate.",
+        )
 
     # The solver checks the terms' values, so a gap must train for the bound that it did: a union bound over
     # the gaps, the classes and the pairs of groups.
@@ -59,6 +64,11 @@ def resumed(spec: ProblemSpec, saved: Format1Fit) -> Trainer:
     return Trainer.after(setup, problem, last, spared=[gap.name for gap in gaps])
 
 
+def keeps_draws(trainer: Trainer, saved: Format1Fit) -> bool:
+    """The same draws at two noise shares would give a row's mean away."""
+    return saved.ending is not None and not _may_have_added_noise(trainer.setup, trainer.problem, saved)
+
+
 def _may_have_added_noise(setup: Setup, problem: Problem[Encoded], saved: Format1Fit) -> bool:
     """It did so after a run that missed a limit, if noise could lower all the limits that were missed."""
     if saved.ending is None:
@@ -76,9 +86,9 @@ def _may_have_added_noise(setup: Setup, problem: Problem[Encoded], saved: Format
     return bool(missed) and all(falls[name] for name in missed)
 
 
-def _refusal(spec: ProblemSpec, reason: str) -> ValueError:
-    return ValueError(
-        f"The checkpoints in {spec.config.checkpoint} are of a fit that lagopt 0.1 finished, and it cannot "
-        f"be repeated: {reason}. Use the encoder that it stored, which gives the same z as before. Or give "
-        "another folder for a new fit, and hand its z to nobody who has the old one."
+def _warn(spec: ProblemSpec, consequence: str) -> None:
+    warnings.warn(
+        f"The checkpoints in {spec.config.checkpoint} are of a fit that lagopt 0.1 finished, and resuming it "
+        f"amounts to a second fit. {consequence} The encoder that it stored gives the same z as before.",
+        stacklevel=2,
     )

@@ -12,7 +12,7 @@ from torch import nn
 
 from lagopt import DescentAscent, Multiplier
 from lagopt_fair import FairEncoder, Reconstruction
-from lagopt_fair._forms.gaussian import gaps
+from lagopt_fair._forms.gaussian import gaps, migration
 from lagopt_fair._forms.gaussian.form import GaussianForm
 
 HERE = Path(__file__).parent / "checkpoints_1"
@@ -109,16 +109,20 @@ def test_new_noise_is_added_to_the_z_that_a_finished_fit_released(folder, tmp_pa
     assert added.std() == pytest.approx(1, abs=0.05)
 
 
-def test_a_finished_fit_that_added_noise_is_not_given_a_second_z(folder):
-    with pytest.raises(ValueError, match="second z"):
-        resumed(folder("three_runs"))
+def test_a_finished_fit_that_added_noise_gets_new_draws(folder, risks):
+    with pytest.warns(UserWarning, match="Its z is new"):
+        encoder = resumed(folder("three_runs"))
+    assert (encoder.verdict_["parity_gap"].met, encoder.fitted_.form.generator) == (True, "aes-256")
+    assert risks == pytest.approx([0.1 * 0.05] * len(risks))
 
 
-def test_a_fit_gets_no_fifth_try_at_a_certificate(folder):
+def test_a_fit_that_took_its_last_look_opens_with_the_risk_of_that_look(folder, risks, monkeypatch):
+    monkeypatch.setattr(migration, "_RISK_OF_LOOK", (0.6, 0.2, 0.1))
     path = folder("three_runs")
-    shutil.copy(path / "run-3.pt", path / "run-4.pt")
-    with pytest.raises(ValueError, match="used up the stated confidence"):
+    with pytest.warns(UserWarning, match="second fit") as caught:
         resumed(path)
+    assert "one more try" in str(caught[-1].message)
+    assert risks == pytest.approx([0.1 * 0.05] * len(risks))
 
 
 @pytest.mark.parametrize(
