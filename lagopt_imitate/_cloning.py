@@ -45,7 +45,7 @@ def clone(
 
 
 def cloned(
-    expert_data: ExpertData, spaces: Spaces, seed: int, steps: int = _STEPS, width: int = _WIDTH
+    expert_data: ExpertData, spaces: Spaces, seed: int, steps: int | None = None, width: int = _WIDTH
 ) -> Policy:
     with RandomStream(seed, torch.device("cpu")):
         policy = Policy(spaces, Architecture(width, _DEPTH, spaces.kinds))
@@ -61,7 +61,9 @@ def cloned(
         validation=torch.arange(rows).split(64 * _BATCH),
     )
     with Processes.alone():
-        solver = DescentAscent(steps=steps, weight_decay=_WEIGHT_DECAY, tolerance=None, check_every=500)
+        solver = DescentAscent(
+            steps=steps or _STEPS, weight_decay=_WEIGHT_DECAY, tolerance=None, check_every=500
+        )
         solution = problem.solve(solver, seed=seed)
     if solution.status is Status.INTERRUPTED:
         raise KeyboardInterrupt

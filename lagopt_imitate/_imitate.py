@@ -1,41 +1,30 @@
-"""From an environment and demonstrations to a Problem, and its solution."""
+"""From an environment and demonstrations to a policy: clone, train, and return the better of the two."""
 
-import copy
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
 from typing import Any
 
-import torch
-
 import lagopt
-from lagopt import AdaptivePI, DescentAscent, Multiplier, Problem, Processes, RandomStream, Solution, Status
+from lagopt import Multiplier, Processes, Solution, Status
 from lagopt.threads import one_thread
 
 from ._cloning import cloned
+from ._comparison import Comparison, compare
 from ._demonstrations import Demonstrations
 from ._environments import EnvironmentRunner
-from ._evaluation import Players, actors_for, require_count
+from ._evaluation import Players, require_count
 from ._expert_data import ExpertData
-from ._gail.dynamics import LinearDynamics
+from ._format_1 import format_1_run
 from ._gail.limits import EpisodeLimit
-from ._gail.objective import Method, PolicyLoss, game_of
-from ._gail.rollouts import Learner, RolloutLoader, RolloutPlan
+from ._gail.objective import Method, game_of
 from ._networks import for_training
-from ._policy import Policy, on_cpu, require_same_spaces
+from ._policy import Policy, require_same_spaces
+from ._training import LEAST_AUDIT_EPISODES, LEAST_EPISODES, Training
 
-_CLONING_STEPS = 3000
-_LR = 4e-3
-_WD = 0.03
-_MINIBATCHES = 8
-_STEPS_PER_ROUND = 4_000
-_ROUNDS_PER_EVALUATION = 10
-_REPAIRS = 3
-_MAX_AUDITS = _REPAIRS + 3  # One after each round of training, and two more if the run is cut short.
-_RISK = 0.05
+_COMPARED_ROUNDS = 12  # How much each policy plays for the comparison.
 
 
 @dataclass(frozen=True)
@@ -43,14 +32,19 @@ class Imitation:
     """What `imitate` returns.
 
     Attributes:
-        policy: The learned policy.
-        start: The clone that it began as.
-        solution: The core's: `feasible`, each limit's verdict and multiplier, and the history.
+        policy: The one to use: `trained`, unless the converged clone is better and keeps the limits.
+        start: The policy that training began from.
+        solution: The core's. `feasible` and the verdicts are of `policy`. The multipliers and the history
+            are of the training.
+        trained: The policy that training ended with. Where it is not `policy`, no verdict is about it.
+        comparison: The evidence for the choice. None for a run that lagopt 0.1 had finished.
     """
 
     policy: Policy
     start: Policy
     solution: Solution
+    trained: Policy
+    comparison: Comparison | None
 
 
 @one_thread()
@@ -75,6 +69,8 @@ def imitate(
 ) -> Imitation:
     """Learn to play like the demonstrations, within some limits. One that is not met gives a warning.
 
+    If fresh episodes show that cloning did better than the training, the clone is returned.
+
     Args:
         environment: A Gymnasium, PettingZoo parallel or batched environment. A function that makes one lets
             up to 32 copies play side by side, which is faster.
@@ -85,7 +81,7 @@ def imitate(
         side: For "zero-sum", the agents of one side. Two agents need none.
         experts: For "independent" and "zero-sum", who plays beside the learner: players as for `evaluate`.
             By default the start does.
-        start: The policy to begin from, which is left as it is. By default, a brief clone.
+        start: The policy to begin from, which is left as it is. By default, the converged clone.
         rounds: Of play and then learning, before any repair of a missed limit.
         episodes: In a round. By default, about 4,000 steps' worth.
         audit_episodes: For each verdict on a limit. By default 20,000 if batched, else 500.
@@ -93,100 +89,92 @@ def imitate(
         multipliers: As for `Problem.solve`, as are the arguments after it.
     """
     require_count(rounds=rounds, episodes=episodes, audit_episodes=audit_episodes)
+    if (episodes or LEAST_EPISODES) < LEAST_EPISODES or (
+        audit_episodes or LEAST_AUDIT_EPISODES
+    ) < LEAST_AUDIT_EPISODES:
+        raise ValueError(
+            f"episodes must be at least {LEAST_EPISODES}, and audit_episodes at least {LEAST_AUDIT_EPISODES}."
+        )
     constraints = _constraints(limits)
     with for_training(), EnvironmentRunner(environment) as runner, Processes.alone():
-        expert_data = ExpertData(demonstrations, runner.spaces)
-        game = game_of(method, runner.spaces, side)
-        objective = PolicyLoss(game, expert_data)
+        expert_data, game = ExpertData(demonstrations, runner.spaces), game_of(method, runner.spaces, side)
         if experts is not None and game.groups == [runner.agents]:
             raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
-        if start is None:
-            start = cloned(expert_data, runner.spaces, seed, _CLONING_STEPS)
-        require_same_spaces(start, runner.spaces, runner.agents)
-        if start.agents != runner.agents:
-            raise ValueError(f"The start's agents are {start.agents}, and must be {runner.agents}, in order.")
-        plan = _plan(runner, _horizon(runner, expert_data, start), episodes, audit_episodes, len(constraints))
+        if start is not None:
+            _require_fit(start, runner)
+        if saved := format_1_run(checkpoint, runner.spaces, expert_data):
+            start, rounds, checkpoint = saved.policy, saved.rounds_left, saved.continued
+            multipliers = {
+                name: Multiplier.of((multipliers or {}).get(name)).starting_at(value)
+                for name, value in saved.multipliers.items()
+            }
+        clone = cloned(expert_data, runner.spaces, seed)
+        start = clone if start is None else start
         partners = start if experts is None else experts
-        with RandomStream(seed, torch.device("cpu")):
-            dynamics = LinearDynamics(runner, on_cpu(start), 2 * plan.episodes)
-        learner = Learner(
-            copy.deepcopy(on_cpu(start)),
-            runner,
-            lambda others: actors_for(runner, partners, others),
-            plan,
-            dynamics,
+        training = Training(
+            runner, expert_data, game, constraints, start, partners, episodes, audit_episodes, seed
         )
-        # Limits are judged with the learner playing all agents, whoever its partners are in training.
-        groups = dict.fromkeys(game.groups + [runner.agents] * bool(constraints), plan.episodes)
-        validated = groups | ({runner.agents: 8 * plan.episodes} if constraints and runner.is_batched else {})
-        problem = Problem(
-            objective,
-            constraints,
-            model=learner,
-            data=RolloutLoader(learner, groups, _MINIBATCHES),
-            validation=RolloutLoader(learner, validated),
-        )
-        solution = problem.solve(
-            _solver(rounds),
-            seed=seed,
-            multipliers=multipliers,
-            checkpoint=checkpoint,
-            callbacks=callbacks,
-            max_seconds=max_seconds,
-            progress=progress,
-        )
+        if saved and not rounds:
+            solution = replace(training.judge(start, saved.multipliers), status=Status.OUT_OF_STEPS)
+            result = Imitation(start, start, solution, start, None)
+        else:
+            options = {
+                "multipliers": multipliers,
+                "checkpoint": checkpoint,
+                "callbacks": callbacks,
+                "max_seconds": max_seconds,
+                "progress": progress,
+            }
+            result = _better_of(training, clone, rounds, options)
+    _warn_of(result.solution)
+    return result
+
+
+def _better_of(training: Training, clone: Policy, rounds: int, options: Mapping[str, Any]) -> Imitation:
+    trained, solution = training.train(rounds, options)
+    episodes = min(rounds, _COMPARED_ROUNDS) * training.plan.episodes
+    comparison = compare(training.runner, training.expert_data, trained, clone, episodes)
+    result = Imitation(trained, training.start, solution, trained, comparison)
+    if solution.feasible and not comparison.favours_clone:
+        return result
+    judged = training.judge(
+        clone, {name: float(each.multiplier) for name, each in solution.constraints.items()}
+    )
+    if not judged.feasible:
+        return result
+    judged = replace(
+        judged,
+        status=solution.status if solution.feasible else Status.OUT_OF_STEPS,
+        detail="The clone is returned, as training did not improve on it.",
+        steps=solution.steps,
+        history=solution.history,
+    )
+    return replace(result, policy=clone, solution=judged)
+
+
+def _require_fit(start: Policy, runner: EnvironmentRunner) -> None:
+    require_same_spaces(start, runner.spaces, runner.agents)
+    if start.agents != runner.agents:
+        raise ValueError(f"The start's agents are {start.agents}, and must be {runner.agents}, in order.")
+
+
+def _warn_of(solution: Solution) -> None:
     if solution.status is Status.NOT_FINITE:
-        warnings.warn(solution.message, stacklevel=2)
+        warnings.warn(solution.message, stacklevel=4)
     for name, result in solution.constraints.items():
         if not result.met:
             warnings.warn(
                 f"The limit {name} {result.sense.value} {result.limit:g} is not met: the policy is shown to "
                 f"reach only {result.value:.4g}. Loosen it, or raise rounds or audit_episodes.",
-                stacklevel=2,
+                stacklevel=4,
             )
-    return Imitation(learner.policy, start, solution)
-
-
-def _solver(rounds: int) -> DescentAscent:
-    """A discriminator's score has no plateau to wait for, so all rounds are played."""
-    steps = _MINIBATCHES
-    return DescentAscent(
-        lr=_LR,
-        weight_decay=_WD,
-        adversary_optimizer=lambda p: torch.optim.AdamW(p, 5e-3, (0.9, 0.99), weight_decay=0.1, fused=True),
-        rule=AdaptivePI(integral=0.02),
-        steps=rounds * steps,
-        check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * steps,
-        tolerance=None,
-        repairs=_REPAIRS,
-    )
-
-
-def _horizon(runner: EnvironmentRunner, expert_data: ExpertData, start: Policy) -> float:
-    """The mean length of an episode: the start's or the experts', whichever is longer."""
-    with RandomStream(0, torch.device("cpu")):
-        lengths = runner.play(actors_for(runner, start, runner.agents), _MINIBATCHES).running.sum(1)
-    return max(float(each.double().mean()) for each in (lengths, expert_data.lengths))
-
-
-def _plan(
-    runner: EnvironmentRunner, horizon: float, episodes: int | None, audit_episodes: int | None, limits: int
-) -> RolloutPlan:
-    if (episodes or _MINIBATCHES) < _MINIBATCHES or (audit_episodes or 30) < 30:
-        raise ValueError(f"episodes must be at least {_MINIBATCHES}, and audit_episodes at least 30.")
-    return RolloutPlan(
-        episodes=episodes or max(2 * _MINIBATCHES, round(_STEPS_PER_ROUND / horizon)),
-        horizon=horizon,
-        audit_episodes=audit_episodes or (20_000 if runner.is_batched else 500),
-        audit_risk=_RISK / (_MAX_AUDITS * max(1, limits)),
-    )
 
 
 def _constraints(limits: Mapping[str, float] | Sequence[EpisodeLimit]) -> list[EpisodeLimit]:
     if not isinstance(limits, Mapping):
         if not isinstance(limits, list | tuple) or not all(isinstance(each, EpisodeLimit) for each in limits):
             raise ValueError('limits must be a dict such as {"return": -12}, or a list of Return and Cost.')
-        return copy.deepcopy(list(limits))
+        return list(limits)
     constraints: list[EpisodeLimit] = []
     for key, limit in limits.items():
         kind, _, of = key.partition(":")

@@ -106,7 +106,7 @@ class AgentPolicy(nn.Module):
                 expected.append(each.probs)  # type: ignore[attr-defined]
             else:
                 expected.append(each.base_dist.probs[..., ~_padding(leaf, features.device)])  # type: ignore[attr-defined]
-        entropy = torch.stack([each.entropy() for each in distributions]).sum(0)  # type: ignore[no-untyped-call]
+        entropy = torch.stack([each.entropy() for each in distributions]).sum(0)
         return Assessment(self._log_probability(distributions, actions), entropy, torch.cat(expected, -1))
 
     def sample(self, observations: Tensor, members: list[int], greedy: bool = False) -> Tensor:

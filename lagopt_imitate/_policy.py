@@ -166,7 +166,7 @@ def actor_of(policy: Policy, agents: Iterable[str]) -> Actor:
     kinds = kinds_of(policy, agents)
 
     def act(observations: dict[str, Tensor]) -> dict[str, Tensor]:
-        actions = {}
+        actions: dict[str, Tensor] = {}
         for kind in kinds:
             actions |= kind.unstack(kind.network.sample(kind.stack(observations, 1), kind.members), 1)
         return actions

@@ -76,12 +76,12 @@ class Discriminator(nn.Module):
 
     def loss(self, output: Output, /) -> Tensor:
         real = self._replayed(output, "opponents") if self.spec.opponents else self.expert_rows
-        return self.cross_entropy(real, self._replayed(output, "learners"), _ROWS)
+        return self.cross_entropy(real, self._replayed(output, "learners"), _ROWS).mean()
 
     def cross_entropy(self, real: Tensor, fake: Tensor, count: int) -> Tensor:
-        """On this many random rows of each."""
+        """For each of this many random pairs of a real row and a fake one."""
         logits = self.log_odds(torch.cat([each[torch.randint(len(each), (count,))] for each in (real, fake)]))
-        return functional.softplus(torch.cat([-logits[:count], logits[count:]])).mean()
+        return (functional.softplus(-logits[:count]) + functional.softplus(logits[count:])) / 2
 
     def log_odds(self, rows: Tensor) -> Tensor:
         kept = torch.rand(rows.shape, dtype=torch.float32) >= _DROPOUT
@@ -116,7 +116,7 @@ class Discriminator(nn.Module):
 
 
 class _Replay(nn.Module):
-    """A uniform sample of all rows so far. Against the latest alone, it and the policy go round in circles."""
+    """A uniform sample of all rows so far. With the latest alone, the two players go round in circles."""
 
     def __init__(self) -> None:
         super().__init__()

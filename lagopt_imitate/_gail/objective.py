@@ -91,9 +91,7 @@ class PolicyLoss(ObjectiveTerm[Output]):
         return digest(self._expert_data.tensors())
 
     def set_extra_state(self, state: int) -> None:
-        """The objective's value does not read the demonstrations, so the core cannot see them change."""
-        if state != self.get_extra_state():
-            raise ValueError("The checkpoint is of other demonstrations. Delete it, or give another path.")
+        require_same_demonstrations(state, self._expert_data)
 
     def adversaries(self) -> list[Adversary[Output]]:
         return [*self._discriminators, *(each.critic for each in self._rewards)]
@@ -109,6 +107,12 @@ class PolicyLoss(ObjectiveTerm[Output]):
             surrogate = surrogate + each.surrogate(output) + _ENTROPY_WEIGHT * entropy
             reward = reward + each.rewards(rollout).amounts.sum((0, 2)).mean()
         return -reward - (surrogate - surrogate.detach())
+
+
+def require_same_demonstrations(saved_digest: int, expert_data: ExpertData) -> None:
+    """The objective's value does not read them, so the core cannot see them change."""
+    if saved_digest != digest(expert_data.tensors()):
+        raise ValueError("The checkpoint is of other demonstrations. Delete it, or give another path.")
 
 
 class _GroupReward:
@@ -160,5 +164,5 @@ class _GroupReward:
 def _own_columns(by_agent: dict[str, Tensor]) -> Tensor:
     """For each agent, a mask of its own among all agents' features."""
     ones = [torch.ones(1, each.shape[-1], dtype=torch.float32) for each in by_agent.values()]
-    masks: Tensor = torch.block_diag(*ones)  # type: ignore[no-untyped-call]
+    masks: Tensor = torch.block_diag(*ones)
     return masks[:, None, None]

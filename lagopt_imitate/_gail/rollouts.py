@@ -57,18 +57,19 @@ class EvaluatedRollout:
     @cached_property
     def assessment(self) -> Assessment:
         """With a column for each agent of the group. `expected` has all agents' action features."""
-        log_probability, entropy, expected = {}, {}, dict(self.features.actions)
+        log_probability: dict[str, Tensor] = {}
+        entropy: dict[str, Tensor] = {}
+        expected = dict(self.features.actions)
         for kind in kinds_of(self.policy, self.group):
-            features = kind.stack(self.features.observations, 2)[:, :-1]
+            features = kind.stack(self.step_features.observations, 2)
             found = kind.network.assess(features, kind.stack(self.episodes.actions, 2), kind.members)
             for by_agent, part in zip((log_probability, entropy, expected), found, strict=True):
                 by_agent.update(kind.unstack(part, 2))
-        acting = self.episodes.acting.unbind(2)
+        present = zip(expected.values(), self.episodes.acting.split(1, 2), strict=True)
         return Assessment(
-            *(torch.stack([part[agent] for agent in self.group], 2) for part in (log_probability, entropy)),
-            torch.cat(
-                [each * flag[..., None] for each, flag in zip(expected.values(), acting, strict=True)], 2
-            ),
+            torch.stack([log_probability[agent] for agent in self.group], 2),
+            torch.stack([entropy[agent] for agent in self.group], 2),
+            torch.cat([each * acting for each, acting in present], 2),
         )
 
     @cached_property

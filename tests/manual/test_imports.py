@@ -42,6 +42,7 @@ LAYERS = {
         "_demonstration_arrays _demonstrations _expert_data",
         "_networks _policy _evaluation _cloning",
         "_gail",
+        "_comparison _format_1 _training",
         "_imitate",
     ],
 }
