@@ -15,7 +15,7 @@ from lagopt import AdaptivePI, DescentAscent, Problem, RandomStream, Solution
 from ._environments import EnvironmentRunner
 from ._evaluation import Players, actors_for
 from ._expert_data import ExpertData
-from ._gail.dynamics import LinearDynamics
+from ._gail.dynamics import LinearDynamics, fit_dynamics
 from ._gail.limits import EpisodeLimit
 from ._gail.objective import Game, PolicyLoss
 from ._gail.rollouts import Learner, Output, RolloutLoader, RolloutPlan
@@ -65,11 +65,11 @@ class Training:
     def train(self, rounds: int, options: Mapping[str, Any]) -> tuple[Policy, Solution]:
         """`options` are those of `Problem.solve`."""
         policy = copy.deepcopy(on_cpu(self.start))
-        return policy, self._problem(policy).solve(_solver(rounds), seed=self.seed, **options)
+        return policy, self._problem(policy, rounds).solve(_solver(rounds), seed=self.seed, **options)
 
     def judge(self, policy: Policy, multipliers: Mapping[str, float]) -> Solution:
         """Audit a policy as it is. No step is taken, so the `multipliers` to report come from elsewhere."""
-        judged = self._problem(policy).start(_solver(1), seed=self.seed).finish()
+        judged = self._problem(policy, 1).start(_solver(1), seed=self.seed).finish()
         results = judged.constraints.items()
         return replace(
             judged,
@@ -79,11 +79,11 @@ class Training:
         )
 
     @cached_property
-    def _dynamics(self) -> LinearDynamics:
+    def _dynamics(self) -> LinearDynamics | None:
         with RandomStream(self.seed, torch.device("cpu")):
-            return LinearDynamics(self.runner, on_cpu(self.start), 2 * self.plan.episodes)
+            return fit_dynamics(self.runner, on_cpu(self.start), 2 * self.plan.episodes)
 
-    def _problem(self, policy: Policy) -> Problem[Output]:
+    def _problem(self, policy: Policy, rounds: int) -> Problem[Output]:
         runner, plan, everyone = self.runner, self.plan, [self.runner.agents] * bool(self.limits)
         learner = Learner(
             policy, runner, lambda others: actors_for(runner, self.partners, others), plan, self._dynamics
@@ -92,7 +92,7 @@ class Training:
         groups = dict.fromkeys(self.game.groups + everyone, plan.episodes)
         validated = groups | dict.fromkeys(everyone, (8 if runner.is_batched else 1) * plan.episodes)
         return Problem(
-            PolicyLoss(self.game, self.expert_data),
+            PolicyLoss(self.game, self.expert_data, rounds * _MINIBATCHES),
             copy.deepcopy(list(self.limits)),
             model=learner,
             data=RolloutLoader(learner, groups, _MINIBATCHES),

@@ -4,8 +4,8 @@ PPO learns of an action only from the noisy sum of the rewards that followed it.
 
     state[t + 1] = A state[t] + B action[t] + c
 
-the slope of a reward in the state says at once which action would have been better. That gradient is biased
-where the model is wrong, and has far less noise. Here a state is all agents' observation features.
+the slope of a reward in the state says at once which action would have been better. That gradient has far less
+noise, but it misleads if the model fits badly or is unstable. Here a state is all agents' observation features.
 """
 
 import torch
@@ -18,30 +18,15 @@ from .features import features_of
 
 _RANDOM_SHARE = 0.25
 _DISCOUNT, _DOUBLINGS = 0.9, 4
+_MOST_UNEXPLAINED = 0.15  # The share of a feature's changes, on average.
+_MOST_GROWTH = 1.04  # The spectral radius of A.
 _MOST_FEATURES = 512  # The cost grows with their square.
 
 
 class LinearDynamics:
-    """Fitted once, by ridge regression. With too many features, it says that actions change nothing."""
-
-    def __init__(self, runner: EnvironmentRunner, policy: Policy, episodes: int) -> None:
-        states, actions = (sum(space.width for space in part.values()) for part in runner.spaces)
-        self._powers: list[Tensor] = []
-        self._control = torch.zeros(states, actions, dtype=torch.float32)
-        if states + actions > _MOST_FEATURES:
-            return
-        played = runner.play([_exploring(runner, policy)], episodes)
-        features = features_of(policy, played.observations, played.actions, axes=2)
-        state, action = (torch.cat(list(part.values()), 2).double() for part in features)
-        complete = played.acting.all(2)
-        inputs = torch.cat([state[:, :-1], action], 2)[complete]
-        inputs = inputs - inputs.mean(0)
-        gram = inputs.T @ inputs + torch.eye(states + actions, dtype=torch.float64)
-        change = torch.linalg.solve(gram, inputs.T @ state.diff(dim=1)[complete]).T.float()
-        self._control = _DISCOUNT * change[:, states:]
-        self._powers.append(_DISCOUNT * (torch.eye(states, dtype=torch.float32) + change[:, :states]))
-        while len(self._powers) < _DOUBLINGS:
-            self._powers.append(self._powers[-1] @ self._powers[-1])
+    def __init__(self, transition: Tensor, control: Tensor) -> None:
+        self._control = _DISCOUNT * control
+        self._powers = [torch.matrix_power(_DISCOUNT * transition, 2**each) for each in range(_DOUBLINGS)]
 
     def accumulated(self, slopes: Tensor) -> Tensor:
         """From each reward's slope in its own state, the slope of the next 16 rewards' discounted sum.
@@ -56,6 +41,29 @@ class LinearDynamics:
     def action_values(self, next_slopes: Tensor) -> Tensor:
         """A value's slope in the action features, from its slope in the state that they lead to."""
         return next_slopes @ self._control
+
+
+def fit_dynamics(runner: EnvironmentRunner, policy: Policy, episodes: int) -> LinearDynamics | None:
+    """By ridge regression on these many episodes. None if no stable linear model fits."""
+    states, actions = (sum(space.width for space in part.values()) for part in runner.spaces)
+    if states + actions > _MOST_FEATURES:
+        return None
+    played = runner.play([_exploring(runner, policy)], episodes)
+    features = features_of(policy, played.observations, played.actions, axes=2)
+    state, action = (torch.cat(list(part.values()), 2).double() for part in features)
+    complete = played.acting.all(2)
+    inputs, changes = (
+        each[complete] - each[complete].mean(0)
+        for each in (torch.cat([state[:, :-1], action], 2), state.diff(dim=1))
+    )
+    gram = inputs.T @ inputs + torch.eye(states + actions, dtype=torch.float64)
+    weights = torch.linalg.solve(gram, inputs.T @ changes)
+    transition = torch.eye(states, dtype=torch.float64) + weights[:states].T
+    # A feature that never changes gives 0 / 0, and does not count.
+    unexplained = ((changes - inputs @ weights).square().sum(0) / changes.square().sum(0)).nanmean()
+    if unexplained <= _MOST_UNEXPLAINED and torch.linalg.eigvals(transition).abs().max() <= _MOST_GROWTH:
+        return LinearDynamics(transition.float(), weights[states:].T.float())
+    return None
 
 
 def _exploring(runner: EnvironmentRunner, policy: Policy) -> Actor:

@@ -41,14 +41,13 @@ class EpisodeLimit(ConstraintTerm[Output]):
 
     def __call__(self, output: Output, /) -> Measurement:
         agents = output.learner.policy.agents
-        rollout = output.rollouts[agents]
+        rollout, surrogate = output.rollouts[agents], self.critic.surrogate(output)
         totals = self._totals(rollout.episodes, agents)
-        # The environment's amounts have no slope, so the critic's stands in. Nothing follows the last step.
-        goes_on = functional.pad(rollout.episodes.running[:, 1:], (0, 1))
-        values = output.learner.dynamics.action_values(
-            self.critic.slopes(rollout)[:, 1:] * goes_on[..., None]
-        )
-        surrogate = self.critic.surrogate(output) + rollout.model_surrogate(values)
+        if dynamics := output.learner.dynamics:
+            # The amounts have no slope, so the critic's stands in. Nothing follows the last step.
+            goes_on = functional.pad(rollout.episodes.running[:, 1:], (0, 1))
+            slopes = self.critic.slopes(rollout)[:, 1:] * goes_on[..., None]
+            surrogate = surrogate + rollout.model_surrogate(dynamics.action_values(slopes))
         return Measurement(totals.mean(), self._reward_sign() * surrogate, rows=len(totals))
 
     def audit(self, validation: Iterable[Output], training: Iterable[Output]) -> Estimate:

@@ -11,11 +11,10 @@ from lagopt import Adversary, ObjectiveTerm
 from .._cloning import negative_log_likelihood
 from .._environments import Spaces
 from .._expert_data import ExpertData
-from .critic import Critic, Rewards
 from .digest import digest
 from .discriminator import Discriminator, DiscriminatorSpec
-from .features import Features
-from .rollouts import AgentGroup, EvaluatedRollout, Output
+from .group_reward import GroupReward
+from .rollouts import AgentGroup, Output
 
 Method = Literal["centralised", "decentralised", "independent", "zero-sum"]
 
@@ -69,23 +68,24 @@ def _sides(agents: AgentGroup, side: Sequence[str] | None) -> tuple[AgentGroup, 
 class PolicyLoss(ObjectiveTerm[Output]):
     """Minus an episode's reward from the discriminators, in nats.
 
-    Its gradient also has a bonus for entropy, and the cloning loss. That weighs more the more steps were
-    demonstrated, as a likelihood does.
+    Its gradient has two more parts. The cloning loss weighs more the more was demonstrated, as a likelihood
+    does. A bonus for entropy keeps the policy exploring, and fades to 0 over the solver's `steps`.
     """
 
-    def __init__(self, game: Game, expert_data: ExpertData) -> None:
+    steps_taken: Tensor
+
+    def __init__(self, game: Game, expert_data: ExpertData, steps: int) -> None:
         super().__init__()
-        self._game, self._expert_data = game, expert_data
+        self._game, self._expert_data, self._steps = game, expert_data, steps
+        self.register_buffer("steps_taken", torch.tensor(0))
         self._cloning_weight = min(_CLONING_WEIGHT * len(expert_data.acting), _MOST_CLONING_WEIGHT)
         self._discriminators: list[Discriminator] = []
-        self._rewards: list[_GroupReward] = []
+        self._rewards: list[GroupReward] = []
 
     def prepare(self, output: Output, /) -> None:
         game, policy = self._game, output.learner.policy
         self._discriminators = [Discriminator(spec, policy, self._expert_data) for spec in game.specs]
-        self._rewards = [
-            _GroupReward(output, each, self._discriminators, game.shared) for each in game.groups
-        ]
+        self._rewards = [GroupReward(output, each, self._discriminators, game.shared) for each in game.groups]
 
     def get_extra_state(self) -> int:
         return digest(self._expert_data.tensors())
@@ -100,11 +100,13 @@ class PolicyLoss(ObjectiveTerm[Output]):
         learner, rows = output.learner, torch.randint(len(self._expert_data.acting), (_CLONED_ROWS,))
         cloning_loss = negative_log_likelihood(learner.policy, self._expert_data, rows).mean()
         surrogate = -self._cloning_weight * learner.plan.horizon * cloning_loss
+        entropy_weight = _ENTROPY_WEIGHT * max(0.0, 1 - int(self.steps_taken) / self._steps)
+        self.steps_taken += self.training
         reward = torch.zeros((), dtype=torch.float32)
         for each in self._rewards:
             rollout = output.rollouts[each.group]
             entropy = (rollout.assessment.entropy * rollout.acting).sum((1, 2)).mean()
-            surrogate = surrogate + each.surrogate(output) + _ENTROPY_WEIGHT * entropy
+            surrogate = surrogate + each.surrogate(output) + entropy_weight * entropy
             reward = reward + each.rewards(rollout).amounts.sum((0, 2)).mean()
         return -reward - (surrogate - surrogate.detach())
 
@@ -113,56 +115,3 @@ def require_same_demonstrations(saved_digest: int, expert_data: ExpertData) -> N
     """The objective's value does not read them, so the core cannot see them change."""
     if saved_digest != digest(expert_data.tensors()):
         raise ValueError("The checkpoint is of other demonstrations. Delete it, or give another path.")
-
-
-class _GroupReward:
-    """The rewards of one group's rollouts, and their policy gradient."""
-
-    def __init__(
-        self, output: Output, group: AgentGroup, discriminators: list[Discriminator], shared: bool
-    ) -> None:
-        self.group, self._shared = group, shared
-        self._discriminators = [d for d in discriminators if group in (d.spec.learners, d.spec.opponents)]
-        views = [view for each in self._discriminators for view in each.spec.views]
-        credit = torch.tensor([[shared or agent in view for agent in group] for view in views])
-        self.critic = Critic(output, group, self.rewards, credit.float(), time_aware=False)
-
-    def rewards(self, rollout: EvaluatedRollout) -> Rewards:
-        return self._scored(rollout)[0]
-
-    def surrogate(self, output: Output) -> Tensor:
-        rollout, dynamics = output.rollouts[self.group], output.learner.dynamics
-        in_state, in_actions = (torch.cat(list(part.values()), 2) for part in self._scored(rollout)[1])
-        own_state, own_actions = (1, 1) if self._shared else map(_own_columns, rollout.features)
-        later = dynamics.accumulated(torch.nn.functional.pad(in_state[:, 1:], (0, 0, 0, 1)) * own_state)
-        values = dynamics.action_values(later) * own_actions
-        values = in_actions + (values if self._shared else values.sum(0))
-        return self.critic.surrogate(output) + rollout.model_surrogate(values)
-
-    def _scored(self, rollout: EvaluatedRollout) -> tuple[Rewards, Features]:
-        return rollout.cached(self, lambda: self._score(rollout))
-
-    @torch.enable_grad()
-    def _score(self, rollout: EvaluatedRollout) -> tuple[Rewards, Features]:
-        """The rewards, and their slopes in the features of their own step."""
-        features = Features(
-            *(
-                {agent: each.detach().requires_grad_() for agent, each in part.items()}
-                for part in rollout.step_features
-            )
-        )
-        parts = zip(*(each.rewards(rollout, features) for each in self._discriminators), strict=True)
-        rewards = Rewards(*map(torch.cat, parts))
-        inputs = [each for part in features for each in part.values()]
-        slopes = iter(torch.autograd.grad(rewards.amounts.sum(), inputs, materialize_grads=True))
-        return (
-            rewards._replace(amounts=rewards.amounts.detach()),
-            Features(*({agent: next(slopes) for agent in part} for part in features)),
-        )
-
-
-def _own_columns(by_agent: dict[str, Tensor]) -> Tensor:
-    """For each agent, a mask of its own among all agents' features."""
-    ones = [torch.ones(1, each.shape[-1], dtype=torch.float32) for each in by_agent.values()]
-    masks: Tensor = torch.block_diag(*ones)
-    return masks[:, None, None]

@@ -109,7 +109,7 @@ class Learner(nn.Module):
         runner: EnvironmentRunner,
         partners: Callable[[AgentGroup], list[Actor]],
         plan: "RolloutPlan",
-        dynamics: LinearDynamics,
+        dynamics: LinearDynamics | None,
     ) -> None:
         super().__init__()
         self.policy, self.runner, self._partners, self.plan = policy, runner, partners, plan

@@ -58,7 +58,7 @@ class World(ABC):
 
     def step(self, actions: Mapping[str, Tensor], /) -> Step:
         """Actions are 0 to stay, and 1 to 4 for left, right, down and up. The 25th step truncates."""
-        force = MOVES[torch.stack([actions[agent] for agent in self._AGENTS], 1)] * self._push
+        force = self._moves(actions) * self._push
         if len(self._touching_at):
             force = force + self._contact_force()
         self._position[:, : self._count] += _TICK * self._velocity
@@ -88,6 +88,9 @@ class World(ABC):
         self._velocity = torch.zeros(episodes, self._count, 2, dtype=torch.float64)
         self._goal = torch.zeros(episodes, dtype=torch.long)
         self._time = 0
+
+    def _moves(self, actions: Mapping[str, Tensor]) -> Tensor:
+        return MOVES[torch.stack([actions[agent] for agent in self._AGENTS], 1)]
 
     def _observations(self) -> dict[str, Tensor]:
         return {agent: torch.cat(self._seen_by(index), 1).float() for index, agent in enumerate(self._AGENTS)}

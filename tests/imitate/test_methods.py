@@ -84,10 +84,10 @@ def test_advantages_on_paper_bootstrap_a_truncation_and_not_a_termination():
         torch.tensor([0.0, 4, 8, 16]).expand(3, 4),
     )
     running = torch.tensor([[True, True, True], [True, True, False], [True, True, False]])
-    rewards = Rewards(amounts, running, ended=torch.tensor([False, False, True]), absorbing_reward=-1.0)
+    rewards = Rewards(amounts[None], running[None], torch.tensor([[False, False, True]]), -torch.ones(1))
     # The deltas are [3, 2, 3], [3, 2] and [3, 2 + 0.5 * -2 - 4].
     expected = [[3 + 2 / 4 + 3 / 16, 2 + 3 / 4, 3], [3 + 2 / 4, 2, 0], [3 - 3 / 4, -3, 0]]
-    assert generalised_advantages(rewards, values, discount=0.5, gae_lambda=0.5).tolist() == expected
+    assert generalised_advantages(rewards, values, discount=0.5, gae_lambda=0.5).tolist() == [expected]
 
 
 def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path, clueless):
