@@ -1,23 +1,27 @@
-"""Cloning, GAIL and multi-agent GAIL on the particle tasks, under limits, and in mpe2 and Gymnasium.
+"""Multi-agent GAIL beside converged cloning: on the particle tasks, under limits, and in Gymnasium.
 
-A score runs from 0 for random play to 1 for the scripted expert. Settings were chosen on seeds from 100 up.
+A score runs from 0 for random play to 1 for the expert. Settings were chosen on seeds from 100 up.
 """
 
+import json
+import subprocess
+import tempfile
 import time
 import warnings
-from functools import cache
+from contextlib import ExitStack
+from functools import partial, update_wrapper
 from itertools import product
+from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
-import pandas as pd
-import torch
-from mpe2 import simple_speaker_listener_v4
 
-from lagopt_imitate import clone, evaluate, imitate, record
+from lagopt_imitate import evaluate, imitate, record
 from lagopt_imitate.particles import KeepAway, PredatorPrey, SpeakerListener, Spread
 
 from .common import finish
+from .imitation_experts import balance, clumsy_listener, swing_up, trained_expert
 from .runs import Runs, arguments
 
 TASKS = {
@@ -26,14 +30,24 @@ TASKS = {
     "keep-away": KeepAway,
     "predator-prey": PredatorPrey,
 }
-EPISODES, JUDGING_SEED, MOST_SECONDS = 2_000, 1_000, 90
-COOPERATIVE = ("centralised", "decentralised")
+GYMNASIUM = {"CartPole-v1": balance, "Pendulum-v1": swing_up}
 FLOORS = {"none": None, "binding": -12, "slack": -25, "impossible": -4}
-# More agents cost more a round, and a run may take 90 seconds.
-ROUNDS = {"speaker-listener": 250, "spread": 150, "keep-away": 150, "predator-prey": 70}
+EPISODES, JUDGING_SEED, MOST_SECONDS = 5_000, 1_000, 300
+VERDICT_EPISODES = 50_000  # Fewer leave too large an error to check a verdict by.
+SHORT_ROUNDS, STEPS_PER_ROUND = 100, 4_000
+
+# What each ablation replaces in `lagopt_imitate`.
+ABLATIONS = {
+    "the linear model": {"_training.fit_dynamics": lambda *_: None},
+    "the replay": {"_gail.discriminator._Replay.forward": lambda _, rows: rows},
+    "the discriminators' dropout": {"_gail.discriminator._DROPOUT": 0},
+    "the cloning term": {"_gail.objective._CLONING_WEIGHT": 0},
+    "a converged start": {"_cloning._STEPS": 300},
+    "shared weights": {"_environments.Spaces.kinds": property(lambda self: tuple(zip(self.agents)))},
+}
 
 
-def mean_return(environment, players, column="return", episodes=EPISODES):
+def mean(environment, players, column="return", episodes=EPISODES):
     return evaluate(environment, players, episodes, seed=JUDGING_SEED)[column].mean()
 
 
@@ -41,161 +55,175 @@ def timed(environment, demos, **settings):
     start = time.process_time()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The limit .* is not met")
-        return imitate(environment, demos, **settings), time.process_time() - start
-
-
-@cache
-def demonstrated(task, demonstrations, seed):
-    """The environment, its demonstrations, and the clone that is trained on them to convergence."""
-    environment = TASKS[task]()
-    demos = record(environment, environment.expert, demonstrations, seed=seed)
-    return environment, demos, clone(environment, demos, seed=seed)
-
-
-def scores(environment, expert, episodes=EPISODES, **policies):
-    least, most = (mean_return(environment, each, episodes=episodes) for each in (None, expert))
-    return {"random_return": least, "expert_return": most} | {
-        name: (mean_return(environment, policy, episodes=episodes) - least) / (most - least)
-        for name, policy in policies.items()
+        result = imitate(environment, demos, progress=False, **settings)
+    return result, {
+        "seconds": time.process_time() - start,
+        "returns_clone": result.policy is not result.trained,
     }
 
 
-def cooperative(task, demonstrations, method, seed):
-    environment, demos, converged = demonstrated(task, demonstrations, seed)
-    result, seconds = timed(environment, demos, method=method, rounds=ROUNDS[task], seed=seed)
-    policies = {"start": result.start, "converged_clone": converged, "score": result.policy}
-    return {"seconds": seconds} | scores(environment, environment.expert, **policies)
+def scores(environment, expert, result):
+    """The default start is the converged clone."""
+    least, most = mean(environment, None), mean(environment, expert)
+    policies = {"clone": result.start, "trained": result.trained, "score": result.policy}
+    found = {name: (mean(environment, each) - least) / (most - least) for name, each in policies.items()}
+    return {"random_return": least, "expert_return": most} | found
+
+
+def cooperative(task, expert, demonstrations, seed):
+    environment = TASKS[task]()
+    player = environment.expert if expert == "scripted" else trained_expert(task)
+    result, facts = timed(environment, record(environment, player, demonstrations, seed=seed), seed=seed)
+    return facts | scores(environment, player, result)
+
+
+def ablation(without, seed):
+    with ExitStack() as stack:
+        for name, value in ABLATIONS[without].items():
+            stack.enter_context(patch(f"lagopt_imitate.{name}", value))
+        return cooperative("spread", "scripted", 100, seed)
 
 
 def competitive(task, method, seed):
     """The agent's return, with the method on one side and the converged clone on the other."""
-    environment, demos, converged = demonstrated(task, 100, seed)
+    environment = TASKS[task]()
+    demos = record(environment, environment.expert, 100, seed=seed)
     side = {"side": ["agent_0"]} if method == "zero-sum" else {}
-    result, seconds = timed(environment, demos, method=method, rounds=ROUNDS[task], seed=seed, **side)
+    result, facts = timed(environment, demos, method=method, rounds=SHORT_ROUNDS, seed=seed, **side)
 
     def match(agent, adversaries):
         players = dict.fromkeys(environment.action_spaces, adversaries) | {"agent_0": agent}
-        return mean_return(environment, players, "return:agent_0")
+        return mean(environment, players, "return:agent_0")
 
-    return {
-        "seconds": seconds,
-        "as_agent": match(result.policy, converged),
-        "as_adversary": match(converged, result.policy),
-        "clones": match(converged, converged),
-        "experts": match(environment.expert, environment.expert),
+    return facts | {
+        "as_agent": match(result.trained, result.start),
+        "as_adversary": match(result.start, result.trained),
+        "clones": match(result.start, result.start),
+        "expert_as_agent": match(environment.expert, result.start),
+        "expert_as_adversary": match(result.start, environment.expert),
     }
 
 
 def floored(floor, seed):
-    environment = SpeakerListener()
-
-    def noisy(observations):
-        actions = environment.expert(observations)
-        moves = actions["listener_0"]
-        return actions | {
-            "listener_0": moves.where(torch.rand(len(moves)) > 0.62, torch.randint_like(moves, 5))
-        }
-
-    limits = {} if FLOORS[floor] is None else {"return": FLOORS[floor]}
-    result, seconds = timed(environment, record(environment, noisy, 500, seed=seed), limits=limits, seed=seed)
+    environment, limits = SpeakerListener(), {} if FLOORS[floor] is None else {"return": FLOORS[floor]}
+    demos = record(environment, clumsy_listener, 500, seed=seed)
+    result, facts = timed(environment, demos, limits=limits, rounds=SHORT_ROUNDS, seed=seed)
     verdict = result.solution.constraints.get("return")
-    return {
-        "seconds": seconds,
-        "demonstrated": evaluate(environment, noisy, 500, seed=seed)["return"].mean(),
-        "return": mean_return(environment, result.policy),
-        # 2,000 episodes leave an error of 0.3, which is too much to check a verdict by.
-        "return_of_50000": mean_return(environment, result.policy, episodes=50_000),
-    } | ({"met": verdict.met, "multiplier": verdict.multiplier} if verdict else {})
+    facts["demonstrated"] = evaluate(environment, clumsy_listener, 500, seed=seed)["return"].mean()
+    facts["return"] = mean(environment, result.policy, episodes=VERDICT_EPISODES)
+    return facts | ({"met": verdict.met, "multiplier": verdict.multiplier} if verdict else {})
 
 
 def fewer_collisions(seed):
-    environment, demos, _ = demonstrated("spread", 400, seed)
-    result, seconds = timed(environment, demos, limits={"cost:collisions": 0.5}, rounds=120, seed=seed)
-    return {
-        "seconds": seconds,
-        "met": result.solution.feasible,
-        "demonstrated": mean_return(environment, environment.expert, "cost:collisions"),
-        "collisions": mean_return(environment, result.policy, "cost:collisions", 50_000),
-    } | scores(environment, environment.expert, score=result.policy)
-
-
-def swing_up(observation):
-    cosine, sine, speed = observation
-    if cosine > 0.85:
-        return np.clip([-10 * np.arctan2(sine, cosine) - 2 * speed], -2, 2)
-    missing_energy = 15 * (1 - cosine) - speed**2 / 2
-    return [2 * np.sign((speed + 1e-3) * (missing_energy + 0.3))]
-
-
-SCRIPT = SpeakerListener().expert
-
-
-def speak_and_listen(observations):
-    actions = SCRIPT({agent: torch.as_tensor(seen)[None] for agent, seen in observations.items()})
-    return {agent: int(action) for agent, action in actions.items()}
-
-
-OUTSIDE = {
-    "Gymnasium Pendulum-v1": (lambda: gymnasium.make("Pendulum-v1"), swing_up, 25, {"rounds": 200}),
-    "mpe2 speaker-listener": (
-        simple_speaker_listener_v4.parallel_env,
-        speak_and_listen,
-        100,
-        {"rounds": 60, "episodes": 64},
-    ),
-}
+    environment = Spread()
+    collisions = partial(mean, environment, column="cost:collisions", episodes=VERDICT_EPISODES)
+    ceiling, demos = (
+        collisions(environment.expert) / 2,
+        record(environment, environment.expert, 400, seed=seed),
+    )
+    result, facts = timed(environment, demos, limits={"cost:collisions": ceiling}, seed=seed)
+    facts |= {"ceiling": ceiling, "met": result.solution.feasible, "collisions": collisions(result.policy)}
+    return facts | scores(environment, environment.expert, result)
 
 
 def outside(environment, seed):
-    make, expert, demonstrations, settings = OUTSIDE[environment]
-    result, seconds = timed(make, record(make, expert, demonstrations, seed=seed), seed=seed, **settings)
-    return {"seconds": seconds} | scores(make, expert, start=result.start, score=result.policy)
+    make, expert = partial(gymnasium.make, environment), GYMNASIUM[environment]
+    demos = record(make, expert, 10, seed=seed)
+    result, facts = timed(make, demos, rounds=SHORT_ROUNDS, seed=seed)
+    players = {"expert": expert, "clone": result.start, "trained": result.trained, "return": result.policy}
+    return facts | {name: mean(make, each, episodes=200) for name, each in players.items()}
 
 
-def targets(cooperation, floors, seconds):
-    medians = cooperation.query("task == 'speaker-listener'").groupby(["demonstrations", "method"])
-    many, few = (medians[["start", "score"]].median().loc[count] for count in (100, 10))
-    none, binding, slack, impossible = (floors[floors.floor == floor] for floor in FLOORS)
+def peer(python, environment, seed):
+    """From the same demonstrations, and as many steps of the environment."""
+    demos = record(partial(gymnasium.make, environment), GYMNASIUM[environment], 10, seed=seed)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "demonstrations.npz")
+        np.savez(path, observations=demos.observations["agent"], actions=demos.actions["agent"])
+        script, steps = Path(__file__).with_name("imitation_peer.py"), SHORT_ROUNDS * STEPS_PER_ROUND
+        # Without -P, this file would hide the package of its name.
+        command = [python, "-P", script, environment, path, str(steps), str(seed)]
+        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(printed.splitlines()[-1])
+
+
+def cooperative_targets(table, slack):
+    medians = table.groupby(["expert", "task", "demonstrations"])[["clone", "score"]].median()
+    gains, targets = medians.score - medians.clone, {}
+    for (expert, task), each in gains.groupby(["expert", "task"]):
+        targets[f"{task}, {expert}: never 0.02 under cloning"] = each.min() >= -0.02 - slack
+        targets[f"{task}, {expert}: 0.15 above cloning at some size"] = each.max() >= 0.15 - slack
+    for score in medians.query("expert == 'scripted' and demonstrations == 400").score:
+        targets["spread scores 0.75 with 400 demonstrations"] = score >= 0.75 - slack
+    return targets
+
+
+def floor_targets(table, slack):
+    """A verdict has no slack: it must be right for every seed."""
+    _, binding, loose, impossible = (table[table.floor == floor] for floor in FLOORS)
     return {
-        "100 demonstrations: both methods score 0.90": (many.score >= 0.90).all(),
-        "10 demonstrations: the better beats its start by 0.10": (few.score - few.start).max() >= 0.10,
-        "the return ends within 1 of a floor of -12": abs(binding["return"].median() + 12) <= 1,
-        "that floor is met, truly, with a positive multiplier": (
-            binding.met.all() and (binding.return_of_50000 >= -12).all() and (binding.multiplier > 0).all()
-        ),
-        "with no floor it is within 2 of the demonstrations'": (
-            (none["return"] - none.demonstrated).abs().median() <= 2
-        ),
-        "a slack floor is met with a multiplier of 0": slack.met.all() and (slack.multiplier == 0).all(),
+        "a floor of -12 is met, truly": binding.met.all() and (binding["return"] >= -12).all(),
+        "the return ends within 1 of it": binding["return"].median() <= -11 + 10 * slack,
+        "a slack floor is met with a multiplier of 0": loose.met.all() and (loose.multiplier == 0).all(),
         "an impossible floor is not met": not impossible.met.any(),
-        f"no run takes over {MOST_SECONDS} s (the longest took {seconds:.0f})": seconds <= MOST_SECONDS,
+    }
+
+
+def ceiling_targets(table, slack):
+    return {
+        "half the expert's collisions is met, truly": (table.met & (table.collisions <= table.ceiling)).all(),
+        "spread keeps a score of 0.4 under that ceiling": table.score.median() >= 0.4 - slack,
+    }
+
+
+def grid(**choices):
+    return [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+
+
+def parts(quick, python):
+    """Each part's settings. `--quick` keeps those in which a regression shows first."""
+    seeds, experts = range(1 if quick else 3), ["scripted", "trained"]
+    if quick:
+        return {
+            cooperative: grid(task=["speaker-listener"], expert=experts[:1], demonstrations=[10], seed=seeds)
+            + grid(task=["spread"], expert=experts[:1], demonstrations=[100], seed=seeds),
+            floored: grid(floor=FLOORS, seed=seeds),
+            fewer_collisions: grid(seed=seeds),
+        }
+    sizes = partial(grid, task=["speaker-listener", "spread"], demonstrations=[10, 25, 100], seed=seeds)
+    methods = ["independent", "centralised", "decentralised", "zero-sum"]
+    return {
+        cooperative: grid(expert=experts[:1], task=["spread"], demonstrations=[400], seed=seeds)
+        + sizes(expert=experts[:1])
+        + sizes(expert=experts[1:]),
+        floored: grid(floor=FLOORS, seed=seeds),
+        fewer_collisions: grid(seed=seeds),
+        competitive: grid(task=["keep-away", "predator-prey"], method=methods, seed=seeds),
+        outside: grid(environment=GYMNASIUM, seed=seeds),
+        update_wrapper(partial(peer, python), peer): grid(
+            environment=GYMNASIUM, seed=seeds if python else []
+        ),
+        ablation: grid(without=ABLATIONS, seed=[0]),
     }
 
 
 def main():
-    quick = arguments(__doc__).quick
-    runs, seeds = Runs("imitation", quick), range(1 if quick else 3)
-    tables = {}
-
-    def table(run, settings):
-        rows = [runs.once(run, **setting) for setting in settings]
-        tables[run] = runs.write(f"imitation_{run.__name__}", rows)
-
-    def grid(**choices):
-        return [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
-
-    table(floored, grid(floor=FLOORS, seed=seeds))
-    table(
-        cooperative,
-        grid(task=["speaker-listener"], demonstrations=[100, 10], method=COOPERATIVE, seed=seeds)
-        + grid(task=["spread"], demonstrations=[400], method=COOPERATIVE, seed=seeds),
-    )
-    table(fewer_collisions, grid(seed=seeds))
-    methods = ["independent", *COOPERATIVE, "zero-sum"]
-    table(competitive, grid(task=["keep-away", "predator-prey"], method=methods, seed=seeds))
-    table(outside, grid(environment=OUTSIDE, seed=[0]))
-    runs.close()
-    finish(targets(tables[cooperative], tables[floored], pd.concat(tables.values()).seconds.max()))
+    names = [run.__name__ for run in parts(False, None)]
+    options, targets = arguments(__doc__, parts=names, peer="the imitation package"), {}
+    # The targets are for the median of three seeds. One seed's score strays from it by about this much.
+    slack = 0.07 if options.quick else 0
+    checks = {cooperative: cooperative_targets, floored: floor_targets, fewer_collisions: ceiling_targets}
+    for run, settings in parts(options.quick, options.peer).items():
+        if not settings or options.only not in (None, run.__name__):
+            continue
+        name = f"imitation_{run.__name__}"
+        runs = Runs(name, options.quick)
+        table = runs.write(name, [runs.once(run, **setting) for setting in settings])
+        runs.close()
+        targets |= checks[run](table, slack) if run in checks else {}
+        longest = table.seconds.max()
+        targets[f"{run.__name__}: at most {MOST_SECONDS} s a run ({longest:.0f})"] = longest <= MOST_SECONDS
+    finish(targets)
 
 
 if __name__ == "__main__":

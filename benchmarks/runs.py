@@ -9,11 +9,13 @@ import pandas as pd
 from .common import RESULTS, use_one_thread
 
 
-def arguments(description, *, diabetes=False, parts=()):
+def arguments(description, *, diabetes=False, parts=(), peer=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="fewer runs, written to results/quick")
     if diabetes:
         parser.add_argument("--diabetes", metavar="FILE", help="diabetic_data.csv.gz, else it is left out")
+    if peer:
+        parser.add_argument("--peer", metavar="PYTHON", help=f"one that has {peer}, else that is left out")
     if parts:
         parser.add_argument("--only", choices=parts, help="run this part alone")
     return parser.parse_args()

@@ -25,7 +25,7 @@ LEAST_EPISODES, LEAST_AUDIT_EPISODES = 4, 30
 _MINIBATCHES = 8
 _STEPS_PER_ROUND = 4_000
 _ROUNDS_PER_EVALUATION = 10
-_LR, _WEIGHT_DECAY = 4e-3, 0.03
+_LR, _WEIGHT_DECAY = 2e-3, 0.03
 _REPAIRS = 3
 # One after each round of training, two more if the run is cut short, and one of the clone.
 _MAX_AUDITS = _REPAIRS + 4
@@ -65,11 +65,11 @@ class Training:
     def train(self, rounds: int, options: Mapping[str, Any]) -> tuple[Policy, Solution]:
         """`options` are those of `Problem.solve`."""
         policy = copy.deepcopy(on_cpu(self.start))
-        return policy, self._problem(policy, rounds).solve(_solver(rounds), seed=self.seed, **options)
+        return policy, self._problem(policy, rounds).solve(self._solver(rounds), seed=self.seed, **options)
 
     def judge(self, policy: Policy, multipliers: Mapping[str, float]) -> Solution:
         """Audit a policy as it is. No step is taken, so the `multipliers` to report come from elsewhere."""
-        judged = self._problem(policy, 1).start(_solver(1), seed=self.seed).finish()
+        judged = self._problem(policy, 1).start(self._solver(1), seed=self.seed).finish()
         results = judged.constraints.items()
         return replace(
             judged,
@@ -99,19 +99,18 @@ class Training:
             validation=RolloutLoader(learner, validated),
         )
 
-
-def _solver(rounds: int) -> DescentAscent:
-    """A discriminator's score has no plateau to wait for, so all rounds are played."""
-    return DescentAscent(
-        lr=_LR,
-        weight_decay=_WEIGHT_DECAY,
-        adversary_optimizer=_adversary_optimizer,
-        rule=AdaptivePI(integral=0.02),
-        steps=rounds * _MINIBATCHES,
-        check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * _MINIBATCHES,
-        tolerance=None,
-        repairs=_REPAIRS,
-    )
+    def _solver(self, rounds: int) -> DescentAscent:
+        """A discriminator's score has no plateau to wait for, so all rounds are played."""
+        return DescentAscent(
+            lr=2 * _LR if self._dynamics else _LR,  # The model's gradient has less noise.
+            weight_decay=_WEIGHT_DECAY,
+            adversary_optimizer=_adversary_optimizer,
+            rule=AdaptivePI(integral=0.02),
+            steps=rounds * _MINIBATCHES,
+            check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * _MINIBATCHES,
+            tolerance=None,
+            repairs=_REPAIRS,
+        )
 
 
 def _adversary_optimizer(parameters: list[Tensor]) -> torch.optim.Optimizer:

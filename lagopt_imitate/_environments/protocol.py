@@ -13,7 +13,7 @@ class Step(NamedTuple):
 
     Attributes:
         observations: By agent. At an episode's end, its last observation.
-        rewards: A column for each agent. Only limits and `evaluate` read them.
+        rewards: A column for each agent. Only limits, `evaluate` and the comparison with the clone read them.
         terminated: For each agent, or one column for all: the task is over, and nothing could follow.
         truncated: Likewise: play was cut off, as by a time limit.
         costs: By name, one number for each episode.

@@ -11,7 +11,6 @@ from .._networks import mlp
 from .rollouts import AgentGroup, EvaluatedRollout, Output
 
 _CLIP = 0.2
-_GAE_LAMBDA = 0.8
 _WIDTH = 64
 _MOMENTS_RATE = 0.01
 
@@ -62,6 +61,7 @@ class Critic(nn.Module):
         self._rewards_of, self._time_aware = rewards_of, time_aware
         self._horizon = output.learner.plan.horizon
         self._discount = min(max(1 - 1 / self._horizon, 0.9), 0.99)
+        self._gae_lambda = min(max(1 - 5 / self._horizon, 0.8), 0.95)
         rollout = output.rollouts[group]
         self.network = mlp(self._inputs(rollout.state, rollout).shape[2], len(credit), _WIDTH)
         # The mean and the deviation of its targets, whose units are the user's. A deviation of 0 is unset.
@@ -100,7 +100,7 @@ class Critic(nn.Module):
         predictions = self.network(self._inputs(rollout.state, rollout)).movedim(2, 0)
         values = self.moments[0] + self.moments[1] * predictions.detach()
         rewards = self._rewards_of(rollout)
-        advantages = generalised_advantages(rewards, values, self._discount, _GAE_LAMBDA)
+        advantages = generalised_advantages(rewards, values, self._discount, self._gae_lambda)
         running = rewards.running
         mean = advantages.sum((1, 2), keepdim=True) / running.sum((1, 2), keepdim=True)
         return _Estimates(

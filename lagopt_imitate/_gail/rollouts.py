@@ -16,7 +16,7 @@ from .features import Features, features_of
 AgentGroup = tuple[str, ...]  # the agents that the policy plays in a rollout; partners play the rest
 Value = TypeVar("Value")
 
-_MODEL_WEIGHT = 3.0  # beside PPO's surrogate
+MODEL_WEIGHT = 3.0  # beside PPO's surrogate
 
 
 class Rollout(NamedTuple):
@@ -85,7 +85,7 @@ class EvaluatedRollout:
 
     def model_surrogate(self, action_values: Tensor) -> Tensor:
         """The value of an episode's expected actions, given a value for each action feature at each step."""
-        return _MODEL_WEIGHT * (action_values * self.assessment.expected).sum() / len(action_values)
+        return MODEL_WEIGHT * (action_values * self.assessment.expected).sum() / len(action_values)
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """A term and its adversary need the same forward pass."""

@@ -63,7 +63,7 @@ class World(ABC):
             force = force + self._contact_force()
         self._position[:, : self._count] += _TICK * self._velocity
         velocity = _KEPT_SPEED * self._velocity + _TICK * force
-        self._velocity = velocity * (self._top_speed / velocity.norm(dim=2, keepdim=True)).clamp(max=1.0)
+        self._velocity = velocity / (velocity.norm(dim=2, keepdim=True) / self._top_speed).clamp(min=1.0)
         self._time += 1
         touching = self._between().norm(dim=2) < self._touching_at
         never = torch.zeros(len(force), 1, dtype=torch.bool)
