@@ -4,8 +4,8 @@ PPO learns of an action only from the noisy sum of the rewards that followed it.
 
     state[t + 1] = A state[t] + B action[t] + c
 
-the slope of a reward in the state says at once which action would have been better. That gradient has far less
-noise, but it misleads if the model fits badly or is unstable. Here a state is all agents' observation features.
+the slope of a reward in the state says at once which action would have been better. That gradient has far
+less noise, but it misleads if the model fits badly or is unstable. A state is all agents' observations.
 """
 
 import torch

@@ -38,13 +38,13 @@ def test_gail_learns_from_a_clueless_start(method, clueless):
         Cues(), record(Cues(), right(1), 50), method=method, start=clueless, rounds=25, episodes=64
     )
     assert score(Cues(), result.start) < 2.3
-    assert score(Cues(), result.policy) > 3.7
+    assert score(Cues(), result.trained) > 3.7
 
 
 def test_both_sides_of_a_zero_sum_game_learn_to_be_like_their_experts(clueless):
     demonstrations = record(Cues(), right(1), 50)
     settings = {"method": "zero-sum", "experts": right(1), "start": clueless, "rounds": 25, "episodes": 64}
-    played = evaluate(Cues(), imitate(Cues(), demonstrations, **settings).policy, 500).mean()
+    played = evaluate(Cues(), imitate(Cues(), demonstrations, **settings).trained, 500).mean()
     assert min(played["return:left"], played["return:right"]) > 3.5
 
 
@@ -56,7 +56,7 @@ def test_gail_learns_continuous_actions_in_a_gymnasium_environment():
     )
     result = imitate(Aim, record(Aim, np.negative, 40), start=start, rounds=45, episodes=32)
     assert score(Aim, result.start) < -3
-    assert score(Aim, result.policy) > -1.5
+    assert score(Aim, result.trained) > -1.5
 
 
 @pytest.mark.parametrize("leaves", [0, 1])
@@ -64,7 +64,7 @@ def test_the_learner_ends_an_episode_as_soon_as_the_expert_does(leaves):
     """A reward of one sign would favour long episodes, or short ones, whatever was shown."""
     demonstrations = record(Exit(), lambda seen: {"agent": torch.full((len(seen["agent"]),), leaves)}, 100)
     start = clone(Exit(), record(Exit(), None, 100), steps=20)
-    policy = imitate(Exit(), demonstrations, start=start, rounds=25, episodes=64).policy
+    policy = imitate(Exit(), demonstrations, start=start, rounds=25, episodes=64).trained
     assert score(Exit(), policy, "length") == pytest.approx(demonstrations.lengths.mean(), abs=0.5)
 
 
@@ -73,7 +73,7 @@ def test_only_the_kind_of_ending_tells_these_demonstrations_apart():
     lengths = []
     for terminated in (True, False):
         demonstrations = Demonstrations(np.zeros((100, 1)), [0, 1] * 50, [2] * 50, terminated)
-        policy = imitate(Exit(), demonstrations, start=start, rounds=25, episodes=64).policy
+        policy = imitate(Exit(), demonstrations, start=start, rounds=25, episodes=64).trained
         lengths.append(score(Exit(), policy, "length"))
     assert lengths[0] + 2 < lengths[1]
 
@@ -96,7 +96,7 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(tmp_path, clueless):
     imitate(Cues(), demonstrations, callbacks=[lambda row: row["step"] >= 80], **settings)
     result = imitate(Cues(), demonstrations, callbacks=[lambda row: steps.append(row["step"])], **settings)
     assert steps == [120, 160, 200]
-    assert score(Cues(), result.policy) > 3.7
+    assert score(Cues(), result.trained) > 3.7
     with pytest.raises(ValueError, match="other demonstrations"):
         imitate(Cues(), record(Cues(), right(0), 50), **settings)
 

@@ -154,7 +154,7 @@ def test_gail_trains_in_every_kind_of_environment(kind):
         rounds=1,
         episodes=4,
     )
-    for before, after in zip(result.start.parameters(), result.policy.parameters(), strict=True):
+    for before, after in zip(result.start.parameters(), result.trained.parameters(), strict=True):
         assert after.isfinite().all()
         assert not torch.equal(before, after)
 
@@ -166,7 +166,8 @@ def test_act_and_the_runner_draw_from_the_same_law(space):
 
     environment = Echo(space)
     policy = clone(environment, record(environment, None, 5), steps=3)
-    hook = policy.networks[0].network.register_forward_hook(lambda *_: states.append(torch.get_rng_state()))
+    last_layer = policy.networks[0].network[-1]
+    hook = last_layer.register_forward_hook(lambda *_: states.append(torch.get_rng_state()))
     evaluate(environment := Echo(space), policy, 20)
     hook.remove()
     with torch.random.fork_rng(devices=[]):
