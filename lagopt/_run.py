@@ -275,16 +275,15 @@ def _as_judged(ending: Ending, outcome: Outcome, *, has_test: bool) -> Ending:
     """The last verdict may differ from the one that ended the run."""
     unmet = ", ".join(f"'{name}'" for name, each in outcome.constraints.items() if not each.met)
     if has_test and ending.status in (Status.CONVERGED, Status.NOT_MET, Status.OUT_OF_STEPS):
+        if not unmet:
+            # A miss on the validation rows no longer counts, but any other reason for the status does.
+            detail = "" if ending.detail.startswith("Not met") else ending.detail
+        elif any(not each.met and each.judged_on == "test" for each in outcome.constraints.values()):
+            detail = f"Not met on the test rows: {unmet}. To try again, use new test rows."
+        else:
+            detail = f"Not met: {unmet}."
         settled = Status.NOT_MET if unmet else Status.CONVERGED
-        on_test = any(not each.met and each.judged_on == "test" for each in outcome.constraints.values())
-        detail = (
-            f"Not met on the test rows: {unmet}. To try again, use new test rows."
-            if on_test
-            else f"Not met: {unmet}."
-        )
-        return Ending(
-            ending.status if ending.status is Status.OUT_OF_STEPS else settled, detail * bool(unmet)
-        )
+        return Ending(ending.status if ending.status is Status.OUT_OF_STEPS else settled, detail)
     if unmet and ending.status is Status.CONVERGED:
         return Ending(Status.NOT_MET, f"Not met when judged again: {unmet}.")
     return ending

@@ -40,7 +40,7 @@ class Status(Enum):
     """Why the solver stopped. Whether the limits hold is `Solution.feasible`, whatever the status."""
 
     CONVERGED = "Every limit is met, and the objective has stopped improving."
-    OUT_OF_STEPS = "The steps ran out before the solver had converged. Allow more steps."
+    OUT_OF_STEPS = "The run ended before the solver had converged. If it used all its steps, allow more."
     OUT_OF_TIME = "The time ran out before the solver had converged. Raise max_seconds."
     NOT_MET = (
         "Training has levelled off, but a limit is not met. Loosen it or give more data. "

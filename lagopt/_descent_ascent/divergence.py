@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .._layout import Layout
 from .._solution import Status
 from .._solver import Ending
 from .players import Players
@@ -25,8 +26,8 @@ class Snapshots(NamedTuple):
 
 
 class Divergence:
-    def __init__(self, players: Players, validator: Validator, ranking: Ranking) -> None:
-        self._players, self._validator, self._ranking = players, validator, ranking
+    def __init__(self, players: Players, validator: Validator, ranking: Ranking, layout: Layout) -> None:
+        self._players, self._validator, self._ranking, self._layout = players, validator, ranking, layout
         self.snapshots = Snapshots(*[players.snapshot()] * 3)
 
     def note_finite(self) -> None:
@@ -65,7 +66,8 @@ class Divergence:
             return max((self._fall_along(ray, here, present) for ray in rays), default=0.0)
 
     def _fall_along(self, ray: list[Tensor], here: Evaluation, present: list[Tensor]) -> float:
-        cost, fallen, last_gain = self._ranking.rank(here)[1], 0.0, 0.0
+        cost = first = self._ranking.rank(here)[1]
+        fallen = last_gain = 0.0
         for stride in range(1, _STRIDES + 1):
             far = [start + _STRIDE**stride * part for start, part in zip(present, ray, strict=False)]
             self._players.restore([*far, *present[len(far) :]])
@@ -81,8 +83,15 @@ class Divergence:
             # The gains of a logarithm stay level; those of anything with a floor die away.
             if broken or gain <= 0.7 * last_gain:
                 return fallen
-            cost, fallen, last_gain = further, fallen + gain, gain
+            fallen = max(fallen, first - further - self._cost_of_margin(here, there))
+            cost, last_gain = further, gain
         return math.inf
+
+    def _cost_of_margin(self, here: Evaluation, there: Evaluation) -> float:
+        """Training stays inside the limits on purpose. What is gained by nearing them is no progress."""
+        layout = self._layout
+        used = (layout.violation(there.values) - layout.violation(here.values)).relu()
+        return float((here.multipliers * used)[self._ranking.has_margin].sum())
 
 
 def _rays(present: list[Tensor], origin: list[Tensor]) -> Iterator[list[Tensor]]:

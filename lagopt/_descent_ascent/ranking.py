@@ -15,6 +15,7 @@ class Ranking:
     Attributes:
         compares_objectives: A term with adversaries and no audit looks best while they are weak. So there it
             is false, and only the limits count.
+        has_margin: Marks the entries that training holds inside their limit.
     """
 
     def __init__(self, layout: Layout, fixed: Tensor, *, compares_objectives: bool) -> None:
@@ -22,6 +23,7 @@ class Ranking:
         self._scale = torch.where(layout.limit == 0, 1.0, layout.limit.abs())
         self.tolerance = layout.usual_tolerance()
         self.compares_objectives = compares_objectives
+        self.has_margin = ~(fixed | layout.equality | layout.off)
 
     def beyond(self, values: Tensor) -> Tensor:
         """How far each entry is past its limit and tolerance."""

@@ -88,7 +88,7 @@ class DescentAscentState:
         ranking = Ranking(layout, fixed, compares_objectives=not flatters_early)
         self._tolerance = ranking.tolerance
         self._best = BestIterate(players, validator, ranking, layout)
-        self._divergence = Divergence(players, validator, ranking)
+        self._divergence = Divergence(players, validator, ranking, layout)
         self._tightening = tightening = Tightening(layout, validator.audited)
         self._stopping = Stopping(
             settings,
