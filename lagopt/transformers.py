@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ._evaluation import CONFIDENCE, checked_confidence
 from ._own_loop import Lagrangian
 from ._own_loop.validation import Pass, Results, Verdict, on_every_row, training_metrics
+from ._peft import require_saved_whole
 from ._processes import Communicator
 from ._protocols import Constraint
 from .files import WeightsFile
@@ -66,7 +67,7 @@ class ConstrainedTrainer(Trainer):
         self._first_state = copy.deepcopy(self.lagrangian.state_dict())
         self._verdict: Verdict | None = None
         self.add_callback(_Step(self.lagrangian))
-        _refuse_unsaved_statistics(self._bare_model())
+        require_saved_whole(self._bare_model())
 
     def constraint_output(self, model: nn.Module, inputs: dict[str, Any], outputs: Any) -> Any:
         """What the constraints are called with: the model's `outputs`, unless you override this."""
@@ -212,17 +213,6 @@ class _Step(TrainerCallback):
 
     def on_optimizer_step(self, *_: Any, **__: Any) -> None:
         self._lagrangian.step()
-
-
-def _refuse_unsaved_statistics(model: nn.Module) -> None:
-    """PEFT saves only the adapter, but training moves the base model's running statistics too."""
-    for name, each in model.named_modules() if hasattr(model, "peft_config") else ():
-        is_saved = not {"modules_to_save", "original_module"}.isdisjoint(name.split("."))
-        if isinstance(each, nn.modules.batchnorm._NormBase) and each.track_running_stats and not is_saved:
-            raise ValueError(
-                f"PEFT does not save the running statistics of {name}, so the verdict would not hold for the "
-                "saved model. List the batch normalisation layers in modules_to_save."
-            )
 
 
 def _unsplit(batches: Any) -> Any:

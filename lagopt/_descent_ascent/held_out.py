@@ -20,8 +20,9 @@ from .._processes.shards import AllShards
 from .._randomness import RandomStream
 from .._rates import Pieces, Totals, require_rows
 from .._solver import ProblemSpec
+from .overlap import are_copies, overlap
 
-_SAMPLED_ROWS, _SEARCHED_ROWS, _FEWEST_DISTINCT = 20_000, 500_000, 50
+_SAMPLED_ROWS, _SEARCHED_ROWS = 20_000, 500_000
 
 
 @dataclass(frozen=True)
@@ -82,26 +83,22 @@ class HeldOutRows:
         return Rows(count, found.totals)
 
     def _require_new_rows(self, test: Iterable[Any]) -> None:
-        """Rows may be equal by chance, but not nearly all of those that the test rows have only once."""
         spec, own = self._spec, _own(test)
         if getattr(getattr(own, "sampler", None), "replacement", False):
             raise ValueError(
                 "test= draws its rows with replacement, so they would count many times. Give each once."
             )
         counts = Counter(self._hashed_rows(test, _SAMPLED_ROWS))
-        single = {row for row, count in counts.items() if count == 1}
-        unseen, culprits = set(single), []
+        culprits = []
         for argument, other in (("validation=", spec.validation), ("data=", spec.data)):
-            # Where most rows repeat, the table has few different ones.
-            if len(single) >= max(_FEWEST_DISTINCT, 0.9 * len(counts)) and _has_length(_own(other)):
-                before = len(unseen)
-                unseen.difference_update(self._hashed_rows(other, _SEARCHED_ROWS))
-                culprits += [argument] * (len(unseen) < before)
-            if _own(other) is own or len(unseen) < 0.05 * len(single):
-                raise ValueError(
-                    f"test= has the same rows as {' and '.join(culprits or [argument])}, which steer "
-                    "training, so it could certify nothing. Set other rows aside for it."
-                )
+            others = Counter(self._hashed_rows(other, _SEARCHED_ROWS) if _has_length(_own(other)) else ())
+            if _own(other) is own or are_copies(counts, others) or overlap(counts, others):
+                culprits.append(argument)
+        if culprits:
+            raise ValueError(
+                f"test= has some of the same rows as {' and '.join(culprits)}, which steer training, so it "
+                "could certify nothing. Give it only rows that they do not have."
+            )
 
     def _hashed_rows(self, data: Any, most: int) -> list[bytes]:
         found: list[bytes] = []

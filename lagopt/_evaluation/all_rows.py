@@ -17,6 +17,7 @@ from torch import Tensor
 from .._batches import SHAPE_ERRORS, NotConcatenable, as_one_batch, count_rows, longest, tensors_in
 from .._layout import checked_objective
 from .accumulator import Accumulator, Term
+from .flags import noting_flags
 from .intervals import Intervals
 from .kept import KeptOutputs
 from .mixed import parts_that_follow_rows
@@ -51,9 +52,9 @@ def on_all_rows(
             readers = [] if first_forward else [each.term for each in accumulators if each.may_concatenate]
             if readers:
                 kept.holders = holders_in_reach(readers)
-                with noting_writes(kept.holders, kept.written):
+                with noting_writes(kept.holders, kept.written), noting_flags(kept.holders, kept.written):
                     first_forward = observe_forward(outputs.of, batch)
-                output = first_forward.output
+                output, kept.may_branch = first_forward.output, first_forward.may_branch
             else:
                 output = outputs.of(batch)
             if objective is not None:

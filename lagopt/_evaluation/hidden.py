@@ -1,17 +1,16 @@
 """Refuses a term that calls another whose audit or adversaries the solver would never run."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from inspect import isfunction
 from types import FrameType
 from typing import Any, cast
 
-import torch
 from torch import Tensor
 
 from .._inspection import TermInfo, audit_is_lost, describe, inspect_term, is_audited, opposed_parameters
 from .._references import held_by
+from .calls import on_each_call
 
 
 def watched(
@@ -62,13 +61,12 @@ def _has_attributes(thing: object) -> bool:
     return isfunction(thing) and bool(vars(thing))
 
 
-@contextmanager
-def _noting_calls(seen: dict[int, object], output: object, functions: Sequence[Any]) -> Iterator[None]:
+def _noting_calls(
+    seen: dict[int, object], output: object, functions: Sequence[Any]
+) -> AbstractContextManager[None]:
     """Add to `seen` each callable that is called or has a method called on data, and the `functions` run."""
 
-    def note(frame: FrameType, event: str, _: object) -> None:
-        if event != "call":
-            return
+    def note(frame: FrameType) -> None:
         code = frame.f_code
         for function in functions:
             if function.__code__ is code:
@@ -79,13 +77,4 @@ def _noting_calls(seen: dict[int, object], output: object, functions: Sequence[A
             if code.co_name in ("__call__", "forward") or any(has_data):
                 seen[id(owner)] = owner
 
-    # Module hooks miss a term that defines __call__. A running profiler could not be put back, so it stays.
-    previous: Any
-    previous, install = (sys.gettrace(), sys.settrace) if sys.getprofile() else (None, sys.setprofile)
-    # Compiled code makes no calls. Asking for the stance would import the compiler, which is slow.
-    with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
-        install(note)
-        try:
-            yield
-        finally:
-            install(previous)
+    return on_each_call(note)  # Module hooks miss a term that defines __call__.

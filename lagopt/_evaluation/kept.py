@@ -49,6 +49,7 @@ class KeptOutputs:
         sample: All that is kept of the batches.
         holders: Of the variables within the terms' reach.
         written: Those variables that the pass assigned.
+        may_branch: As in `ObservedForward`.
     """
 
     def __init__(self) -> None:
@@ -56,6 +57,7 @@ class KeptOutputs:
         self.sample = RowSample()
         self.holders: list[Any] = []
         self.written: list[Variable] = []
+        self.may_branch = False
         self._kept: list[Any] = []
         self._versions: list[tuple[Tensor, int]] = []
         self._checked_first: Any = None
@@ -110,6 +112,8 @@ class KeptOutputs:
             if _are_sequences(leaves, self.rows):
                 return jagged.of(leaves)
             first, *rest = [*leaves[0].leaves, *leaves[1:]] if isinstance(leaves[0], _NoRows) else leaves
+            if self.may_branch and isinstance(first, str | None):
+                return Unreadable()
             if isinstance(first, str) or id(first) in of_weights:
                 is_one = are_equal([first, *rest])
             else:

@@ -17,18 +17,20 @@ class ObservedForward(NamedTuple):
     Attributes:
         of_weights: By id, the output's tensors and numbers that were computed without the batch.
         sums_rows: Whether it summed over the rows, and got something as long as the batch.
+        may_branch: Whether Python read a value of the batch, which may have decided a None or a text.
     """
 
     output: Any
     of_weights: dict[int, object]
     sums_rows: bool
+    may_branch: bool
 
 
 def observe_forward(model: Callable[[Any], Any], batch: object) -> ObservedForward:
     provenance = _Provenance(batch)
     output = provenance.call(model, batch)
     of_weights = {id(each): each for each in leaves_of(output) if provenance.is_of_weights(each)}
-    return ObservedForward(output, of_weights, provenance.sums_rows)
+    return ObservedForward(output, of_weights, provenance.sums_rows, provenance.python_read_batch)
 
 
 class _Provenance(Observer):
@@ -45,9 +47,13 @@ class _Provenance(Observer):
         self._from_weights: WeakSet[object] = WeakSet()
         self._takes_numbers = self._may_branch = self.sums_rows = False
 
+    @property
+    def python_read_batch(self) -> bool:
+        return self._takes_numbers or self._may_branch
+
     def is_of_weights(self, leaf: object) -> bool:
         if not isinstance(leaf, Tensor):
-            return isinstance(leaf, int | float) and not (self._takes_numbers or self._may_branch)
+            return isinstance(leaf, int | float) and not self.python_read_batch
         return not self._is_from_batch(leaf) and (self._is_from_weights(leaf) or not self._may_branch)
 
     def observe(self, operation: Any, operands: Sequence[Any], result: object) -> None:

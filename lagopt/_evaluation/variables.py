@@ -112,7 +112,7 @@ def holders_in_reach(terms: Iterable[object]) -> list[Any]:
             waiting += variables_of(thing).values()
         if isinstance(thing, FunctionType):
             waiting += thing.__closure__ or ()
-            if not _is_library(thing.__globals__.get("__name__")):
+            if not is_library(thing.__globals__.get("__name__")):
                 holders[id(thing.__globals__)] = thing.__globals__
                 waiting += [*map(thing.__globals__.get, _names_in(thing.__code__)), vars(thing)]
                 waiting += [thing.__defaults__, thing.__kwdefaults__]
@@ -141,18 +141,18 @@ def _names_in(code: CodeType) -> list[str]:
 def _has_entries(thing: object) -> bool:
     if isinstance(thing, dict | list | deque | CellType):
         return True
-    return not _is_library((thing if isinstance(thing, type) else type(thing)).__module__)
+    return not is_library((thing if isinstance(thing, type) else type(thing)).__module__)
 
 
 def _has_own_attributes(thing: object) -> bool:
     if isinstance(thing, ModuleType):
-        return not _is_library(thing.__name__)
+        return not is_library(thing.__name__)
     is_a_record = isinstance(thing, SimpleNamespace | Namespace | UserDict)
-    return callable(thing) or is_a_record or not _is_library(type(thing).__module__)
+    return callable(thing) or is_a_record or not is_library(type(thing).__module__)
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     if str(module).partition(".")[0] in {*sys.stdlib_module_names, "lagopt", "torch"}:
         return True
     file = getattr(sys.modules.get(str(module)), "__file__", None) or ""

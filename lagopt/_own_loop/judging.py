@@ -21,6 +21,7 @@ from .._evaluation.sampling_error import MeanError
 from .._evaluation.variables import made_unreadable
 from .._layout import Chance, Layout
 from .._processes import Communicator
+from .._processes.serialisation import fingerprint
 from .._protocols import Estimate
 from .._randomness import RandomStream
 from .._rates import Totals, admitted, merged
@@ -64,6 +65,7 @@ class Judge:
         shares = ranks.results_of("judge", lambda: self._pass.run(in_step(outputs, ranks), start))
         if not any(each.batches for each in shares):
             raise ValueError("judge was given no output. A generator can be used only once.")
+        shares = _without_copies(shares)
         fitted: Iterable[Any] = _NoTraining()
         if training is not None and any(info.audit for info in self._terms.infos.values()):
             parts = ranks.results_of("judge's training", lambda: self._copies_of(in_step(training, ranks)))
@@ -134,7 +136,13 @@ class Judge:
             else:
                 orders = (outputs, [*outputs[1:], outputs[0]])
                 wholes = wholes or [
-                    concatenated(each, shares[0].origins, self._pass.lengths, shares[0].input_rows)
+                    concatenated(
+                        each,
+                        shares[0].origins,
+                        self._pass.lengths,
+                        shares[0].input_rows,
+                        may_branch=any(it.may_branch for it in shares),
+                    )
                     for each in orders
                 ]
                 values[name] = in_any_order(self._pass, name, wholes, shares[0])
@@ -167,6 +175,12 @@ class Judge:
             raise refusal(
                 name, "it has an audit, which one rank runs, and reads sharded weights", advice
             ) from None
+
+
+def _without_copies(shares: list[Share]) -> list[Share]:
+    """Ranks that all loop over one held-out set would make every interval too narrow."""
+    marks = [each.fingerprint and fingerprint([each.fingerprint, each.totals]) for each in shares]
+    return [Share() if mark and mark in marks[:rank] else shares[rank] for rank, mark in enumerate(marks)]
 
 
 class _NoTraining:

@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from .._batches import SHAPE_ERRORS, combine, count_rows, longest, map_tensors
 from .._evaluation import Intervals
+from .._evaluation.flags import noting_flags
 from .._evaluation.reads import Reads
 from .._evaluation.sampling_error import MeanError
 from .._evaluation.variables import Variable, holders_in_reach, made_unreadable, noting_writes
+from .._gradients import is_sharded
 from .._layout import Layout, measure, require_shape
 from .._processes import Communicator
+from .._processes.serialisation import fingerprint, is_dense
 from .._protocols import Measurement
 from .._rates import Pieces, Totals
 from .left_behind import Snapshot
@@ -23,7 +26,7 @@ from .rows import ForwardPass, Lengths, Origin, all_nan, arrays_in, rewritten_me
 from .sharded_weights import on_sharded_weights
 from .terms import Terms
 
-_END = object()
+_END, _SAMPLED_ENTRIES = object(), 2**14
 LEFT_BEHIND = "it reads something that a forward pass left behind, such as an activation from a hook"
 _OF_TRAINING = (
     "it reads a variable that is set outside these forward passes, such as a training batch's labels"
@@ -37,6 +40,8 @@ class Share:
 
     Attributes:
         input_rows: Of the first batch, if they were seen.
+        may_branch: As in `ForwardPass`.
+        fingerprint: Of the outputs and the constraints' values, if there are other ranks to compare with.
         sums: For each constraint that has stated its rows on every batch: of rows * value, and of rows.
         last: Each constraint's value on the last batch.
         only_nan: The places of the output's tensors that were all NaN on every batch.
@@ -48,6 +53,8 @@ class Share:
     outputs: list[Any] = field(default_factory=list)
     origins: list[Origin] | None = None
     input_rows: int | None = None
+    may_branch: bool = False
+    fingerprint: str = ""
     sums: dict[str, Tensor] = field(default_factory=dict)
     last: dict[str, Tensor] = field(default_factory=dict)
     only_nan: set[int] = field(default_factory=set)
@@ -92,13 +99,14 @@ class OnePass:
         holders = holders_in_reach(constraints.values())
         sizes = {size for lengths in self.lengths for size in lengths if size is not None}
         self.replaced = self._snapshot.replaced(constraints.values(), sizes)
-        with torch.no_grad(), noting_writes(holders, self.written):
+        flags: list[Variable] = []
+        with torch.no_grad(), noting_writes(holders, self.written), noting_flags(holders, flags):
             output = forward.call(lambda each: next(each, _END), stream)
         if output is _END:
             return share
         if forward.ran_a_model:
             share.origins = [forward.origin_of_output(each) for each in arrays_in(output)]
-        share.input_rows = forward.input_rows
+        share.input_rows, share.may_branch = forward.input_rows, forward.may_branch
         self._is_flattened = count_rows(output) > (share.input_rows or count_rows(output))
         stale = self.stale = [] if forward.ran_a_model else self._snapshot.changed(constraints.values())
         self.layout = start(output)
@@ -129,7 +137,7 @@ class OnePass:
                 # A generator that runs ahead leaves a later batch's activation, and in the end writes none.
                 stale += [by_first.pop(place) for place in by_first.keys() - _by_place(written).keys()]
                 self._add(share, output := following, constraints)
-        self.written = list(_by_place(self.written).values())
+        self.written = list(_by_place([*self.written, *flags]).values())
         for name in measured:
             if (
                 stale
@@ -174,6 +182,8 @@ class OnePass:
         # Means alone need no memory.
         if len(share.sums) < len(constraints) or any(info.audit for info in self.terms.infos.values()):
             share.outputs.append(copy_of(output))
+        if self._ranks.count > 1 and self._confidence:
+            share.fingerprint = fingerprint([share.fingerprint, map_tensors(output, _sampled), share.last])
         self.only_output = None if share.batches else output
         share.batches += 1
 
@@ -208,6 +218,13 @@ class OnePass:
                     f"A constraint holds a {type(module).__name__} in training mode, which would change its "
                     "value. Call lagrangian.eval() before judge, and lagrangian.train() afterwards."
                 )
+
+
+def _sampled(tensor: Tensor) -> Tensor:
+    """Hashing all of a language model's logits would take longer than computing them."""
+    if not is_dense(tensor) or tensor.is_nested or is_sharded(tensor):
+        return torch.zeros(0)
+    return tensor.reshape(-1)[:: tensor.numel() // _SAMPLED_ENTRIES + 1]
 
 
 def _is_half(tensor: Tensor) -> bool:

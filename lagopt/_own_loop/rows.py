@@ -43,11 +43,12 @@ class ForwardPass(Observer):
     Attributes:
         ran_a_model: Whether any weight was read. If not, the output was computed beforehand.
         input_rows: Those of the batch that the first module with weights was called on, if there was one.
+        may_branch: Whether Python read a value of the rows after that call had begun.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.ran_a_model = False
+        self.ran_a_model = self.may_branch = False
         self._origins: dict[object, Origin] = {}
         self._process = os.getpid()
         self._batch_sizes: set[int] = set()
@@ -109,6 +110,9 @@ class ForwardPass(Observer):
                 self._origins[_storage(each)] = Origin.WEIGHTS
         origins = [self.origin(each) for each in tensors]
         data = [each for each in tensors if self.origin(each) is Origin.ROWS]
+        if self.input_rows is not None and set(origins) - {Origin.WEIGHTS}:
+            has_own_shape = torch.Tag.dynamic_output_shape in getattr(operation, "tags", ())
+            self.may_branch |= has_own_shape or isinstance(result, int | float)
         if Origin.WEIGHTS in origins or not self._has_met_weights:
             self._batch_sizes.update(each.shape[0] for each in data if each.dim() and not each.is_nested)
             self._has_met_weights |= bool(data) and Origin.WEIGHTS in origins
@@ -220,6 +224,8 @@ def concatenated(
     origins: Sequence[Origin] | None,
     in_training: Collection[Lengths],
     input_rows: int | None,
+    *,
+    may_branch: bool,
 ) -> Concatenated | None:
     """The output for all rows, in which a part that is not known to be rows is unreadable.
 
@@ -228,6 +234,7 @@ def concatenated(
         origins: Of each array in an output, if a forward pass was seen.
         in_training: The arrays' lengths in some training batches, which may have other sizes.
         input_rows: Of the first batch, if they were seen.
+        may_branch: Whether the rows may have decided a None or a text, which is then no constant.
     """
     table = [lengths_of(each) for each in outputs]
     if len(set(map(len, table))) > 1:
@@ -261,7 +268,8 @@ def concatenated(
         first = leaves[0]
         if sizes and id(first) not in not_rows and all(map(has_rows, leaves, sizes)):
             return concatenate(leaves, sizes, as_sequences)
-        is_constant = first is None or isinstance(first, str | nn.Parameter) or id(first) in of_weights
+        is_constant = isinstance(first, nn.Parameter) or id(first) in of_weights
+        is_constant |= isinstance(first, str | None) and not may_branch
         return first if is_constant and are_equal(leaves) else Unreadable()
 
     def as_sequences(leaves: Sequence[Any]) -> object:

@@ -13,7 +13,7 @@ from .._solution import Status
 from .._solver import Ending, Outcome
 from .algorithm import Algorithm
 from .point import Point
-from .tolerance import default_tolerance
+from .tolerance import default_tolerance, largest_default
 from .vectors import max_norm
 
 
@@ -48,6 +48,7 @@ class BestIterate:
         self._problem = algorithm.problem
         self._layout = algorithm.problem.layout
         self._ranges = ranges
+        self._largest_default = largest_default(self._layout)
         start = self._problem.start
         finite = self._problem.starts_finite
         tolerance = default_tolerance(algorithm, start) if finite else torch.zeros_like(start.values)
@@ -56,7 +57,7 @@ class BestIterate:
 
     def judge(self, point: Point, multipliers: Tensor, default: Tensor, step: int) -> Candidate:
         """`default` is the tolerance of the constraints that declare none."""
-        tolerance = or_else(self._layout.tolerance, default)
+        tolerance = self._tolerance(default)
         excess = self._layout.excess(point.values)
         excess = excess.masked_fill(self._ranges.fixed | (excess <= tolerance), 0.0)
         cost = point.objective + float(self._ranges.weights @ point.violation)
@@ -103,7 +104,7 @@ class BestIterate:
             # It may have been judged with no tolerance.
             point = self._problem.at(best.x)
             if point.non_finite_term() is None:
-                tolerance = or_else(self._layout.tolerance, default_tolerance(self._algorithm, point))
+                tolerance = self._tolerance(default_tolerance(self._algorithm, point))
         results = self._layout.results(best.values, best.multipliers, tolerance, {})
         return Outcome(self._problem.shaped(best.x), best.objective, results, best.step)
 
@@ -113,6 +114,9 @@ class BestIterate:
     def load_state_dict(self, state: dict[str, Any], steps: int) -> None:
         # Format 1 may lack the best iterate's step, which is then taken to be the latest.
         self.candidate, self.pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
+
+    def _tolerance(self, default: Tensor) -> Tensor:
+        return or_else(self._layout.tolerance, default.minimum(self._largest_default))
 
     def _not_met(self) -> Ending | None:
         """`Candidate.feasible` leaves out the limits with fixed multipliers, but the status must not."""

@@ -6,6 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._layout import Layout
 from .algorithm import Algorithm
 from .point import Point
 from .precision import Precision
@@ -13,6 +14,7 @@ from .vectors import standard_normal
 
 # Sampled moves are this many times w, so that the terms' rounding does not swamp their effect.
 _SAMPLE_DISTANCE = 100.0
+_SHARE_OF_LIMIT = 1e-3
 
 Vector = TypeVar("Vector", Tensor, NDArray[Any])
 
@@ -22,6 +24,11 @@ def allowed_move(size: Vector, free: Vector, precision: Precision, smallest: flo
     rounding = 4 * precision.eps * size.clip(max=precision.largest)
     move: Vector = precision.feasibility * size.clip(smallest, 1.0) * free + rounding
     return move
+
+
+def largest_default(layout: Layout) -> Tensor:
+    """The cap on the default tolerance in a verdict. Without it, twice a tiny limit could count as met."""
+    return (_SHARE_OF_LIMIT * layout.limit.abs()).masked_fill(layout.limit == 0, torch.inf)
 
 
 def default_tolerance(algorithm: Algorithm, point: Point) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..flat_problem import FlatProblem
 from ..point import Point
+from ..tolerance import largest_default
 from ..vectors import standard_normal
 from .arrays import Array, Mask, array, largest
 
@@ -16,6 +17,7 @@ class Limits:
     Attributes:
         width: The distance between each variable's bounds, or 1 if it is `fixed`.
         declared: The tolerance that each entry declares, or NaN.
+        largest_default: The most that it gets otherwise.
         rounding: 2 eps |limit| for each entry.
     """
 
@@ -28,7 +30,7 @@ class Limits:
         self._on, self._sign, self._limit = array(layout.off) == 0, array(layout.sign), array(layout.limit)
         self.equality: Mask = (array(layout.equality) > 0) & self._on
         self.inequality: Mask = ~self.equality & self._on
-        self.declared = array(layout.tolerance)
+        self.declared, self.largest_default = array(layout.tolerance), array(largest_default(layout))
         self.rounding = 2 * self.precision.eps * abs(self._limit)
 
     def tensor(self, vector: Array) -> Tensor:

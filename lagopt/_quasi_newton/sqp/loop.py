@@ -118,7 +118,8 @@ class SQP:
     def _offer(self, number: int) -> Candidate:
         """As `BestIterate.judge` would judge it, given that no multiplier is fixed."""
         at, point, tensor = self._current, self._current.point, self._limits.tensor
-        tolerance = np.where(np.isnan(self._limits.declared), at.tolerance, self._limits.declared)
+        default = np.minimum(at.tolerance, self._limits.largest_default)
+        tolerance = np.where(np.isnan(self._limits.declared), default, self._limits.declared)
         candidate = Candidate(
             x=point.x,
             objective=point.objective,
