@@ -58,8 +58,7 @@ class BestIterate:
     def judge(self, point: Point, multipliers: Tensor, default: Tensor, step: int) -> Candidate:
         """`default` is the tolerance of the constraints that declare none."""
         tolerance = self._tolerance(default)
-        excess = self._layout.excess(point.values)
-        excess = excess.masked_fill(self._ranges.fixed | (excess <= tolerance), 0.0)
+        excess = self._excess(point.values, tolerance)
         cost = point.objective + float(self._ranges.weights @ point.violation)
         return Candidate(point.x, point.objective, point.values, multipliers, tolerance, cost, excess, step)
 
@@ -113,10 +112,18 @@ class BestIterate:
 
     def load_state_dict(self, state: dict[str, Any], steps: int) -> None:
         # Format 1 may lack the best iterate's step, which is then taken to be the latest.
-        self.candidate, self.pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
+        best, self.pinned = Candidate(**{"step": steps} | state["best"]), state["pinned"]
+        if not torch.equal(tolerance := self._tolerance(best.tolerance), best.tolerance):  # It had no cap.
+            best = best._replace(tolerance=tolerance, excess=self._excess(best.values, tolerance))
+            self.pinned &= best.feasible
+        self.candidate = best
 
     def _tolerance(self, default: Tensor) -> Tensor:
         return or_else(self._layout.tolerance, default.minimum(self._largest_default))
+
+    def _excess(self, values: Tensor, tolerance: Tensor) -> Tensor:
+        excess = self._layout.excess(values)
+        return excess.masked_fill(self._ranges.fixed | (excess <= tolerance), 0.0)
 
     def _not_met(self) -> Ending | None:
         """`Candidate.feasible` leaves out the limits with fixed multipliers, but the status must not."""

@@ -33,13 +33,13 @@ def problem(target, limit, start=0.0):
 
 
 def test_a_run_that_has_settled_at_its_margin_has_converged():
-    solution = problem(target=2.0, limit=1.0, start=0.58).solve(DescentAscent(check_every=30))
+    solution = problem(target=2.0, limit=1.0, start=0.6).solve(DescentAscent(lr=3e-3, check_every=30))
     assert 0.5 < solution.model.shift.item() < 0.7
     assert (solution.status, solution.feasible) == (Status.CONVERGED, True)
 
 
 def test_the_reason_for_a_status_is_kept_with_test_rows():
     dying = DescentAscent(check_every=30, scheduler=lambda optimizer: ExponentialLR(optimizer, 0.9))
-    solution = problem(target=100.0, limit=1e3).solve(dying)
+    solution = problem(target=100.0, limit=1e3).solve(dying, multipliers={"mean": 0.0})
     assert solution.status is Status.OUT_OF_STEPS
     assert "still falling" in solution.detail

@@ -31,3 +31,13 @@ def test_a_declared_tolerance_may_be_wider_than_the_limit():
     difference = equal_to(lambda x: x[0] - x[1], 1e-6, tolerance=1e-5)
     solution = solve([difference], torch.float32, 1.5)
     assert (solution.status, solution.feasible) == (Status.CONVERGED, True)
+
+
+def test_a_saved_verdict_with_a_wider_tolerance_is_judged_again(tmp_path, monkeypatch):
+    start, path = torch.full((2,), 1e-8), tmp_path / "run.pt"
+    problem = Problem(lambda x: (x / 1e-8 - 1).square().sum(), [at_most(torch.sum, 1e-8)], variables=start)
+    with monkeypatch.context() as patch:
+        patch.setattr("lagopt._quasi_newton.tolerance._SHARE_OF_LIMIT", torch.inf)
+        assert problem.solve(checkpoint=path).feasible
+    solution = problem.solve(checkpoint=path)
+    assert (solution.status, solution.feasible) == (Status.NOT_MET, False)
