@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ._evaluation import CONFIDENCE, checked_confidence
 from ._own_loop import Lagrangian
+from ._own_loop.saved_adapter import require_saved_whole
 from ._own_loop.validation import Pass, Results, Verdict, on_every_row, training_metrics
-from ._peft import require_saved_whole
 from ._processes import Communicator
 from ._protocols import Constraint
 from .files import WeightsFile
