@@ -25,7 +25,7 @@ LEAST_EPISODES, LEAST_AUDIT_EPISODES = 4, 30
 _MINIBATCHES = 8
 _STEPS_PER_ROUND = 4_000
 _ROUNDS_PER_EVALUATION = 10
-_LR, _WEIGHT_DECAY = 2e-3, 0.03
+_LR, _WEIGHT_DECAY = 4e-3, 0.03
 _REPAIRS = 3
 # One after each round of training, two more if the run is cut short, and one of the clone.
 _MAX_AUDITS = _REPAIRS + 4
@@ -102,7 +102,7 @@ class Training:
     def _solver(self, rounds: int) -> DescentAscent:
         """A discriminator's score has no plateau to wait for, so all rounds are played."""
         return DescentAscent(
-            lr=2 * _LR if self._dynamics else _LR,  # The model's gradient has less noise.
+            lr=_LR * self.plan.step_scale,
             weight_decay=_WEIGHT_DECAY,
             adversary_optimizer=_adversary_optimizer,
             rule=AdaptivePI(integral=0.02),

@@ -61,7 +61,7 @@ class Critic(nn.Module):
         self._rewards_of, self._time_aware = rewards_of, time_aware
         self._horizon = output.learner.plan.horizon
         self._discount = min(max(1 - 1 / self._horizon, 0.9), 0.99)
-        self._gae_lambda = min(max(1 - 5 / self._horizon, 0.8), 0.95)
+        self._gae_lambda = 1 - 0.2 * output.learner.plan.step_scale
         rollout = output.rollouts[group]
         self.network = mlp(self._inputs(rollout.state, rollout).shape[2], len(credit), _WIDTH)
         # The mean and the deviation of its targets, whose units are the user's. A deviation of 0 is unset.

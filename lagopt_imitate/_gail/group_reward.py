@@ -48,7 +48,7 @@ class GroupReward:
             parts = zip(*(each.rewards(rollout, features) for each in self._discriminators), strict=True)
             rewards = Rewards(*map(torch.cat, parts))
             total = rewards.amounts.sum()
-        values = self._dynamics and self._action_values(total, features, self._dynamics)
+        values = self._action_values(total, features, self._dynamics) if self._dynamics else None
         return rewards._replace(amounts=rewards.amounts.detach()), values
 
     def _action_values(self, total: Tensor, features: Features, dynamics: LinearDynamics) -> Tensor:

@@ -14,12 +14,12 @@ from .._expert_data import ExpertData
 from .digest import digest
 from .discriminator import Discriminator, DiscriminatorSpec
 from .group_reward import GroupReward
-from .rollouts import MODEL_WEIGHT, AgentGroup, Output
+from .rollouts import AgentGroup, Output
 
 Method = Literal["centralised", "decentralised", "independent", "zero-sum"]
 
 # Beside PPO's surrogate, for each step of an agent:
-_ENTROPY_WEIGHT = 0.125
+_ENTROPY_WEIGHT = 0.5
 _CLONING_WEIGHT, _MOST_CLONING_WEIGHT = 2.5e-4, 5.0  # The first is for each demonstrated step.
 _CLONED_ROWS = 128
 
@@ -100,9 +100,8 @@ class PolicyLoss(ObjectiveTerm[Output]):
         learner, rows = output.learner, torch.randint(len(self._expert_data.acting), (_CLONED_ROWS,))
         cloning_loss = negative_log_likelihood(learner.policy, self._expert_data, rows).mean()
         surrogate = -self._cloning_weight * learner.plan.horizon * cloning_loss
-        entropy_weight = _ENTROPY_WEIGHT * max(0.0, 1 - int(self.steps_taken) / self._steps)
-        if learner.dynamics:
-            entropy_weight *= 1 + MODEL_WEIGHT  # The rewards' gradient is that much larger.
+        share_left = max(0.0, 1 - int(self.steps_taken) / self._steps)
+        entropy_weight = _ENTROPY_WEIGHT * learner.plan.step_scale * share_left
         self.steps_taken += self.training
         reward = torch.zeros((), dtype=torch.float32)
         for each in self._rewards:

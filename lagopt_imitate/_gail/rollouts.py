@@ -16,7 +16,7 @@ from .features import Features, features_of
 AgentGroup = tuple[str, ...]  # the agents that the policy plays in a rollout; partners play the rest
 Value = TypeVar("Value")
 
-MODEL_WEIGHT = 3.0  # beside PPO's surrogate
+_MODEL_WEIGHT = 3.0  # beside PPO's surrogate
 
 
 class Rollout(NamedTuple):
@@ -85,7 +85,7 @@ class EvaluatedRollout:
 
     def model_surrogate(self, action_values: Tensor) -> Tensor:
         """The value of an episode's expected actions, given a value for each action feature at each step."""
-        return MODEL_WEIGHT * (action_values * self.assessment.expected).sum() / len(action_values)
+        return _MODEL_WEIGHT * (action_values * self.assessment.expected).sum() / len(action_values)
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """A term and its adversary need the same forward pass."""
@@ -139,6 +139,14 @@ class RolloutPlan(NamedTuple):
     horizon: float
     audit_episodes: int
     audit_risk: float
+
+    @property
+    def step_scale(self) -> float:
+        """From 1 for short episodes to 1/4 for long ones, whose actions are harder to credit.
+
+        It scales the learning rate, the entropy bonus, and 1 - lambda in GAE.
+        """
+        return min(max(25 / self.horizon, 0.25), 1.0)
 
 
 class RolloutLoader:

@@ -250,15 +250,15 @@ def test_one_number_may_have_a_dimension_or_none():
 
 
 @pytest.mark.parametrize(
-    ("space", "policy_format", "archive_format"),
-    [(Box(-0.1, 0.1, (2,), np.float64), 1, 1), (Box(0, 1, (), np.float16), 2, 1), (GRID, 2, 1), (PAIR, 2, 2)],
+    ("space", "archive_format"),
+    [(Box(-0.1, 0.1, (2,), np.float64), 1), (Box(0, 1, (), np.float16), 1), (GRID, 1), (PAIR, 2)],
 )
-def test_format_2_is_only_for_what_format_1_cannot_hold(tmp_path, space, policy_format, archive_format):
+def test_demonstrations_have_format_2_only_where_1_cannot_hold_them(tmp_path, space, archive_format):
     environment = Echo(space)
     record(environment, None, 9).save(tmp_path / "shown.npz")
     clone(environment, tmp_path / "shown.npz", steps=1).save(tmp_path / "policy")
     with np.load(tmp_path / "shown.npz") as archive, safetensors.safe_open(tmp_path / "policy", "pt") as file:
-        assert (int(file.metadata()["lagopt_policy"]), archive["format"]) == (policy_format, archive_format)
+        assert (int(file.metadata()["lagopt_policy"]), archive["format"]) == (2, archive_format)
     policy = Policy.load(tmp_path / "policy")
     assert all(space.contains(policy.act(seen)) for seen in environment.shown)
 
