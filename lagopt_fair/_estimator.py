@@ -43,11 +43,6 @@ from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
 from ._verdict import LimitNotMetError, LimitWarning, Verdict
 
-_TEMPORARY_LEDGER = (
-    "This encoder came out of a pickle, so its ledger ends with this process, and later files would not be "
-    "judged together with this one. Give write_release a lasting folder as ledger=."
-)
-
 
 class FairEstimator(BaseEstimator):  # type: ignore[misc]
     """States the problem from its parameters, holds a fit, and keeps one that missed a limit from use."""
@@ -297,7 +292,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         Args:
             y: The label, to judge the odds and opportunity limits by. By default the column of X that is
                 named as the fit's label was.
-            row_id: A column with each row's own key, which is written beside the person's id.
+            row_id: A column with each row's own key, which is written beside the person's id. After a fit
+                with no id it stands for the person, and the noise follows it.
             pseudonyms: Replace the ids by keyed hashes, here and in this recipient's later files.
             recipient: Names a series of files that is judged apart from the others.
             keep_earlier: Give the people whose rows changed the z that they had.
@@ -306,6 +302,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
         Raises:
             FileRefusedError: If the file is over a limit beyond chance, unless `on_unmet="warn"`.
+            ValueError: If the recipient's earlier files are not in the ledger, or if with no id their rows
+                would get new noise.
         """
         table = (
             self._partitions(X, sensitive_features, y=y)
@@ -319,8 +317,6 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         notes = list(record.notes)
         if record.shuffled:
             notes.append(writer.SHUFFLED)
-        if self.ledger_.is_from_pickle:
-            notes.append(_TEMPORARY_LEDGER)
         for note in notes:
             warnings.warn(note, LimitWarning, stacklevel=2)
         return record.rows
@@ -376,7 +372,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted encoder, and beside it the ledger of its files. Keep both private."""
         check_is_fitted(self)
-        storage.save(path, storage.Contents(self.fitted_, self.get_params(deep=False)))
+        series = self.ledger_.series_of(self.fitted_.key)
+        storage.save(path, storage.Contents(self.fitted_, self.get_params(deep=False), series=series))
         self.ledger_.copy_to(Path(path).resolve().with_name(LEDGER), self.fitted_.key)
 
     @classmethod
@@ -384,7 +381,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         """Open a saved encoder. The file holds no code, so pass your own `network` or `objective` again."""
         stored = storage.load(path, params, "encoder")
         encoder = cls(**stored.params)._holding(stored.fitted)
-        encoder.ledger_ = Ledger.beside(Path(path))
+        encoder.ledger_ = Ledger.beside(Path(path), stored.series)
         return encoder
 
     def __sklearn_tags__(self) -> Tags:

@@ -18,6 +18,7 @@ from .._problem.config import Config
 from .._problem.resuming import LEAST_ROOM
 from .._release.files import DATA_SHEET, ENCODER, LEDGER, RELEASE, REPORT, VERDICT
 from .._release.ledger.place import Ledger
+from .._release.ledger.series import fingerprint
 from .._release.report.page import report_page
 from .._release.report.sheets import data_sheet
 from .._release.report.wording import (
@@ -78,6 +79,8 @@ def _publish(
     folder.check()  # Once more, before the ledger hears of a release that could not be put in place.
     with folder.publishing() as partial:
         if not unmet(encoder):
+            # The ledger gets the release only after all else is written.
+            encoder.ledger_.expected = [fingerprint(fitted.key)]
             encoder.save(partial / ENCODER)
             (partial / DATA_SHEET).write_text(data_sheet(fitted), encoding="utf-8")
             how = Handover(notes.get("row_id"), notes.get("pseudonyms", False))

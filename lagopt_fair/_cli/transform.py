@@ -93,7 +93,7 @@ def transform(
     print_record(written, reading)
     click.echo(f"Wrote {written.record.rows:,} rows to {out}. Hand it out with {directory / DATA_SHEET}.")
     click.echo(f"Its record is private: {written.entry / RECORD_PAGE}")
-    if encoder.id_column is None and encoder.fitted_.form.is_random:
+    if encoder.fitted_.has_noise_but_no_id and not written.record.has_ids:
         click.echo(
             "The fit had no --id, so a row's noise follows its position and the rows around it. Do not hand "
             "out a row again from another table: the limits cover one release of each row."

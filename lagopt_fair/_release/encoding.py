@@ -106,16 +106,20 @@ def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, R
 
 
 def released(
-    fitted: Fitted, table: Chunks | TableSample, part_of: Drift | None = None
+    fitted: Fitted, table: Chunks | TableSample, part_of: Drift | None = None, row_id: str | None = None
 ) -> Iterator[tuple[Chunk, Rows, pd.DataFrame]]:
     """Each chunk with its coded rows and its z.
 
     A part of a table may be unlike the whole. So it is only counted, in `part_of`, and warns of no drift.
+    After a fit with no id, the noise follows the column `row_id`, or else the row's place.
     """
     form, drift, contexts = fitted.form, part_of or Drift(fitted.task.schema), None
     for chunk, rows in _inputs(fitted, table.read("encoding")):
         ids = chunk.ids
-        if form.is_random and fitted.id_column is None:
+        if fitted.has_noise_but_no_id and row_id is not None:
+            with error_context(chunk.where):
+                ids = chunk.ids_in(row_id)
+        elif fitted.has_noise_but_no_id:
             content = content_of(rows, form.needs_sensitive)
             contexts = contexts or Contexts(chain([content], _after_first(fitted, table, chunk)))
             ids = contexts.ids(content)

@@ -45,3 +45,7 @@ class Fitted:
     key: bytes = field(repr=False)
     training_rows: NDArray[Any] | None = None
     reading: dict[str, Any] | None = None
+
+    @property
+    def has_noise_but_no_id(self) -> bool:
+        return self.form.is_random and self.id_column is None

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 _WINDOW_BITS = 64
 _FEWEST_BITS = 19
+FEWEST_ROWS = _FEWEST_BITS + 1
 
 
 class Contexts:
@@ -41,6 +42,11 @@ class Contexts:
         positions = np.arange(self._runs.rows, self._runs.rows + len(content), dtype=np.uint64)
         contexts, in_head = self._runs.add(content)
         return np.where(in_head, self._head, contexts) + positions
+
+
+def content_hashes(content: NDArray[np.int16]) -> NDArray[np.uint64]:
+    factors = _mixed(np.arange(content.shape[1], dtype=np.uint64)) | np.uint64(1)
+    return np.asarray(np.einsum("ij,j->i", content.view(np.uint16), factors))
 
 
 def _head_context(chunks: Iterable[NDArray[np.int16]]) -> np.uint64:
@@ -64,8 +70,7 @@ class _Runs:
 
     def add(self, content: NDArray[np.int16]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         """The context of each of the next rows, and whether it is in the head."""
-        factors = _mixed(np.arange(content.shape[1], dtype=np.uint64)) | np.uint64(1)
-        hashes = np.einsum("ij,j->i", content.view(np.uint16), factors)
+        hashes = content_hashes(content)
         starts_run = np.append(not self.rows or hashes[0] != self._hashes[-1], hashes[1:] != hashes[:-1])
         run_of_row = len(self._starts) - 1 + starts_run.cumsum()
         self._starts = np.append(self._starts, (self.rows + np.flatnonzero(starts_run)).astype(np.uint64))

@@ -11,10 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .._features.drift import Drift
+from .._features.task import content_of
 from .._options import Name, Option, OptionError
 from .._table.chunks import Chunk, Chunks, error_context
 from .._table.frame import find_columns
-from .._table.ids import id_texts, normalise_ids, without_dictionary
+from .._table.ids import id_texts, without_dictionary
 from .._table.read import Table
 from .._table.sample import TableSample
 from .._table.source import Source, source_of
@@ -25,6 +26,7 @@ from .encoding import released
 from .fitted import Fitted
 from .known import known_classes, known_groups
 from .ledger.series import Series
+from .row_ids import content_hashes
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,13 @@ def stage(
 def staged_frames(
     fitted: Fitted, table: Chunks | TableSample, keys: Keys, series: Series, part_of: Drift | None = None
 ) -> Iterator[pd.DataFrame]:
-    """A row has the ledger's columns, its `position`, its keys, and `real_KEY` beside a pseudonym."""
-    for chunk, rows, z in released(fitted, table, part_of):
+    """A row has the ledger's columns, its `position`, its keys, and `real_KEY` beside a pseudonym.
+
+    Where z has noise and the fit had no id, it also has a hash of its `content`.
+    """
+    for chunk, rows, z in released(fitted, table, part_of, keys.names.get("row_id")):
         with error_context(chunk.where):
-            ids = {key: _normalised(chunk, key, name) for key, name in keys.names.items()}
+            ids = {key: chunk.ids if key == "id" else chunk.ids_in(name) for key, name in keys.names.items()}
         person = next(iter(ids.values())) if ids else np.asarray(id_texts(chunk.positions))
         own: dict[str, Any] = {
             "person": series.hashed(person, "person"),
@@ -102,6 +107,10 @@ def staged_frames(
             else known_groups(fitted, chunk),
             "label": known_classes(fitted, chunk),
         }
+        if fitted.has_noise_but_no_id:
+            content = content_of(rows, fitted.form.needs_sensitive)
+            own["content"] = series.hashed_contents(content_hashes(content))
+            own["row"] = own["row"] if ids else own["content"]
         for key, name in keys.names.items():
             as_written = ids_to_write(chunk, name, keys.as_text or keys.pseudonyms, ids[key])
             own[f"real_{key}" if keys.pseudonyms else key] = as_written
@@ -124,10 +133,6 @@ def ids_to_write(
 def refuse_id_like_z(id_column: str | None) -> None:
     if id_column is not None and re.fullmatch("z[0-9]+", id_column):
         raise ValueError(f"The id column is named {id_column!r}, like a column of z. Rename it.")
-
-
-def _normalised(chunk: Chunk, key: str, name: str) -> NDArray[Any]:
-    return chunk.ids if key == "id" else normalise_ids(chunk.frame[find_columns(chunk.frame, [name])[0]])
 
 
 def _with_verbatim(table: Chunks | TableSample, column: str) -> Chunks | TableSample:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from typing import Any, Literal, NamedTuple
@@ -47,15 +47,21 @@ _PLAIN_FIELDS = (
 
 
 class Contents(NamedTuple):
-    """A fit, its estimator's parameters, and for a classifier the value of each class of the label."""
+    """A fit and its estimator's parameters.
+
+    Attributes:
+        classes: For a classifier, the value of each class of the label.
+        series: The names of the series in an encoder's ledger, by which their loss is noticed.
+    """
 
     fitted: Fitted
     params: Mapping[str, Any]
     classes: NDArray[Any] | None = None
+    series: Sequence[str] = ()
 
 
 def save(path: str | PathLike[str], contents: Contents) -> None:
-    fitted, params, classes = contents
+    fitted, params, classes, series = contents
     if classes is not None and not _is_plain(classes):
         raise ValueError("Only classes that are text, numbers or booleans can be saved. Convert y to those.")
     of_classifier = {} if classes is None else {"classes": classes, "classes_dtype": classes.dtype.str}
@@ -74,6 +80,7 @@ def save(path: str | PathLike[str], contents: Contents) -> None:
             "verdict": {name: dataclasses.asdict(each) for name, each in fitted.verdict.items()},
             "label_column": fitted.label_column,
             "reading": fitted.reading,
+            "series": list(series),
             "file_limits": [dataclasses.asdict(each) for each in fitted.file_limits],
             "history": fitted.history.reset_index().to_dict("list"),
             **{name: getattr(fitted, name) for name in _PLAIN_FIELDS},
@@ -120,7 +127,7 @@ def load(path: str | PathLike[str], given: Mapping[str, Any], kind: Kind) -> Con
         **{name: stored[name] for name in _PLAIN_FIELDS},
     )
     classes = np.array(stored["classes"], dtype=stored["classes_dtype"]) if kind == "classifier" else None
-    return Contents(fitted, params, classes)
+    return Contents(fitted, params, classes, stored.get("series", ()))
 
 
 def _ledger_key(tensors: Mapping[str, Tensor]) -> bytes:

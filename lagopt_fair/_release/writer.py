@@ -30,6 +30,7 @@ from .judging.coverage import coverage
 from .judging.judge import judge
 from .ledger.first_entry import start_from_release
 from .ledger.place import Ledger
+from .ledger.repeats import refuse_repeated_rows
 from .ledger.series import PSEUDONYMS, RECORD_PAGE, Series, write_record
 from .partitions import stage_partitions
 from .record import FileRecord
@@ -70,6 +71,7 @@ def write_release(
         # The place of the output is tried first, so that a bad one need not wait for the judging.
         with suppress(_Overtaken), replacing(path) as partial, _scratch(ledger) as scratch:
             series = Series(ledger.folder, fitted.key, how.recipient)
+            ledger.require(series)
             stored = ledger.encoder_file if how.recipient is None else None
             if stored and start_from_release(fitted, stored, series, scratch):
                 series = Series(ledger.folder, fitted.key, None)
@@ -101,6 +103,8 @@ def _enter(
     else:
         staged, source = stage(fitted, table, keys, series, scratch / "staged")
     is_new = source.sha256 not in {each.table_sha256 for each in earlier}
+    if fitted.has_noise_but_no_id:
+        refuse_repeated_rows(staged, series, is_same_table=not (is_new or keys.names))
     draft = Draft.of(fitted, staged, keys, series, entry, keep_earlier=how.keep_earlier, is_new_table=is_new)
     covered = coverage(fitted, draft.findings)
     judged = judge(draft.findings, covered.limits, keys.shown)

@@ -53,6 +53,9 @@ class Chunk:
             return chunks[0]
         return cls(*map(_joined, zip(*(chunk._per_row() for chunk in chunks), strict=True)))
 
+    def ids_in(self, column: str) -> NDArray[Any]:
+        return normalise_ids(self.frame[find_columns(self.frame, [column])[0]])
+
     def priorities(self) -> NDArray[np.uint64]:
         """A number for each row that is as good as random, and the same for all rows of a person."""
         return pd.util.hash_array(self.ids, categorize=False)

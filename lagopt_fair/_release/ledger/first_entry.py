@@ -1,6 +1,5 @@
 """Starting a ledger from the release that `lagopt-fair fit` left beside an encoder that has none."""
 
-import warnings
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,11 +13,11 @@ from ..._table.chunks import Chunks, error_context
 from ..._table.ranges import sorted_ranges
 from ..._table.read import Table
 from ..._table.source import sha256_of
-from ..._verdict import LimitWarning
 from ..files import ENCODER, RELEASE, VERDICT, recorded_in
 from ..fitted import Fitted
 from ..record import FileRecord
 from .people import no_rows
+from .place import lost_files
 from .series import Series, write_record, writing_given
 
 
@@ -31,13 +30,10 @@ def start_from_release(fitted: Fitted, encoder_file: Path, series: Series, scrat
         return False
     z, empty, people, rows = fitted.form.columns, no_rows(fitted.form.no_z), 0, 0
     if not release.is_file() or recorded.get("pseudonyms"):
-        warnings.warn(
-            f"{encoder_file.parent} has no ledger of the fit's release, and no {RELEASE} with the table's "
-            "ids. So this file is not judged together with it. Put the ledger or that file back.",
-            LimitWarning,
-            stacklevel=5,
-        )
-        return False
+        if series.folder.is_dir():  # Its owner has deleted the entry of a file that was never handed out.
+            return False
+        cause = f"{encoder_file.parent} has no ledger of the fit's files, and no {RELEASE} with the table's ids"
+        raise lost_files(cause, "either")
 
     def tables() -> Iterator[pyarrow.Table]:
         for chunk in Chunks(Table(release), id_column=fitted.id_column).read("reading"):

@@ -17,7 +17,7 @@ _SAME_Z = 2.0**-12
 
 
 def no_rows(no_z: pd.DataFrame) -> pd.DataFrame:
-    """`person` and `row` are keyed hashes of the ids, and `row` is 0 with none. An unknown code is -1."""
+    """`person` and `row` are keyed hashes, as docs/formats.md says. An unknown code is -1."""
     kinds = {"person": np.uint64, "row": np.uint64, "group": np.int16, "label": np.int16}
     return pd.concat([pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()}), no_z], axis=1)
 

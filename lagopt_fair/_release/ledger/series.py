@@ -73,6 +73,11 @@ class Series:
             pyarrow.array(texts.ravel()).cast(pyarrow.string()), dtype=pd.ArrowDtype(pyarrow.string())
         )
 
+    def hashed_contents(self, hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """Plain hashes of rows could be matched with guesses of their cells."""
+        blocks = np.column_stack([hashes, np.zeros_like(hashes)])
+        return aes.encrypted(aes.subkey(self._key, "content"), blocks)[:, 0]
+
     def masked(self, rows: pd.DataFrame) -> pd.DataFrame:
         """With each group and class hidden under a keyed hash of the person, or else revealed again."""
         blocks = np.zeros((len(rows), 2), np.uint64)
@@ -98,6 +103,18 @@ class Series:
                 ).to_pandas()
                 for entry in self.entries
             ]
+
+    def contents(self, entries: list[Path], last: int) -> pd.DataFrame:
+        """Of some entries with no ids, the `person` and `content` of the rows whose hash is up to `last`."""
+        row = pyarrow.compute.field("row")
+        wanted = (row > pyarrow.scalar(0, pyarrow.uint64())) & (row <= pyarrow.scalar(last, pyarrow.uint64()))
+        with self._reading():
+            tables = [
+                pyarrow.parquet.read_table(entry / GIVEN, columns=["person", "row"], filters=wanted)
+                for entry in entries
+            ]
+        frame: pd.DataFrame = pyarrow.concat_tables(tables).to_pandas()
+        return frame.rename(columns={"row": "content"})
 
     def add(self, entry: Path) -> Path | None:
         """Move a finished entry in. None if another command has added one meanwhile."""

@@ -6,6 +6,8 @@ import sys
 import pandas as pd
 import pytest
 
+from lagopt_fair import FairEncoder
+
 FIT = (
     "--sensitive",
     "sex",
@@ -42,12 +44,19 @@ def folder(first_fit, tmp_path):
     return shutil.copytree(first_fit, tmp_path / "fit")
 
 
+def as_before_ledgers(folder):
+    shutil.rmtree(folder / "lagopt-ledger")
+    encoder = FairEncoder.load(folder / "encoder.safetensors")
+    encoder.ledger_.expected = ()
+    encoder.save(folder / "encoder.safetensors")
+
+
 @pytest.mark.parametrize("has_ledger", [True, False])
 def test_a_refresh_is_judged_with_the_fits_release(
     command, folder, population, a_year_on, saved, out, has_ledger
 ):
     if not has_ledger:
-        shutil.rmtree(folder / "lagopt-ledger")
+        as_before_ledgers(folder)
     same = command("transform", folder, saved(population(6000, 0)[:5000]), "--out", out)
     assert "0 new, 5,000 unchanged, 0 changed" in same.stdout
     out.unlink()
@@ -65,11 +74,11 @@ def test_a_refresh_is_judged_with_the_fits_release(
     assert "z.csv" in max(folder.rglob("record.html")).read_text()
 
 
-def test_a_folder_with_neither_ledger_nor_release_says_so(command, folder, population, saved, out):
-    shutil.rmtree(folder / "lagopt-ledger")
+def test_a_folder_with_neither_ledger_nor_release_is_refused(command, folder, population, saved, out):
+    as_before_ledgers(folder)
     (folder / "release.csv").rename(folder / "away")
     result = command("transform", folder, saved(population(50, 1)), "--out", out)
-    assert (result.exit_code, "has no ledger" in result.stderr) == (0, True)
+    assert (result.exit_code, "has no ledger" in result.stderr) == (2, True)
     (folder / "away").rename(folder / "release.csv")
     assert "6,000 unchanged" in command("transform", folder, saved(population(6000, 0)), "--out", out).stdout
 

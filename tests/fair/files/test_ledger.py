@@ -111,10 +111,10 @@ def test_an_unsaved_encoders_ledger_follows_its_copies_and_its_file(fit, populat
     encoder, table = fit(), population(100, 1)
     copy.deepcopy(encoder).write_release(table, out)
     unpickled = pickle.loads(pickle.dumps(encoder))
-    with pytest.warns(LimitWarning, match="came out of a pickle"):
+    with pytest.raises(ValueError, match="came out of a pickle"):
         unpickled.write_release(table, out)
     unpickled.write_release(table, out, ledger=tmp_path / "lasting")
-    assert list(map(people_in, unpickled.records())) == [(100, 0, 0), (0, 100, 0), (0, 100, 0)]
+    assert list(map(people_in, unpickled.records())) == [(100, 0, 0), (0, 100, 0)]
 
     for _ in range(2):
         encoder.save(tmp_path / "encoder")
