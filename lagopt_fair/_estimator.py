@@ -25,6 +25,7 @@ from ._networks import Network
 from ._precision import for_training
 from ._problem.coding import CodedTable
 from ._problem.config import Config
+from ._problem.pipelines import refuse_steps_that_learned_labels
 from ._problem.spec import ProblemSpec
 from ._problem.terms import Limits, Objectives
 from ._release import storage, writer
@@ -57,7 +58,10 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _problem(self, X: Any, y: Any, sensitive_features: Any) -> tuple[ProblemSpec, CodedTable]:
         config = self._config()
-        return state_problem(config, config.draw_seed(), X, y, sensitive_features)
+        spec, table = state_problem(config, config.draw_seed(), X, y, sensitive_features)
+        if len(table.split.sealed):
+            refuse_steps_that_learned_labels(self)
+        return spec, table
 
     def _begin_fit(self) -> None:
         if self.on_unmet not in ("raise", "warn"):
@@ -88,10 +92,12 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             raise miss
 
     def _partitions(
-        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None
+        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
     ) -> Partitions:
         self._require_usable()
-        return partitions_for(self.fitted_, X, y, sensitive_features, self.progress, with_ids=with_ids)
+        return partitions_for(
+            self.fitted_, X, y, sensitive_features, self.progress, with_ids=with_ids, drops_rows=to_judge
+        )
 
     def _to_release(
         self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
@@ -286,8 +292,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
         The file is judged first, with its ids, its order and the recipient's earlier files. If the order
         tells of the groups and there is an id, the rows are shuffled. A Dask DataFrame is encoded by its
-        workers, and judged as a whole in this process. A `Table` is read with the fit's `missing` and
-        `drop_rows` too.
+        workers, and judged as a whole in this process. The rows that the fit's `drop_rows` named are left
+        out of any table.
 
         Args:
             y: The label, to judge the odds and opportunity limits by. By default the column of X that is
@@ -306,7 +312,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
                 would get new noise.
         """
         table = (
-            self._partitions(X, sensitive_features, y=y)
+            self._partitions(X, sensitive_features, y=y, to_judge=True)
             if is_dask_frame(X)
             else self._to_release(X, sensitive_features, y=y, to_judge=True)
         )

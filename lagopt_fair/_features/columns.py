@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._table.cells import Cells
 from .._table.frame import TableWarning
-from .._table.spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, number_key, positions
+from .._table.spelling import MISSING_AMONG_NUMBERS, TRUTH, is_boolean, listed, number_key, positions
 from .bins import bin_medians, learn_bins
 from .dates import dates_of
 from .notation import Notation, without_marks
@@ -47,6 +47,13 @@ class Flag:
     def encode(self, column: pd.Series[Any], name: str) -> NDArray[np.int64]:
         cells = Cells.read(column, name)
         codes = cells.per_row(positions(cells.keys, self.keys), -1)
+        # Other columns may move on, as a year does, but a yes and a no cannot.
+        is_other = cells.per_row(~cells.are_among(TRUTH.keys() | MISSING_AMONG_NUMBERS), False)
+        if self.keys == ("false", "true") and _are_most(is_other):
+            raise ValueError(
+                f"Column {name!r} was a yes or a no in the fit, and most of these rows hold other values "
+                f"({listed([key for key in cells.keys if key not in TRUTH])}). Code it as it was."
+            )
         _warn_if_mostly_new(self.name, codes < 0)
         return np.where(codes < 0, self.commoner, codes)
 
@@ -188,9 +195,13 @@ def _own_values(cells: Cells, which: NDArray[np.int64]) -> tuple[Value, ...]:
     return tuple((cells.values if cells.spellings is None else cells.spellings)[which].tolist())
 
 
+def _are_most(rows: NDArray[np.bool_]) -> bool:
+    return bool(rows.sum() >= 20 and rows.mean() > 0.5)
+
+
 def _warn_if_mostly_new(name: str, is_new: NDArray[np.bool_]) -> None:
     """A few new values are ordinary. A majority means that the column was recoded."""
-    if is_new.sum() >= 20 and is_new.mean() > 0.5:
+    if _are_most(is_new):
         warnings.warn(
             f"In column {name!r}, {is_new.sum():,} of {len(is_new):,} rows hold values that the training "
             "rows did not, so the encoder cannot use them. Check that the column is coded as it was in "

@@ -146,4 +146,7 @@ def hints_of(stated: "Config | Request") -> DecimalHints:
     sensitive = [stated.sensitive] if isinstance(stated.sensitive, str) else stated.sensitive or ()
     numbers = {fold(str(name)) for name in (*(stated.cuts or ()), stated.continuous or "")}
     typed = [name for name, kind in (stated.types or {}).items() if kind != "number"]
-    return DecimalHints([*typed, *(name for name in sensitive if fold(str(name)) not in numbers)])
+    codes = [*typed, *(name for name in sensitive if fold(str(name)) not in numbers)]
+    return DecimalHints(
+        codes, categories=[name for name in typed if (stated.types or {})[name] == "category"]
+    )

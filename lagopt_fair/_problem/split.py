@@ -18,6 +18,7 @@ from .._table.sample import TableSample
 from .._terms.adversary import GroupLimit
 from .._terms.gap import Gap, refuse_continuous
 from .config import Config, is_scikit_learns
+from .persons import refuse_unnamed_persons
 from .terms import Terms
 
 SEALED_SHARE = 0.3
@@ -137,7 +138,11 @@ def split_sample(
             refuse_continuous(gap, groups)
         person = pd.factorize(kept.ids)[0]
         merges_groups = any(gap.of for gap in certified) or config.small_groups == "pool"
-        split = split_rows(groups.encode(kept.sensitive), person, plan, seed, merges_groups=merges_groups)
+        group = groups.encode(kept.sensitive)
+        if certified and config.id_column is None:
+            features = kept.frame.drop(columns=kept.sensitive.columns, errors="ignore")
+            refuse_unnamed_persons(features, group, config)
+        split = split_rows(group, person, plan, seed, merges_groups=merges_groups)
         labels = sample.known_labels()
         if labels is not None and plan.takes_numbers and _is_amount(labels, config):
             for limit in (each for each in certified if each.given != "nothing"):

@@ -1,5 +1,6 @@
 """A fitted encoder applied to a table, a chunk at a time."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 from .._features.columns import LeftOut
 from .._features.drift import Drift
 from .._features.task import Rows, Task, coded_chunk, content_of
-from .._problem.as_at_fit import as_at_fit
+from .._problem.as_at_fit import InMemory, as_at_fit
 from .._table.alignment import aligned
 from .._table.chunks import Chunk, Chunks, error_context
-from .._table.decimals import DecimalHints
+from .._table.decimals import LIST_OF_TWO, DecimalHints
 from .._table.frame import as_frame
 from .._table.options import LaterOptions
 from .._table.read import Table
@@ -39,7 +40,7 @@ def chunks_for(
 ) -> Chunks | TableSample:
     """A later table, with its columns in the roles that they had in the fit.
 
-    `drops_rows` applies the fit's `drop_rows` to a file. An array of results must have every row instead.
+    `drops_rows` applies the fit's `drop_rows`. An array of results must have every row instead.
     """
     if isinstance(X, TableSample):
         return X
@@ -63,6 +64,11 @@ def chunks_for(
         raise ValueError(f"This {owner} was fitted with sensitive_features=, so pass it here too.")
     if isinstance(X, Table):
         X = replace(X, options=_later_options(fitted, X, drops_rows))
+    elif fitted.reading:
+        like_fit = InMemory(fitted.reading, fitted.label_column, fitted.id_column)
+        X = like_fit.marked(X)
+        if drops_rows:
+            X, y, sensitive_features = like_fit.kept(X, y, sensitive_features, sensitive)
     return Chunks(X, y, sensitive_features, sensitive, fitted.id_column, progress, decimal_hints(fitted, X))
 
 
@@ -95,7 +101,8 @@ def decimal_hints(fitted: Fitted, X: Any) -> DecimalHints:
     is_file, used = isinstance(X, Table), {fold(name) for name in keys}
     unknown = [name for name in getattr(X, "columns", ()) if fold(str(name)) not in used]
     categories = [name for name in keys if any("," in key or not is_file for key in keys[name])]
-    return DecimalHints([*dropped, *unknown, *categories], task.schema.decimal_commas)
+    with_lists = [name for name in keys if any(re.fullmatch(LIST_OF_TWO, key) for key in keys[name])]
+    return DecimalHints([*dropped, *unknown, *categories], task.schema.decimal_commas, with_lists)
 
 
 def coded_chunks(task: Task, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, Rows]]:

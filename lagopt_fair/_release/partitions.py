@@ -11,6 +11,7 @@ import pandas as pd
 
 from .._features.drift import Drift
 from .._options import Option, OptionError
+from .._problem.as_at_fit import InMemory
 from .._progress import bar
 from .._table.chunks import Chunks
 from .._table.dask_frames import Partitions
@@ -25,7 +26,14 @@ from .staging import Keys, staged_frames
 
 
 def partitions_for(
-    fitted: Fitted, X: Any, y: Any, sensitive_features: Any, progress: bool | None, *, with_ids: bool
+    fitted: Fitted,
+    X: Any,
+    y: Any,
+    sensitive_features: Any,
+    progress: bool | None,
+    *,
+    with_ids: bool,
+    drops_rows: bool,
 ) -> Partitions:
     """The frame with its columns in the roles that they had in the fit. Nothing is computed."""
     if with_ids and fitted.id_column is None:
@@ -45,6 +53,8 @@ def partitions_for(
     sensitive = groups if fitted.form.needs_sensitive else None
     label = None if fitted.task.label is None else y
     find_columns(pd.DataFrame(columns=X.columns), [*filter(None, [id_column, label]), *(sensitive or ())])
+    if fitted.reading:
+        X = InMemory(fitted.reading, fitted.label_column, fitted.id_column).of_dask(X, drops_rows)
     return Partitions(X, label, sensitive, id_column, progress, decimal_hints(fitted, X))
 
 

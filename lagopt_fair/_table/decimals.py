@@ -23,6 +23,7 @@ _EURO = "[€ \N{NO-BREAK SPACE}]*"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _THOUSANDS_MARKS = {",": f"[.{_SPACES}]", ".": f"[,{_SPACES}]"}  # By the decimal mark.
 _EITHER_MARK: tuple[str | Option, ...] = (Option("decimal", "."), " or ", Option("decimal", ","), ".")
+LIST_OF_TWO = "[0-9]+,[0-9]+"
 _FIRST_TEXTS, _MOST_LISTS = 20, 1_000
 
 
@@ -33,10 +34,12 @@ class DecimalHints:
     Attributes:
         codes: The columns in which `1,2` is a category, and no number with a decimal comma.
         fit_had_commas: Whether it is a later table, and the fit's had decimal commas.
+        categories: The columns that keep such a cell even if the decimal comma is stated.
     """
 
     codes: Sequence[str] = ()
     fit_had_commas: bool = False
+    categories: Sequence[str] = ()
 
 
 class DecimalMarks:
@@ -48,6 +51,7 @@ class DecimalMarks:
 
     def __init__(self, hints: DecimalHints) -> None:
         self._codes, self._fit_had_commas = {fold(str(name)) for name in hints.codes}, hints.fit_had_commas
+        self._categories = {fold(str(name)) for name in hints.categories}
         self._pairs: dict[str, set[str]] = {}  # By column, its first texts such as 1,10.
         self._shown: dict[str, set[str]] = {",": set(), ".": set()}  # By mark, the columns that show it.
         self._assumed: dict[str, tuple[bool, pd.Series[Any]]] = {}  # Whether as commas, and a doubtful cell.
@@ -69,6 +73,13 @@ class DecimalMarks:
                 if follows_fit or _are_amounts(columns[name]):
                     _refuse_ambiguous_points(columns[name], _BEFORE, _AFTER)
         return found
+
+    def with_stated(self, column: pd.Series[Any], decimal: str) -> pd.Series[Any]:
+        """The column, read with the decimal mark that the user gave."""
+        rewritten = with_decimal_point(column, decimal)
+        if decimal == "," and fold(str(column.name)) in self._categories:
+            return rewritten.mask(matches(column, LIST_OF_TWO), column)
+        return rewritten
 
     def check_text(self, frame: pd.DataFrame) -> None:
         """For a table with types, whose columns of text may still hold amounts such as `1.200 €`."""
@@ -92,7 +103,7 @@ class DecimalMarks:
         """No program writes one number as both 1,1 and 1,10, but those are two lists of ticks or codes."""
         seen = self._pairs.setdefault(name, set())
         if len(seen) < _MOST_LISTS:
-            seen.update(texts[matches(texts, "[0-9]+,[0-9]+")].iloc[:_MOST_LISTS].tolist())
+            seen.update(texts[matches(texts, LIST_OF_TWO)].iloc[:_MOST_LISTS].tolist())
             for text in sorted(seen):
                 if text.endswith("0") and text[:-1] in seen:
                     raise OptionError(

@@ -22,6 +22,8 @@ DECLARED_CATEGORIES = "lagopt_categories"
 FREE_TEXT = "lagopt_free_text"
 # The key under which a reader notes that the table has decimal commas.
 DECIMAL_COMMAS = "lagopt_decimal_commas"
+EXACT_IN_A_FLOAT = 2**53
+_NULLABLE = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.uint64(): pd.UInt64Dtype()}
 _VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 
 
@@ -59,11 +61,27 @@ def without_views(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
+def with_exact_integers(frame: pd.DataFrame, source: Any) -> pd.DataFrame:
+    """pandas makes floats of whole numbers beside missing ones, which merges long codes.
+
+    `source` is the Arrow or polars table that the frame was made of.
+    """
+    for name in [name for name, dtype in frame.dtypes.items() if dtype == np.float64]:
+        if (np.abs(frame[name].to_numpy()) >= EXACT_IN_A_FLOAT).any():
+            cells = source[name] if isinstance(source, pyarrow.Table) else source[name].to_arrow()
+            if cells.type in _NULLABLE:
+                frame[name] = cells.to_pandas(types_mapper=_NULLABLE.get).array
+    return frame
+
+
 def _to_pandas(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         return X
     if hasattr(X, "to_pandas"):
-        return _to_pandas(X.to_pandas())
+        frame = _to_pandas(X.to_pandas())
+        return (
+            with_exact_integers(frame, X) if isinstance(X, pyarrow.Table) or hasattr(X, "to_arrow") else frame
+        )
     if isinstance(X, dict) or (isinstance(X, list) and X and isinstance(X[0], dict)):
         return pd.DataFrame(X)
     # Rows of mixed cells must not all become strings.

@@ -40,6 +40,8 @@ _NOTES = re.compile(
 # What Cyrillic, Japanese, Polish or damaged UTF-8 text looks like when it is read as cp1252.
 _GARBLED = re.compile(
     r"[\xbf-\xff]{4}|\b[\xc0-\xff]{2,3}\b|[\xc2\xc3][\xa1-\xbf]|â€|[^\W\d][¿³¹£¯¥Ÿ][^\W\d]|[ƒˆ‰‡][^ -~]"
+    r"|£ó|¯[a-z]|[a-z][Ÿ¿]|[Œœ][æclw]|ñsk"  # Polish letters at a word's ends, or in its usual clusters
+    r"|[šžý][^\W\d]{0,20}[øèìùò]|[øèìùò][^\W\d]{0,20}[šžý]"  # Czech ones beside those that cp1252 shares
 )
 _UNICODE = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
 _BLOCK_BYTES = 2**20

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from .frame import DECLARED_CATEGORIES, without_views
+from .frame import DECLARED_CATEGORIES, with_exact_integers, without_views
 from .opening import File, seekable
 from .size import CHUNK_BYTES, chunk_rows, rechunked
 
@@ -39,7 +39,7 @@ def parquet_chunks(path: File) -> Iterator[pd.DataFrame]:
             declared = _dictionaries(file.metadata.metadata or {})
             batches = file.iter_batches(min(size, _batch_rows(file.metadata)), use_threads=False)
             for table in rechunked((pyarrow.Table.from_batches([batch]) for batch in batches), size):
-                chunk = without_views(table.to_pandas(use_threads=False))
+                chunk = without_views(with_exact_integers(table.to_pandas(use_threads=False), table))
                 chunk = _with_named_index(chunk, schema, start, file.metadata.num_rows)
                 chunk.attrs[DECLARED_CATEGORIES] = declared
                 yield chunk

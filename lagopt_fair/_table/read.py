@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow
-from numpy.typing import NDArray
 
 from .._options import Option, OptionError
-from .decimals import DecimalHints, DecimalMarks, with_decimal_point
+from .decimals import DecimalHints, DecimalMarks
 from .delimited import delimited_cells
 from .dropping import DroppedRows
 from .folder import files_in
 from .formulas import unescape_formulas
-from .frame import DECIMAL_COMMAS, find_columns, holds
-from .ids import normalise_ids
+from .frame import DECIMAL_COMMAS
 from .layout import TEXT, Layout
 from .opening import File, open_text, refuse_other_format, table_file
 from .options import LaterOptions, ReadOptions
@@ -51,7 +49,6 @@ class Table:
 
 
 def chunks_of(table: Table, hints: DecimalHints) -> Iterator[pd.DataFrame]:
-    """The `hints` count unless the options give the decimal mark."""
     return iter(_Reader(Path(table.path), table.options, table.text_columns, DecimalMarks(hints)))
 
 
@@ -64,22 +61,20 @@ class _Reader:
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         path, columns, rows = self.path, None, 0
-        missed = DroppedRows(self.options.drop_rows, LaterOptions.of(self.options).kept_at_fit)
+        dropped = DroppedRows(self.options, self.text_columns)
         for file, spelt in (files_in(path) if path.is_dir() else {path: {}}).items():
             for chunk in self._chunks(file, spelt, may_be_empty=file != path):
                 columns = list(chunk.columns) if columns is None else columns
                 chunk = _in_order(chunk, columns, file)
-                for name, value in self.options.drop_rows:
-                    if (dropped := self._holds(chunk[find_columns(chunk, [name])[0]], value)).any():
-                        chunk = chunk[~dropped].reset_index(drop=True)
-                        missed.unused.discard((name, value))
+                if not (is_kept := dropped.kept(chunk)).all():
+                    chunk = chunk[is_kept].reset_index(drop=True)
                 if len(chunk):
                     rows += len(chunk)
-                    missed.add_kept(chunk)
                     if self.options.decimal == "," or self.marks.has_commas:
                         chunk.attrs[DECIMAL_COMMAS] = True
                     yield chunk
-        missed.check(path)
+        dropped.check(path)
+        dropped.warn_of_unused(path)
         if not rows:
             raise OptionError(
                 f"{path} has no rows. Check that it is the right table, and any ", Option("drop_rows"), "."
@@ -152,7 +147,7 @@ class _Reader:
         if self._is_verbatim(column.name):
             return without_texts(column, [""])
         options = replace(self.options, decimal=",") if has_decimal_commas else self.options
-        return as_numbers_if_plain(_as_options_say(without_texts(column, ["", "?"]), options))
+        return as_numbers_if_plain(self._as_options_say(without_texts(column, ["", "?"]), options))
 
     def _typed(self, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         for chunk in chunks:
@@ -161,18 +156,15 @@ class _Reader:
             if self.options.missing or self.options.decimal:
                 for name in chunk.columns:
                     if not self._is_verbatim(name):
-                        chunk[name] = _as_options_say(chunk[name], self.options)
+                        chunk[name] = self._as_options_say(chunk[name], self.options)
             yield chunk.rename(columns=str)
 
-    def _holds(self, column: pd.Series[Any], value: str) -> NDArray[np.bool_]:
-        typed = pd.Series([value], dtype=TEXT)
-        if self._is_verbatim(column.name):  # The ids 007 and 7 are two persons.
-            ids, wanted = (normalise_ids(each, may_be_empty=True) for each in (column, typed))
-            return np.asarray(ids == wanted[0], dtype=bool)
-        found = holds(column, value)
-        if "," in value:  # The column's numbers have lost their commas by now.
-            found |= holds(column, with_decimal_point(typed, self.options.decimal or ",")[0])
-        return found
+    def _as_options_say(self, column: pd.Series[Any], options: ReadOptions) -> pd.Series[Any]:
+        column = mark_missing(column, options.missing, options.decimal)
+        values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+        if options.decimal and pd.api.types.infer_dtype(values) == "string":
+            return self.marks.with_stated(column.astype(TEXT), options.decimal)
+        return column
 
     def _is_verbatim(self, name: object) -> bool:
         return str(name).strip().casefold() in {each.strip().casefold() for each in self.text_columns}
@@ -187,11 +179,3 @@ def _in_order(chunk: pd.DataFrame, columns: list[str], file: Path) -> pd.DataFra
             "table must have the same columns."
         )
     return chunk[columns]
-
-
-def _as_options_say(column: pd.Series[Any], options: ReadOptions) -> pd.Series[Any]:
-    column = mark_missing(column, options.missing, options.decimal)
-    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    if options.decimal and pd.api.types.infer_dtype(values) == "string":
-        return with_decimal_point(column.astype(TEXT), options.decimal)
-    return column

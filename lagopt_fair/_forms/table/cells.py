@@ -22,9 +22,10 @@ from ..._evidence.histograms import Array
 from ..._features.columns import Binned, Column, LeftOut
 from ..._features.notation import Notation
 from ..._features.schema import Schema
+from ..._options import Option, OptionError
 from ..._problem.own_columns import Dates, Series, Spellings, values_by_row, with_dtype
 from ..._table.cells import Cells
-from ..._table.frame import find_columns
+from ..._table.frame import EXACT_IN_A_FLOAT, find_columns
 from ..._table.spelling import number_key, positions
 
 
@@ -82,7 +83,10 @@ class OwnType:
         """The numbers, and for a category the text of each that the fit lacked. Its number is below 0."""
         column = self.column
         if isinstance(column, Binned):
-            return values_by_row(given, column), None
+            numbers = values_by_row(given, column)
+            if given.dtype.kind != "f":
+                _refuse_rounding(given[np.abs(numbers) >= EXACT_IN_A_FLOAT], column.name)
+            return numbers, None
         cells = Cells.read(given, column.name)
         place = positions(cells.keys, self.keys)
         hashes = pd.util.hash_array(np.array(cells.keys, dtype=object), categorize=False) >> np.uint64(16)
@@ -216,9 +220,23 @@ class OwnTypes:
         return pd.DataFrame(columns)
 
 
+def _refuse_rounding(long: Series, name: str) -> None:
+    """A cell that stays must be released as it came."""
+    for key in Cells.read(long, name).keys if len(long) else ():
+        if key.lstrip("-").isdecimal() and int(key) != float(key):
+            raise OptionError(
+                f"Column {name!r} holds {key}, which is too long to be released exactly as a number. If it "
+                "is a code, fit with ",
+                Option("types", "category", name),
+                ". If not, use a larger unit, or leave it out with ",
+                Option("drop", column=name),
+                ".",
+            )
+
+
 def _are_whole(numbers: Any) -> bool:
     present = np.asarray(numbers)[~np.isnan(numbers)]
-    return bool(((np.abs(present) < 2**53) & (present == np.floor(present))).all())
+    return bool(((np.abs(present) < EXACT_IN_A_FLOAT) & (present == np.floor(present))).all())
 
 
 def _padded(number: Decimal, digits: Decimal) -> Decimal:

@@ -15,7 +15,7 @@ from lagopt.threads import one_thread
 
 from ..._evidence.histograms import Array
 from ..._features.task import Rows, Task
-from ..._options import Option
+from ..._options import Option, OptionError
 from ..._problem.coding import CodedTable
 from ..._problem.config import Config
 from ..._problem.spec import ProblemSpec
@@ -35,6 +35,8 @@ from .fitting import Candidate, Fit
 from .mover import Mover, differ
 from .setup import Setup
 from .view import View
+
+_FEWEST_ROWS = 20  # Fewer may be the rare exceptions in a column that is nearly constant.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +112,16 @@ class TableForm(Form[Candidate]):
         moved = self._moved(numbers, chunk, rows)
         lost = [at for at in self.mover.constants if differ(numbers[:, at], moved[:, at]).mean() > 0.5]
         if lost:
-            warning = TableWarning(
-                f"{listed([self.columns[at] for at in lost])} had one value or none in the fit, and is "
-                "released as it was then, since other values could tell the groups. To release it as it is, "
-                "fit with it in ",
+            pieces = (
+                f"{listed([self.columns[at] for at in lost])} had one value or none in the fit, and can only "
+                "be released as it was then, since other values could tell the groups. Most of these rows "
+                "have another. Set it as it was or, to release it as it is, fit with it in ",
                 Option("fixed"),
                 ".",
             )
-            warnings.warn(warning, stacklevel=2)
+            if len(numbers) >= _FEWEST_ROWS:
+                raise OptionError(*pieces)
+            warnings.warn(TableWarning(*pieces), stacklevel=2)
         return self.mover.types.framed(moved, texts)
 
     def _moved(self, numbers: Array, chunk: Chunk, rows: Rows) -> Array:

@@ -32,7 +32,9 @@ def start_from_release(fitted: Fitted, encoder_file: Path, series: Series, scrat
     if not release.is_file() or recorded.get("pseudonyms"):
         if series.folder.is_dir():  # Its owner has deleted the entry of a file that was never handed out.
             return False
-        cause = f"{encoder_file.parent} has no ledger of the fit's files, and no {RELEASE} with the table's ids"
+        cause = (
+            f"{encoder_file.parent} has no ledger of the fit's files, and no {RELEASE} with the table's ids"
+        )
         raise lost_files(cause, "either")
 
     def tables() -> Iterator[pyarrow.Table]:

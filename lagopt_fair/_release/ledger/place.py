@@ -59,7 +59,9 @@ class Ledger:
                 "encoder and load it from there."
             )
         if series.folder.name in self.expected and not series.folder.is_dir():
-            raise lost_files(f"This encoder has released files that the ledger {self.folder} lacks", "the ledger")
+            raise lost_files(
+                f"This encoder has released files that the ledger {self.folder} lacks", "the ledger"
+            )
 
     def copy_to(self, folder: Path, key: bytes) -> None:
         """Add this encoder's entries to another ledger. A temporary one then gives way to it."""

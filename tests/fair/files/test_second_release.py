@@ -52,7 +52,7 @@ def test_rows_in_other_places_are_refused(no_id, rows, out, again):
 
 def test_other_people_and_a_table_that_has_grown_pass(no_id, rows, out):
     first, others = rows(1500, 1), rows(6000, 2)
-    for table in (first, first, pd.concat([first, rows(300, 3)]), others[others.sex == "M"], rows(10, 4)):
+    for table in (first, first, pd.concat([first, rows(300, 3)]), others[others.graduate], rows(10, 4)):
         assert no_id.write_release(table, out) == len(table)
 
 

@@ -1,0 +1,86 @@
+"""No certificate is given on rows that the model, or an earlier step, has in effect seen."""
+
+import numpy as np
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import SelectKBest
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+
+from lagopt_fair import FairClassifier, FairEncoder, LimitWarning
+
+NUMBERS = ["height", "score"]
+
+
+def classifier(**params):
+    return FairClassifier(
+        "sex", {"parity_gap": 0.4}, estimator=LogisticRegression(), random_state=0, **params
+    )
+
+
+def on(columns, step):
+    columns = make_column_transformer(
+        (step, columns), remainder="passthrough", verbose_feature_names_out=False
+    )
+    return columns.set_output(transform="pandas")
+
+
+@pytest.fixture(scope="module")
+def people(make_people):
+    return make_people(800)
+
+
+@pytest.fixture(scope="module")
+def visits(people):
+    rows = np.arange(800).repeat(3)
+    return people[0].iloc[rows].reset_index(drop=True), people[1].iloc[rows].to_numpy(), rows
+
+
+@pytest.mark.parametrize(("name", "spelling"), [("patient_nbr", int), ("MRN", "H{:05}".format)])
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_persons_with_several_rows_need_their_id(visits, name, spelling, is_dropped):
+    X, y, person = visits
+    X = X.assign(**{name: list(map(spelling, person))})
+    with pytest.raises(ValueError, match=f'tell persons apart.*id_column="{name}"'):
+        classifier(types={name: "drop"} if is_dropped else None).fit(X, y)
+
+
+def test_with_that_id_the_fit_goes_on(visits):
+    X, y, person = visits
+    with pytest.warns(LimitWarning, match="several rows"):
+        assert classifier(id_column="person").fit(X.assign(person=person), y).verdict_["parity_gap"].met
+
+
+def test_codes_that_all_groups_share_and_stated_features_are_no_persons(people):
+    X, y = people
+    shop = np.random.default_rng(0).integers(40, size=len(X))
+    X = X.assign(shop_id=shop, school_id=2 * shop + (X.sex == "M"))
+    assert classifier(types={"school_id": "category"}).fit(X, y).verdict_["parity_gap"].met
+
+
+@pytest.mark.parametrize(
+    ("columns", "step"),
+    [(NUMBERS, LinearDiscriminantAnalysis()), (NUMBERS, SelectKBest(k=1)), (["region"], TargetEncoder())],
+)
+def test_an_earlier_step_that_learned_the_labels_is_refused(people, columns, step):
+    with pytest.raises(ValueError, match=f"{type(step).__name__}.*learned from the labels"):
+        make_pipeline(on(columns, step), classifier()).fit(*people)
+
+
+def test_so_it_is_before_an_encoder_or_a_search(people):
+    encoder = FairEncoder("sex", {"parity_gap": 0.4}, objective="label")
+    with pytest.raises(ValueError, match="learned from the labels"):
+        make_pipeline(on(NUMBERS, SelectKBest(k=1)), encoder, LogisticRegression()).fit(*people)
+    search = GridSearchCV(classifier(), {"confidence": [0.9]}, cv=2, error_score="raise")
+    with pytest.raises(ValueError, match="learned from the labels"):
+        make_pipeline(on(NUMBERS, SelectKBest(k=1)), search).fit(*people)
+
+
+def test_a_scaler_and_a_step_that_is_frozen_pass(people, make_people):
+    frozen = FrozenEstimator(on(NUMBERS, SelectKBest(k=1)).fit(*make_people(200, seed=1)))
+    pipeline = make_pipeline(on(NUMBERS, StandardScaler()), frozen, classifier()).fit(*people)
+    assert pipeline[-1].verdict_["parity_gap"].met
