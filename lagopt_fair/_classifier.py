@@ -15,12 +15,15 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ._estimator import FairEstimator
 from ._fit import fit_one
+from ._forms.levels.fitting import classes_of
 from ._forms.levels.form import LevelsForm
+from ._problem.coding import CodedTable
 from ._problem.config import Config
 from ._problem.terms import Limits
 from ._release import storage
 from ._release.encoding import released
 from ._release.fitted import Fitted
+from ._release.judging.judge import on_every_row
 from ._release.partitions import lazy_z
 from ._release.predictions import COLUMN
 from ._table.alignment import aligned
@@ -113,7 +116,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         if getattr(y, "shape", ())[1:] == (1,):
             column_or_1d(y, warn=True)
         spec, table = self._problem(X, y, sensitive_features)
-        fitted = _unmet_if_constant(fit_one(spec, table))
+        fitted = _unmet_if_constant(_unmet_if_over_by_row(fit_one(spec, table), table))
         if miss := self._miss(fitted.verdict):
             self._raise_or_warn(miss)
         is_numpy_text = isinstance(y, np.ndarray) and y.dtype.kind in "USO"
@@ -165,7 +168,11 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         return replace(super()._config(), limits=limits, objective="label", decides=True)
 
     def _miss(self, verdict: Mapping[str, Verdict]) -> LimitNotMetError | None:
-        return UselessClassifierError(verdict) if carries_nothing(verdict) else super()._miss(verdict)
+        if carries_nothing(verdict):
+            return UselessClassifierError(verdict)
+        if any(each.kind == "measured" and not each.met for each in verdict.values()):
+            return OverByRowError(verdict)
+        return super()._miss(verdict)
 
     def _deciding(self, fitted: Fitted, label_values: NDArray[Any]) -> Self:
         self.label_values_ = label_values  # In the order of the fit's own codes.
@@ -207,6 +214,22 @@ class UselessClassifierError(LimitNotMetError):
         return f"Only a classifier that is constant, or next to useless, keeps the limits. {advice}"
 
 
+class OverByRowError(LimitNotMetError):
+    """A limit holds for one row a person, and is broken when every row is counted."""
+
+    def __str__(self) -> str:
+        missed = "; ".join(
+            f"{name} is {each.value:.3g}, and must be {each.sense} {each.limit:g}"
+            for name, each in self.verdict.items()
+            if not each.met
+        )
+        return (
+            f"The limits hold for one random row a person, but not when every row is counted: {missed}. "
+            "People with many rows differ from the others. Decide on one row a person, or fit a classifier "
+            "for each kind of person."
+        )
+
+
 def _at_levels(by_level: "pd.DataFrame | pd.Series[Any]", z: pd.DataFrame) -> Any:
     return by_level.iloc[z.to_numpy(np.int64)[:, 0]]
 
@@ -214,6 +237,29 @@ def _at_levels(by_level: "pd.DataFrame | pd.Series[Any]", z: pd.DataFrame) -> An
 def _class_shares(fitted: Fitted) -> NDArray[np.float64]:
     assert isinstance(fitted.form, LevelsForm)
     return fitted.form.class_shares
+
+
+def _unmet_if_over_by_row(fitted: Fitted, table: CodedTable) -> Fitted:
+    """A certificate counts each person once, but every row gets a decision, and no file check sees those."""
+    form, rows = fitted.form, table.rows
+    if table.n_persons == len(rows):
+        return fitted
+    assert isinstance(form, LevelsForm)
+    known = {"person": rows.person.numpy(), "group": rows.group.numpy(), "label": classes_of(rows)}
+    levels = form.rule.levels(form.scorer.scored(rows, table.frame))
+    verdict = dict(fitted.verdict)
+    for each in on_every_row(fitted, pd.DataFrame(known).assign(z0=levels)):
+        if each.over:
+            interval = (each.at_best, 1.0) if each.sense == "<=" else (0.0, each.at_best)
+            verdict[each.name] = replace(
+                verdict[each.name],
+                value=each.value,
+                estimate=each.value,
+                interval=interval,
+                met=False,
+                kind="measured",
+            )
+    return replace(fitted, verdict=verdict)
 
 
 def _unmet_if_constant(fitted: Fitted) -> Fitted:

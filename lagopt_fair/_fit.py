@@ -24,8 +24,8 @@ from ._verdict import LimitWarning
 
 _REPEATED_IDS = (
     "Some persons have several rows. A certified gap is for one random row of each person: it can be wider "
-    "when every row is counted, or when a person's rows are used together. A release is judged for that "
-    "before it is written, and a classifier's decisions are not."
+    "when every row is counted, or when a person's rows are used together. Each file is judged for both, "
+    "and a classifier's decisions on the fit's table for the first."
 )
 
 

@@ -70,7 +70,7 @@ def test_the_command_repeats_only_a_large_table(command, encoder, people, tmp_pa
     people[:rows].to_csv(tmp_path / "rows.csv", index=False)
     for name in "ab":
         paths = [tmp_path / "fit", tmp_path / "rows.csv", "--out", tmp_path / f"{name}.csv"]
-        assert command("transform", *paths).exit_code == 0
+        assert command("transform", *paths, "--recipient", name).exit_code == 0
     assert repeats(*(pd.read_csv(tmp_path / f"{name}.csv").to_numpy() for name in "ab")) == repeated
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
-from lagopt_fair import FairClassifier, FairEncoder, LimitWarning
+from lagopt_fair import FairClassifier, FairEncoder, LimitNotMetError, LimitWarning
 
 NUMBERS = ["height", "score"]
 
@@ -53,6 +53,14 @@ def test_with_that_id_the_fit_goes_on(visits):
     X, y, person = visits
     with pytest.warns(LimitWarning, match="several rows"):
         assert classifier(id_column="person").fit(X.assign(person=person), y).verdict_["parity_gap"].met
+
+
+def test_a_classifier_that_breaks_its_limit_on_the_rows_is_not_met(people):
+    X, y = people
+    rows = np.arange(len(X)).repeat(np.where((X.sex == "M") == (X.score > 0.7), 12, 1))
+    X, y = X.assign(person=X.index).iloc[rows].reset_index(drop=True), y.iloc[rows].to_numpy()
+    with pytest.warns(LimitWarning, match="several rows"), pytest.raises(LimitNotMetError, match="every row"):
+        classifier(id_column="person").fit(X.drop(columns=["height", "job"]), y)
 
 
 def test_codes_that_all_groups_share_and_stated_features_are_no_persons(people):

@@ -69,7 +69,7 @@ class Findings:
         unmasked: Callable[[pd.DataFrame], pd.DataFrame],
     ) -> None:
         """`added` are those of `rows` that are in a new version. It and `earlier` have an `entry`, from 0."""
-        self._count(rows)
+        self.count(rows)
         is_known = added["person"].isin(earlier["person"])
         self.adds_people |= not is_known.all()
         self.adds_versions |= bool(is_known.any())
@@ -92,7 +92,8 @@ class Findings:
         z = self.form.as_numbers(rows)
         return pd.concat([rows.drop(columns=list(self.form.no_z)), z], axis=1), list(z.columns)
 
-    def _count(self, rows: pd.DataFrame) -> None:
+    def count(self, rows: pd.DataFrame) -> None:
+        """`rows` are sorted by person."""
         level = np.zeros(len(rows), np.int64) if self.form.is_random else rows["z0"].to_numpy(np.int64)
         more = max(0, level.max(initial=0) + 1 - self.counts.shape[-1])
         self.counts = np.pad(self.counts, [(0, 0), (0, 0), (0, more)])

@@ -20,6 +20,7 @@ from lagopt.threads import one_thread
 from ..._evidence.comparison import Comparison
 from ..._evidence.dependence import has_runs, tells_of_groups
 from ..._precision import for_training
+from ..fitted import Fitted
 from ..ledger.people import last_versions
 from ..record import FileCheck, Part
 from . import columns
@@ -85,6 +86,15 @@ def judge(findings: Findings, limits: Sequence[Comparison], ids: Sequence[str]) 
                 parts = [each for each in parts if _is_over(check(view.only(each), risk))] or parts
             return Judgement(checks, must_shuffle, parts)
     return Judgement(checks, must_shuffle)
+
+
+def on_every_row(fitted: Fitted, rows: pd.DataFrame) -> list[FileCheck]:
+    """Levels alone, with all of a person's rows counted. `rows` have `person`, `group`, `label` and `z0`."""
+    findings = Findings(fitted.task, fitted.form, has_keys=True)
+    findings.count(rows.sort_values("person"))
+    limits = [each.comparison(fitted.task, fitted.verdict[each.name]) for each in fitted.file_limits]
+    limits = [each for each in limits if each.is_active]
+    return list(counted(findings, limits, _RISK_OF_THE_VIEWS / max(len(limits), 1)))
 
 
 def _of_z(people: pd.DataFrame, z: list[str]) -> View:
