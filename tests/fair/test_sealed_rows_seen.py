@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
-from lagopt_fair import FairClassifier, FairEncoder, LimitNotMetError, LimitWarning
+from lagopt_fair import FairClassifier, FairEncoder, LimitNotMetError, LimitWarning, group_gaps
 
 NUMBERS = ["height", "score"]
 
@@ -55,12 +55,24 @@ def test_with_that_id_the_fit_goes_on(visits):
         assert classifier(id_column="person").fit(X.assign(person=person), y).verdict_["parity_gap"].met
 
 
-def test_a_classifier_that_breaks_its_limit_on_the_rows_is_not_met(people):
-    X, y = people
-    rows = np.arange(len(X)).repeat(np.where((X.sex == "M") == (X.score > 0.7), 12, 1))
-    X, y = X.assign(person=X.index).iloc[rows].reset_index(drop=True), y.iloc[rows].to_numpy()
+@pytest.fixture(scope="module")
+def uneven(make_people):
+    """Able men and unable women have many rows, so the rows have a wider gap than the persons."""
+    X, y = make_people(2000)
+    rows = np.arange(len(X)).repeat(np.where(np.where(X.sex == "M", X.score > 1, X.score < -0.5), 12, 1))
+    X = X.drop(columns=["height", "job"]).assign(person=X.index)
+    return X.iloc[rows].reset_index(drop=True), y.iloc[rows].to_numpy()
+
+
+def test_the_cuts_keep_the_limit_when_every_row_is_counted(uneven):
+    with pytest.warns(LimitWarning, match="several rows"):
+        fitted = classifier(id_column="person").fit(*uneven)
+    assert group_gaps(fitted.predict(uneven[0]), uneven[0].sex).parity <= 0.42
+
+
+def test_a_classifier_that_breaks_its_limit_on_the_rows_is_not_met(uneven):
     with pytest.warns(LimitWarning, match="several rows"), pytest.raises(LimitNotMetError, match="every row"):
-        classifier(id_column="person").fit(X.drop(columns=["height", "job"]), y)
+        classifier(id_column="person", needs_sensitive=True).fit(*uneven)
 
 
 def test_codes_that_all_groups_share_and_stated_features_are_no_persons(people):

@@ -81,6 +81,8 @@ class Candidate:
         for line in _lines(settings):
             found = candidates(grid, training, expected, [settings[index] for index in line], n_levels)
             rungs |= zip(line, found, strict=True)
+        if len(learned.rows.person.unique()) < len(learned.rows):
+            rungs = {index: _within_by_row(found, settings[index]) for index, found in rungs.items()}
         return [cls(spec, learned, limits[index], expected, rungs[index]) for index, spec in enumerate(specs)]
 
     def verdicts(self, certified: Certified, sealed: Labelled, *, is_empty: bool) -> dict[str, Verdict]:
@@ -135,6 +137,13 @@ def one_row_a_person(rows: Rows, seed: int) -> Array:
     """Their positions among `rows`."""
     order = np.random.default_rng(seed).permutation(len(rows))
     return order[np.unique(rows.person.numpy()[order], return_index=True)[1]]
+
+
+def _within_by_row(rungs: Sequence[Rung], limits: Sequence[Comparison]) -> list[Rung]:
+    """The sealed rows count each person once, and could pass a rung that is over when every row counts."""
+    return [
+        rung for rung in rungs if rung.is_fairest or all(it.allows(it.exact(rung.counts)) for it in limits)
+    ]
 
 
 def _lines(settings: Sequence[Sequence[Comparison]]) -> list[list[int]]:
