@@ -50,13 +50,16 @@ class Leakage(GroupLimit):
 
     def prepare(self, output: Encoded) -> None:
         super().prepare(output)
-        self.headroom = self.interval_width
-        if math.isfinite(self.limit):
-            self.headroom += _EXCESS * min(1.0, self.limit / _LOOSE_LIMIT)
-        if self._kept is not None and self._kept.network is not None:
-            self.headroom = self._kept.excess
+        self.headroom = self._expected_excess()
+
+    def _expected_excess(self) -> float:
+        """Of the audit over the adversary, from the best evidence: a forecast, the last audit, or a rule."""
         if self._headroom is not None:
-            self.headroom = self._headroom
+            return self._headroom
+        if self._kept is not None and self._kept.network is not None:
+            return self._kept.excess
+        usual = _EXCESS * min(1.0, self.limit / _LOOSE_LIMIT) if math.isfinite(self.limit) else 0.0
+        return self.interval_width + usual
 
     def __call__(self, output: Encoded, /) -> Measurement:
         return self.group_adversary.information(output)

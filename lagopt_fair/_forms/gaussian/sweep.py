@@ -75,9 +75,8 @@ def _in_steered_rounds(
     trainers = {}
     for place in bar(places, "sweeping", "setting", setup.spec.config.progress):
         setting = {name: limits[index] for (name, limits), index in zip(swept.items(), place, strict=True)}
-        if rounds:
-            axis = max(axis for axis, index in enumerate(place) if index)
-            neighbour, before = rounds[(*place[:axis], place[axis] - 1, *place[axis + 1 :])]
+        if any(place):
+            neighbour, before = rounds[_looser_neighbour(place)]
             here = _at(_copied(neighbour), setting)
             last = replace(before.next(setup, here, share), earlier=[])
         else:
@@ -86,6 +85,12 @@ def _in_steered_rounds(
         rounds[place] = _copied(here), last
         trainers[tuple(setting.values())] = Trainer.after(setup, here, last, spared=())
     return [trainers[tuple(setting.values())] for setting in settings]
+
+
+def _looser_neighbour(place: tuple[int, ...]) -> tuple[int, ...]:
+    """One step back along the last limit that is not at its loosest."""
+    axis = max(axis for axis, index in enumerate(place) if index)
+    return (*place[:axis], place[axis] - 1, *place[axis + 1 :])
 
 
 def _at(problem: Problem[Encoded], setting: Mapping[str, float]) -> Problem[Encoded]:
