@@ -47,8 +47,10 @@ class Verdict:
     measured: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor) -> "Verdict":
-        """A vector constraint is shown by its worst entry."""
+    def of(
+        cls, result: ConstraintResult, constraint: object, multiplier: float | torch.Tensor, confidence: float
+    ) -> "Verdict":
+        """A vector constraint is shown by its worst entry. `confidence` is the one that the user stated."""
         worst = result.worst()
         value, found = float(worst.value if worst.bound is None else worst.bound), worst.estimate
         estimate, low, high = map(float, found[:3] if found else (value,) * 3)
@@ -62,7 +64,7 @@ class Verdict:
             sense=result.sense.value,
             estimate=estimate,
             interval=(low, high),
-            confidence=ours.confidence if ours else result.confidence,
+            confidence=ours.confidence if ours else result.confidence and confidence,
             multiplier=float(on_cpu(multiplier).abs().max()),
             on_training_rows=notes.pop(TRAINING_ROWS, None),
             probes=notes,

@@ -97,11 +97,6 @@ class Config:
         """The fit in `checkpoint`, if it was begun in format 1."""
         return format_1_fit(self.checkpoint)
 
-    @property
-    def solver_confidence(self) -> float | None:
-        """For a limit with no audit. At one half, an interval has no width."""
-        return self.confidence if self.confidence > 0.5 else None
-
     def draw_seed(self) -> int:
         """The seed of one fit, the same in all its processes."""
         if self.random_state is None:

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from scipy import stats
 from torch import Tensor
 
-from lagopt import RandomStream, with_limit
+from lagopt import RandomStream, inspect_term, with_limit
 
 from .._features.task import Rows, Task
 from .coding import CodedTable
@@ -20,6 +21,8 @@ from .config import Config
 from .own_columns import OwnColumns
 from .split import SEALED_SHARE
 from .terms import Terms
+
+_MOST_DEVIATIONS = 7.5  # Beyond them, a confidence rounds to 1.
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,27 @@ class ProblemSpec:
     @property
     def task(self) -> Task:
         return self.training.task
+
+    @property
+    def solver_confidence(self) -> float | None:
+        """For a limit with no audit. At one half, an interval has no width.
+
+        The solver takes rows to be independent. If persons have m rows each, a mean's variance is up to
+        sum(m^2) / sum(m) times as large, so the confidence is raised to widen the interval by that much.
+        """
+        if (confidence := self.config.confidence) <= 0.5:
+            return None
+        unaudited = [each for each in self.terms.limits if inspect_term(each).audit is None]
+        rows = self.held_out.person.unique(return_counts=True)[1]
+        if not unaudited or rows.max() == 1:
+            return confidence
+        deviations = stats.norm.ppf(confidence) * (int(rows.square().sum()) / int(rows.sum())) ** 0.5
+        if deviations > _MOST_DEVIATIONS:
+            raise ValueError(
+                f"Persons have too many rows each to judge the limit '{unaudited[0].name}' by rows. Give it "
+                "an audit that reads rows.person, or keep fewer rows of each person."
+            )
+        return float(stats.norm.cdf(deviations))
 
     def at(self, limits: Mapping[str, float]) -> Self:
         """The same with new terms, and with these limits changed. They are named as in `terms`."""

@@ -1,5 +1,7 @@
 """No certificate is given on rows that the model, or an earlier step, has in effect seen."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.compose import make_column_transformer
@@ -11,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
+from lagopt import DescentAscent, at_most
 from lagopt_fair import FairClassifier, FairEncoder, LimitNotMetError, LimitWarning, group_gaps
 
 NUMBERS = ["height", "score"]
@@ -104,3 +107,27 @@ def test_a_scaler_and_a_step_that_is_frozen_pass(people, make_people):
     frozen = FrozenEstimator(on(NUMBERS, SelectKBest(k=1)).fit(*make_people(200, seed=1)))
     pipeline = make_pipeline(on(NUMBERS, StandardScaler()), frozen, classifier()).fit(*people)
     assert pipeline[-1].verdict_["parity_gap"].met
+
+
+def with_energy_limit(people, copies):
+    rows = np.arange(400).repeat(copies)
+    energy = at_most(lambda encoded: encoded.mean.square().mean(), 100.0, name="energy")
+    encoder = FairEncoder(
+        "sex",
+        limits=[energy],
+        id_column="person",
+        solver=DescentAscent(steps=30),
+        on_unmet="warn",
+        random_state=0,
+    )
+    with warnings.catch_warnings(action="ignore", category=LimitWarning):
+        return encoder.fit(people[0].iloc[rows].assign(person=rows)).verdict_["energy"]
+
+
+def test_copies_of_a_row_do_not_narrow_the_interval_of_a_limit_with_no_audit(people):
+    once, often = (with_energy_limit(people, copies) for copies in (1, 9))
+    widths = [(each.interval[1] - each.estimate) / each.estimate for each in (once, often)]
+    assert widths[1] > 0.6 * widths[0] > 0
+    assert often.confidence == 0.95
+    with pytest.raises(ValueError, match="too many rows each"):
+        with_energy_limit(people, 30)

@@ -1,4 +1,4 @@
-"""Checkpoints that commit 6f84e50 wrote, of `run` with a start of width 4. One was stopped at step 32 of 80."""
+"""Checkpoints that commit 6f84e50 wrote, of `run` with a start of width 4. One stopped at step 32 of 80."""
 
 import lzma
 from pathlib import Path

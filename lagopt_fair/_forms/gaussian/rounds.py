@@ -58,7 +58,7 @@ class Round:
         run = trained.start(
             solver,
             multipliers=multipliers,
-            confidence=spec.config.solver_confidence,
+            confidence=spec.solver_confidence,
             seed=spec.seed + len(earlier),
             device=spec.device,
             progress=spec.config.progress,

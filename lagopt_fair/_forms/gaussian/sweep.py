@@ -46,7 +46,7 @@ def train_each(setup: Setup, settings: Sequence[Mapping[str, float]]) -> list[Tr
         limits=swept,
         multipliers=setup.multipliers,
         weights_from="first" if overfits else "neighbour",
-        confidence=spec.config.solver_confidence,
+        confidence=spec.solver_confidence,
         seed=spec.seed,
         device=spec.device,
         progress=spec.config.progress,

@@ -94,7 +94,9 @@ class Trainer:
 
     def verdict(self, name: str) -> Verdict:
         multiplier = self.solution.constraints[name].multiplier
-        return Verdict.of(self.results[name], self.problem.constraints[name], multiplier)
+        return Verdict.of(
+            self.results[name], self.problem.constraints[name], multiplier, self.setup.spec.config.confidence
+        )
 
     def _unmet(self, spared: Collection[str]) -> list[str]:
         return [name for name, result in self.results.items() if not result.met and name not in spared]
@@ -142,7 +144,7 @@ def _judged(setup: Setup, problem: Problem[Encoded], multipliers: Multipliers | 
     """Judge the limits afresh, with no step of training."""
     assert problem.model is not None
     spec, state = setup.spec, copy.deepcopy(problem.model.state_dict())
-    confidence = spec.config.solver_confidence
+    confidence = spec.solver_confidence
     run = problem.start(
         setup.solver, multipliers=multipliers, confidence=confidence, seed=spec.seed, device=spec.device
     )

@@ -95,7 +95,12 @@ class Fit:
                 break
         self._mover.chain.follows_moves = False
         verdict = {
-            name: Verdict.of(self._results[name], term, self._trained.constraints[name].multiplier)
+            name: Verdict.of(
+                self._results[name],
+                term,
+                self._trained.constraints[name].multiplier,
+                self._spec.config.confidence,
+            )
             for name, term in self._problem.constraints.items()
         }
         verdict |= {it.name: _audited(it, self._found[it.name], verdict[it.name]) for it in self._stated}
@@ -160,7 +165,7 @@ class Fit:
     def _options(self) -> Any:
         spec = self._spec
         # For the leakages and gaps, it is the audit that leaves room for chance.
-        confidence = spec.config.solver_confidence if self._has_others else None
+        confidence = spec.solver_confidence if self._has_others else None
         return {
             "seed": spec.seed,
             "device": spec.device,
