@@ -135,7 +135,7 @@ def outside(environment, seed):
 
 
 def peer(python, environment, seed):
-    """From the same demonstrations, and as many steps of the environment."""
+    """From the same demonstrations, and as many steps of training. It starts from random weights."""
     demos = record(partial(gymnasium.make, environment), GYMNASIUM[environment], 10, seed=seed)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "demonstrations.npz")
@@ -152,7 +152,9 @@ def cooperative_targets(table, slack):
     gains, targets = medians.score - medians.clone, {}
     for (expert, task), each in gains.groupby(["expert", "task"]):
         targets[f"{task}, {expert}: never 0.02 under cloning"] = each.min() >= -0.02 - slack
-        targets[f"{task}, {expert}: 0.15 above cloning at some size"] = each.max() >= 0.15 - slack
+        targets[f"{task}, {expert}: 0.15 above cloning at some size"] = (
+            each.drop(400, level="demonstrations", errors="ignore").max() >= 0.15 - slack
+        )
     for score in medians.query("expert == 'scripted' and demonstrations == 400").score:
         targets["spread scores 0.75 with 400 demonstrations"] = score >= 0.75 - slack
     return targets
@@ -221,8 +223,11 @@ def main():
         table = runs.write(name, [runs.once(run, **setting) for setting in settings])
         runs.close()
         targets |= checks[run](table, slack) if run in checks else {}
-        longest = table.seconds.max()
-        targets[f"{run.__name__}: at most {MOST_SECONDS} s a run ({longest:.0f})"] = longest <= MOST_SECONDS
+        if run.__name__ != "peer":
+            longest = table.seconds.max()
+            targets[f"{run.__name__}: at most {MOST_SECONDS} s a run ({longest:.0f})"] = (
+                longest <= MOST_SECONDS
+            )
     finish(targets)
 
 

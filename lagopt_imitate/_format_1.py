@@ -2,14 +2,17 @@
 
 import math
 import zipfile
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 
 from ._environments import Spaces
 from ._expert_data import ExpertData
+from ._gail.limits import EpisodeLimit
 from ._gail.objective import require_same_demonstrations
 from ._policy import Architecture, Policy, policy_with
 
@@ -22,14 +25,22 @@ class SavedRun(NamedTuple):
 
     policy: Policy
     multipliers: dict[str, float]
+    steps: int
+    history: pd.DataFrame
     rounds_left: int
     continued: Path
 
 
 def format_1_run(
-    path: str | PathLike[str] | None, spaces: Spaces, expert_data: ExpertData
+    path: str | PathLike[str] | None,
+    spaces: Spaces,
+    expert_data: ExpertData,
+    settings: tuple[Sequence[EpisodeLimit], int, int],
 ) -> SavedRun | None:
-    """None for any other file. The solver then reads it, or says what is wrong with it."""
+    """`settings` are the limits, the rounds and the seed.
+
+    None for any other file. The solver then reads it, or says what is wrong with it.
+    """
     if path is None:
         return None
     try:
@@ -48,6 +59,7 @@ def format_1_run(
     except Exception:
         return None
     require_same_demonstrations(modules["1._extra_state"], expert_data)
+    _require_same_settings(saved["identity"], *settings)
     is_finished, latest = state["ending"] is not None, search["history"][-1]
     if is_finished:
         # The best iterate's tensors begin with the policy's.
@@ -61,6 +73,25 @@ def format_1_run(
             for key, each in latest.items()
             if key.endswith("_multiplier")
         },
+        state["steps"],
+        pd.DataFrame(search["history"]).set_index("step"),
         0 if is_finished else max(1, math.ceil(steps_left / _STEPS_PER_ROUND)),
         Path(f"{Path(path)}.continued"),
     )
+
+
+def _require_same_settings(
+    identity: Mapping[str, Any], limits: Sequence[EpisodeLimit], rounds: int, seed: int
+) -> None:
+    """A limit's number may differ, as the policy is audited again."""
+    is_same = {
+        "the limits": [each[0] for each in identity["the constraints or their limits"]]
+        == [each.name for each in limits],
+        "rounds": identity["the solver's steps"] == rounds * _STEPS_PER_ROUND,
+        "seed": identity["seed"] == seed,
+    }
+    if differing := [name for name, same in is_same.items() if not same]:
+        raise ValueError(
+            f"The checkpoint is of another run: it differs in {', '.join(differing)}. "
+            "Delete it, or give another path."
+        )

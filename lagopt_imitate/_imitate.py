@@ -7,6 +7,8 @@ from numbers import Real
 from os import PathLike
 from typing import Any
 
+import pandas as pd
+
 import lagopt
 from lagopt import Multiplier, Processes, Solution, Status
 from lagopt.threads import one_thread
@@ -17,12 +19,12 @@ from ._demonstrations import Demonstrations
 from ._environments import EnvironmentRunner
 from ._evaluation import Players, require_count
 from ._expert_data import ExpertData
-from ._format_1 import format_1_run
+from ._format_1 import SavedRun, format_1_run
 from ._gail.limits import EpisodeLimit
 from ._gail.objective import Method, game_of
 from ._networks import for_training
 from ._policy import Policy, require_same_spaces
-from ._training import LEAST_AUDIT_EPISODES, LEAST_EPISODES, Training
+from ._training import LEAST_AUDIT_EPISODES, LEAST_EPISODES, MINIBATCHES, Training
 
 _COMPARED_ROUNDS = 12  # How much each policy plays for the comparison.
 
@@ -32,12 +34,13 @@ class Imitation:
     """What `imitate` returns.
 
     Attributes:
-        policy: The one to use: `trained`, unless the converged clone is better and keeps the limits.
+        policy: The one to use: `trained`, unless the converged clone is better and keeps the limits as well.
         start: The policy that training began from.
         solution: The core's. `feasible` and the verdicts are of `policy`. The multipliers and the history
             are of the training.
         trained: The policy that training ended with. Where it is not `policy`, no verdict is about it.
-        comparison: The evidence for the choice. None for a run that lagopt 0.1 had finished.
+        comparison: The evidence for the choice. None if Ctrl-C cut it short, or the run is from a finished
+            checkpoint of format 1.
     """
 
     policy: Policy
@@ -102,54 +105,79 @@ def imitate(
             raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
         if start is not None:
             _require_fit(start, runner)
-        if saved := format_1_run(checkpoint, runner.spaces, expert_data):
-            start, rounds, checkpoint = saved.policy, saved.rounds_left, saved.continued
-            multipliers = {
-                name: Multiplier.of((multipliers or {}).get(name)).starting_at(value)
-                for name, value in saved.multipliers.items()
-            }
+        saved = format_1_run(checkpoint, runner.spaces, expert_data, (constraints, rounds, seed))
         clone = cloned(expert_data, runner.spaces, seed)
         start = clone if start is None else start
         partners = start if experts is None else experts
         training = Training(
             runner, expert_data, game, constraints, start, partners, episodes, audit_episodes, seed
         )
-        if saved and not rounds:
-            solution = replace(training.judge(start, saved.multipliers), status=Status.OUT_OF_STEPS)
-            result = Imitation(start, start, solution, start, None)
-        else:
-            options = {
-                "multipliers": multipliers,
-                "checkpoint": checkpoint,
-                "callbacks": callbacks,
-                "max_seconds": max_seconds,
-                "progress": progress,
-            }
-            result = _better_of(training, clone, rounds, options)
+        options = {
+            "multipliers": multipliers,
+            "checkpoint": checkpoint,
+            "callbacks": callbacks,
+            "max_seconds": max_seconds,
+            "progress": progress,
+        }
+        result = (
+            _resumed(saved, training, clone, options)
+            if saved
+            else _better_of(training, clone, rounds, options)
+        )
     _warn_of(result.solution)
     return result
 
 
+def _resumed(saved: SavedRun, training: Training, clone: Policy, options: Mapping[str, Any]) -> Imitation:
+    if not saved.rounds_left:
+        judged = training.judge(saved.policy, saved.multipliers)
+        solution = replace(judged, status=Status.OUT_OF_STEPS, steps=saved.steps, history=saved.history)
+        return Imitation(saved.policy, training.start, solution, saved.policy, None)
+    multipliers = {
+        name: Multiplier.of((options["multipliers"] or {}).get(name)).starting_at(value)
+        for name, value in saved.multipliers.items()
+    }
+    options = {**options, "multipliers": multipliers, "checkpoint": saved.continued}
+    result = _better_of(replace(training, start=saved.policy), clone, saved.rounds_left, options)
+    later = result.solution.history
+    history = pd.concat([saved.history, later.set_axis(later.index + saved.steps)])
+    solution = replace(result.solution, steps=saved.steps + result.solution.steps, history=history)
+    return replace(result, start=training.start, solution=solution)
+
+
 def _better_of(training: Training, clone: Policy, rounds: int, options: Mapping[str, Any]) -> Imitation:
     trained, solution = training.train(rounds, options)
-    episodes = min(rounds, _COMPARED_ROUNDS) * training.plan.episodes
-    comparison = compare(training.runner, training.expert_data, trained, clone, episodes)
-    result = Imitation(trained, training.start, solution, trained, comparison)
-    if solution.feasible and not comparison.favours_clone:
+    result = Imitation(trained, training.start, solution, trained, None)
+    played = [training.plan.episodes] * min(1 + solution.steps // MINIBATCHES, _COMPARED_ROUNDS)
+    try:
+        comparison = compare(training.runner, training.expert_data, trained, clone, played)
+        result = replace(result, comparison=comparison)
+        if solution.feasible and not comparison.favours_clone:
+            return result
+        multipliers = {name: float(each.multiplier) for name, each in solution.constraints.items()}
+        judged = training.judge(clone, multipliers)
+    except KeyboardInterrupt:
+        return replace(result, solution=replace(solution, status=Status.INTERRUPTED))
+    if not _keeps_limits_as_well(judged, solution):
         return result
-    judged = training.judge(
-        clone, {name: float(each.multiplier) for name, each in solution.constraints.items()}
-    )
-    if not judged.feasible:
-        return result
+    mended = judged.feasible and solution.status in (Status.NOT_MET, Status.INFEASIBLE)
     judged = replace(
         judged,
-        status=solution.status if solution.feasible else Status.OUT_OF_STEPS,
+        status=Status.OUT_OF_STEPS if mended else solution.status,
         detail="The clone is returned, as training did not improve on it.",
         steps=solution.steps,
         history=solution.history,
     )
     return replace(result, policy=clone, solution=judged)
+
+
+def _keeps_limits_as_well(clone: Solution, trained: Solution) -> bool:
+    """Whether the clone meets each limit, or misses it by no more than the trained policy does."""
+    for name, ours in clone.constraints.items():
+        theirs = trained.constraints[name]
+        if not ours.met and (theirs.met or abs(ours.value - ours.limit) > abs(theirs.value - theirs.limit)):
+            return False
+    return True
 
 
 def _require_fit(start: Policy, runner: EnvironmentRunner) -> None:

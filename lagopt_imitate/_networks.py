@@ -70,9 +70,9 @@ class Assessment(NamedTuple):
 class AgentPolicy(nn.Module):
     """The policy of some agents with the same spaces: a softmax over each choice, or a Gaussian.
 
-    They share all weights but the first layer's bias, so that each can still play a role of its own. Values
-    have an axis of agents before the space's own, and `members` gives those agents' numbers. The parts of an
-    action are drawn independently, given the observation. A Gaussian's samples are clipped later.
+    They share all weights but the first layer's bias and a Gaussian's spread, so that each can still play a
+    role of its own. Values have an axis of agents before the space's own, and `members` gives those agents'
+    numbers. The parts of an action are drawn independently. A Gaussian's samples are clipped later.
     """
 
     def __init__(self, observations: Space, actions: Space, width: int, depth: int, agents: int) -> None:
@@ -80,7 +80,7 @@ class AgentPolicy(nn.Module):
         self.observations, self.actions = Standardiser(observations), Standardiser(actions)
         self.network = mlp(observations.width, actions.width, width, depth)
         self.roles = nn.Parameter(torch.zeros(agents, width, dtype=torch.float32)) if agents > 1 else None
-        log_std = nn.Parameter(torch.zeros(actions.width, dtype=torch.float32))
+        log_std = nn.Parameter(torch.zeros(agents, actions.width, dtype=torch.float32).squeeze(0))
         self._leaves = _columns(actions)
         self.log_std = log_std if any(isinstance(leaf, BoxSpace) for leaf, _ in self._leaves) else None
 
@@ -140,9 +140,9 @@ class AgentPolicy(nn.Module):
         output = first(features) if self.roles is None else first(features) + self.roles[members]
         for layer in rest:
             output = layer(output)
-        return [self._distribution(output, leaf, columns) for leaf, columns in self._leaves]
+        return [self._distribution(output, leaf, columns, members) for leaf, columns in self._leaves]
 
-    def _distribution(self, output: Tensor, leaf: Leaf, columns: slice) -> Distribution:
+    def _distribution(self, output: Tensor, leaf: Leaf, columns: slice, members: list[int]) -> Distribution:
         output = output[..., columns]
         if isinstance(leaf, DiscreteSpace):
             return Categorical(logits=output, validate_args=False)
@@ -150,7 +150,8 @@ class AgentPolicy(nn.Module):
             choices = Categorical(logits=_padded_logits(output, leaf), validate_args=False)
             return Independent(choices, len(leaf.shape), validate_args=False)
         assert self.log_std is not None
-        std = self.log_std[columns].clamp(min=_MIN_LOG_STD).exp()
+        log_std = self.log_std if self.roles is None else self.log_std[members]
+        std = log_std[..., columns].clamp(min=_MIN_LOG_STD).exp()
         return Independent(Normal(output, std, validate_args=False), 1, validate_args=False)
 
 

@@ -22,7 +22,7 @@ from ._gail.rollouts import Learner, Output, RolloutLoader, RolloutPlan
 from ._policy import Policy, on_cpu
 
 LEAST_EPISODES, LEAST_AUDIT_EPISODES = 4, 30
-_MINIBATCHES = 8
+MINIBATCHES = 8
 _STEPS_PER_ROUND = 4_000
 _ROUNDS_PER_EVALUATION = 10
 _LR, _WEIGHT_DECAY = 4e-3, 0.03
@@ -56,7 +56,7 @@ class Training:
             )
         horizon = max(float(each.double().mean()) for each in (lengths, self.expert_data.lengths))
         return RolloutPlan(
-            episodes=self.episodes or max(_MINIBATCHES, round(_STEPS_PER_ROUND / horizon)),
+            episodes=self.episodes or max(MINIBATCHES, round(_STEPS_PER_ROUND / horizon)),
             horizon=horizon,
             audit_episodes=self.audit_episodes or (20_000 if runner.is_batched else 500),
             audit_risk=_RISK / (_MAX_AUDITS * max(1, len(self.limits))),
@@ -92,10 +92,10 @@ class Training:
         groups = dict.fromkeys(self.game.groups + everyone, plan.episodes)
         validated = groups | dict.fromkeys(everyone, (8 if runner.is_batched else 1) * plan.episodes)
         return Problem(
-            PolicyLoss(self.game, self.expert_data, rounds * _MINIBATCHES),
+            PolicyLoss(self.game, self.expert_data, rounds * MINIBATCHES),
             copy.deepcopy(list(self.limits)),
             model=learner,
-            data=RolloutLoader(learner, groups, _MINIBATCHES),
+            data=RolloutLoader(learner, groups, MINIBATCHES),
             validation=RolloutLoader(learner, validated),
         )
 
@@ -106,8 +106,8 @@ class Training:
             weight_decay=_WEIGHT_DECAY,
             adversary_optimizer=_adversary_optimizer,
             rule=AdaptivePI(integral=0.02),
-            steps=rounds * _MINIBATCHES,
-            check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * _MINIBATCHES,
+            steps=rounds * MINIBATCHES,
+            check_every=min(_ROUNDS_PER_EVALUATION, math.ceil(rounds / 5)) * MINIBATCHES,
             tolerance=None,
             repairs=_REPAIRS,
         )

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from lagopt import RandomStream
-from lagopt_imitate import Comparison, clone, evaluate, imitate, record
+from lagopt import RandomStream, Status
+from lagopt_imitate import Comparison, Demonstrations, clone, evaluate, imitate, record
 from lagopt_imitate._environments import EnvironmentRunner
 from lagopt_imitate._gail.dynamics import LinearDynamics, fit_dynamics
 from lagopt_imitate.particles import SpeakerListener, Spread
@@ -39,6 +41,29 @@ def test_the_verdict_is_of_the_clone_if_that_is_returned():
     )
 
 
+def test_where_both_miss_a_limit_the_nearer_is_returned():
+    with pytest.warns(UserWarning, match="not met"):
+        result = from_a_start(0.5, 1, limits={"return": 4.1}, audit_episodes=500, max_seconds=0)
+    assert mean_return(result.policy) > 3.9
+    assert (result.solution.feasible, result.solution.status) == (False, Status.OUT_OF_TIME)
+
+
+def test_ctrl_c_during_the_comparison_keeps_the_training():
+    steps_after_training = []
+
+    def interrupt(*_):
+        if steps_after_training:
+            raise KeyboardInterrupt
+
+    def at_a_check(row):
+        steps_after_training.extend([row] if row["step"] == 8 else [])
+
+    with register_optimizer_step_post_hook(interrupt):
+        result = from_a_start(0.5, 1, callbacks=[at_a_check])
+    assert (result.comparison, result.solution.status, result.solution.steps) == (None, Status.INTERRUPTED, 8)
+    assert result.policy is result.trained
+
+
 def test_a_clone_that_breaks_a_limit_is_not_returned():
     result = from_a_start(1, 0.5, limits={"return": 3}, audit_episodes=2_000)
     assert result.comparison.favours_clone
@@ -53,10 +78,11 @@ def test_a_clone_that_breaks_a_limit_is_not_returned():
         (0.3, [1, 1], True),
         (0.1, [-1, -1], True),
         (0.1, [-1, 1], False),
+        (0.1, [-1, 0], True),
         (0.1, [-0.1] * 2, False),
     ],
 )
-def test_the_clone_is_favoured_by_its_likeness_or_by_every_agents_return(divergence, gains, expected):
+def test_the_clone_is_favoured_by_its_likeness_or_by_the_agents_returns(divergence, gains, expected):
     comparison = Comparison(divergence, 0.2, dict(zip("ab", gains, strict=True)), {"a": 0.1, "b": 0.1})
     assert comparison.favours_clone is expected
 
@@ -68,6 +94,18 @@ def test_like_agents_share_a_network_and_keep_their_roles():
     policy = clone(Cues(), record(Cues(), contrary, 50), steps=300)
     assert len(policy.networks) == 1
     assert policy.act({"left": 1, "right": 1}, greedy=True) == {"left": 1, "right": 0}
+
+
+def test_like_agents_keep_their_own_noise():
+    environment, noise = Cues(), np.random.default_rng(0).normal(size=(500, 1))
+    environment.action_spaces = dict.fromkeys(environment.action_spaces, Box(-9, 9, (1,)))
+    seen = {"left": np.zeros(500, int), "right": np.zeros(500, int)}
+    policy = clone(
+        environment, Demonstrations(seen, {"left": noise / 10, "right": noise}, [500], False), steps=500
+    )
+    with RandomStream(0, torch.device("cpu")):
+        drawn = policy.act(seen)
+    assert [drawn["left"].std(), drawn["right"].std()] == pytest.approx([0.1, 1], rel=0.3)
 
 
 @pytest.mark.parametrize(
