@@ -107,7 +107,7 @@ def competitive(task, method, seed):
 def floored(floor, seed):
     environment, limits = SpeakerListener(), {} if FLOORS[floor] is None else {"return": FLOORS[floor]}
     demos = record(environment, clumsy_listener, 500, seed=seed)
-    result, facts = timed(environment, demos, limits=limits, rounds=SHORT_ROUNDS, seed=seed)
+    result, facts = timed(environment, demos, limits=limits, seed=seed)
     verdict = result.solution.constraints.get("return")
     facts["demonstrated"] = evaluate(environment, clumsy_listener, 500, seed=seed)["return"].mean()
     facts["return"] = mean(environment, result.policy, episodes=VERDICT_EPISODES)
@@ -198,7 +198,7 @@ def parts(quick, python):
         cooperative: grid(expert=experts[:1], task=["spread"], demonstrations=[400], seed=seeds)
         + sizes(expert=experts[:1])
         + sizes(expert=experts[1:]),
-        floored: grid(floor=FLOORS, seed=seeds),
+        floored: grid(floor=["binding", "none"], seed=seeds) + grid(floor=["slack", "impossible"], seed=[0]),
         fewer_collisions: grid(seed=seeds),
         competitive: grid(task=["keep-away", "predator-prey"], method=methods, seed=seeds),
         outside: grid(environment=GYMNASIUM, seed=seeds),
