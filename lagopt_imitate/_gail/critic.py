@@ -77,13 +77,6 @@ class Critic(nn.Module):
         surrogates = torch.minimum(ratio * advantages, ratio.clamp(1 - _CLIP, 1 + _CLIP) * advantages)
         return (surrogates * rollout.acting).sum() / len(surrogates)
 
-    @torch.enable_grad()
-    def slopes(self, rollout: EvaluatedRollout) -> Tensor:
-        """The gradient of the value in each state."""
-        state = rollout.state.detach().requires_grad_()
-        (slopes,) = torch.autograd.grad(self.network(self._inputs(state, rollout)).sum(), state)
-        return self.moments[1] * slopes
-
     def loss(self, output: Output, /) -> Tensor:
         found = self._estimates(output.rollouts[self._group])
         targets = found.targets[found.running]

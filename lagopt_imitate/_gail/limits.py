@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import torch
 from scipy import stats
 from torch import Tensor
-from torch.nn import functional
 
 from lagopt import Adversary, ConstraintTerm, Estimate, Measurement, RandomStream, Sense
 
@@ -41,14 +40,10 @@ class EpisodeLimit(ConstraintTerm[Output]):
 
     def __call__(self, output: Output, /) -> Measurement:
         agents = output.learner.policy.agents
-        rollout, surrogate = output.rollouts[agents], self.critic.surrogate(output)
-        totals = self._totals(rollout.episodes, agents)
-        if dynamics := output.learner.dynamics:
-            # The amounts have no slope, so the critic's stands in. Nothing follows the last step.
-            goes_on = functional.pad(rollout.episodes.running[:, 1:], (0, 1))
-            slopes = self.critic.slopes(rollout)[:, 1:] * goes_on[..., None]
-            surrogate = surrogate + rollout.model_surrogate(dynamics.action_values(slopes))
-        return Measurement(totals.mean(), self._reward_sign() * surrogate, rows=len(totals))
+        totals = self._totals(output.rollouts[agents].episodes, agents)
+        return Measurement(
+            totals.mean(), self._reward_sign() * self.critic.surrogate(output), rows=len(totals)
+        )
 
     def audit(self, validation: Iterable[Output], training: Iterable[Output]) -> Estimate:
         """On fresh episodes. Their seed is a hash of the weights, so training cannot have adapted to it."""
