@@ -46,6 +46,7 @@ def test_group_dro():
     assert example["worst"].weights.logits.softmax(0)[1] > 0.6, "the small group is a tenth of the rows"
 
 
+@pytest.mark.extras
 def test_kl_budget():
     example = run("kl_budget.py")
     training, held_out = example["texts"]()
@@ -61,6 +62,7 @@ def test_kl_budget():
     assert loss < first_loss
 
 
+@pytest.mark.extras
 def test_imitate_with_a_floor():
     example = run("imitate_with_a_floor.py")
     assert example["result"].solution.feasible

@@ -128,13 +128,16 @@ def state(encoder: Encoder, x: torch.Tensor) -> None:
 """
 
 
+@pytest.mark.extras
 def test_mypy_passes_the_examples_and_catches_a_term_that_does_not_fit_the_model(tmp_path):
     (tmp_path / "misfit.py").write_text(MISFIT)
     files = [tmp_path / "misfit.py", "examples/plugin/lagopt_mean_gap", *ROOT.glob("examples/*.py")]
-    # As for a user, whose mypy reports nothing inside an installed package.
-    command = [sys.executable, "-m", "mypy", "--no-error-summary", "--follow-imports=silent"]
+    # With no option that changes the analysis, so that the cache of `make lint` serves.
+    command = [sys.executable, "-m", "mypy", "--no-error-summary"]
     found = subprocess.run([*command, *files], cwd=ROOT, capture_output=True, text=True, check=False)
-    errors = {tuple(Path(line.split(": ")[0]).name.split(":")) for line in found.stdout.splitlines()}
+    # A user's mypy reports nothing inside an installed package.
+    shown = [line for line in found.stdout.splitlines() if not line.startswith("lagopt")]
+    errors = {tuple(Path(line.split(": ")[0]).name.split(":")) for line in shown}
     lines = enumerate(MISFIT.splitlines(), start=1)
     assert errors == {("misfit.py", str(n)) for n, line in lines if "# misfit" in line}, found.stdout
 

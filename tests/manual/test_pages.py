@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -13,10 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.core.processes.launching import run_together
+
 ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUN = ("python", "sh")
+EXTRAS = re.compile(r"^(from|import) (cvxpy|dask|lagopt_imitate|lightning|peft|transformers)\b", re.MULTILINE)
 
 
 def blocks(name):
@@ -54,7 +56,13 @@ def free_port():
         return str(listener.getsockname()[1])
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if any(kind in RUN for kind, _ in blocks(name))])
+def pages_with_examples():
+    for name in PAGES:
+        if code := "".join(code for kind, code in blocks(name) if kind in RUN):
+            yield pytest.param(name, marks=[pytest.mark.extras] if EXTRAS.search(code) else [])
+
+
+@pytest.mark.parametrize("name", list(pages_with_examples()))
 def test_the_examples_on_a_page_run(name, folder):
     script = [
         code
@@ -64,9 +72,8 @@ def test_the_examples_on_a_page_run(name, folder):
         if kind in RUN
     ]
     (folder / "page.py").write_text("\n".join(["import importlib, subprocess", *script]))
-    environment = os.environ | {
+    environment = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "OMP_NUM_THREADS": "1",
         "PET_MASTER_PORT": free_port(),
         "PYTHONPATH": str(folder / "site"),
         "PIP_TARGET": str(folder / "site"),
@@ -74,10 +81,7 @@ def test_the_examples_on_a_page_run(name, folder):
         "PIP_NO_DEPS": "1",
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one the other way round
     }
-    ran = subprocess.run(
-        [sys.executable, "page.py"], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert run_together(["page.py"], folder=folder, environment=environment) == [0]
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -7,11 +7,13 @@ import pytest
 from .reference import REFERENCE, ROOT, SNAPSHOT, flags, reference, snapshot
 
 
+@pytest.mark.extras
 def test_the_public_interface_is_the_recorded_one():
     """A line may gain an optional argument. If one goes or changes otherwise, users' programs break."""
     assert snapshot().splitlines() == SNAPSHOT.read_text().splitlines()
 
 
+@pytest.mark.extras
 def test_the_reference_is_made_from_todays_docstrings():
     assert reference() == REFERENCE.read_text(), "run: make reference"
 
@@ -34,7 +36,11 @@ def test_the_commands_that_are_only_shown_have_real_flags():
 @pytest.mark.parametrize(
     ("statement", "unloaded"),
     [
-        ("import lagopt", ["lagopt_fair", "lagopt_imitate", "lightning", "transformers", "accelerate"]),
+        pytest.param(
+            "import lagopt",
+            ["lagopt_fair", "lagopt_imitate", "lightning", "transformers", "accelerate"],
+            marks=pytest.mark.extras,  # It says more where these are installed.
+        ),
         ("import lagopt_fair._cli", ["torch", "pandas", "numpy", "sklearn"]),
         ("import lagopt_imitate", ["lagopt_fair", "gymnasium", "pettingzoo"]),
     ],

@@ -2,7 +2,6 @@ import itertools
 import resource
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from lagopt import AugmentedLagrangian, DualAscent, PIControl, Problem, Status, at_most
+from tests.core.processes.launching import run_together
 
 from . import resumable
 from .resumable import brief, deterministic, learning, squared_error
@@ -68,8 +68,7 @@ def test_a_run_resumed_again_and_again_gives_the_same_bits(path, name, generator
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_both_solvers_survive_a_kill_in_the_middle_of_a_write(tmp_path):
     for name, write in [("a.pt", "3"), ("b.pt", "6")]:
-        killed = subprocess.run([sys.executable, resumable.__file__, tmp_path, name, write], check=False)
-        assert killed.returncode == -signal.SIGKILL
+        assert run_together([resumable.__file__, tmp_path, name, write]) == [-signal.SIGKILL]
     rows = []
     resumed = resumable.solve_both(tmp_path, callbacks=((), [rows.append]))
     assert rows[0]["step"] == 20, "it started afresh"

@@ -1,10 +1,10 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
+
+from tests.core.processes.launching import run_together
 
 FIT = (
     "--sensitive",
@@ -116,8 +116,7 @@ def test_commands_at_once_all_reach_the_ledger(folder, population, saved, tmp_pa
         ]
         for seed in (1, 2)
     ]
-    started = [subprocess.Popen([sys.executable, "-m", "lagopt_fair", *each]) for each in commands]
-    assert [each.wait() for each in started] == [0, 0]
+    assert run_together(*(["lagopt_fair", *each] for each in commands)) == [0, 0]
     files = {json.loads(path.read_text())["file"] for path in folder.rglob("record.json")}
     assert files == {"release.csv", "z1.csv", "z2.csv"}
 
