@@ -100,7 +100,8 @@ class PolicyLoss(ObjectiveTerm[Output]):
         learner, rows = output.learner, torch.randint(len(self._expert_data.acting), (_CLONED_ROWS,))
         cloning_loss = negative_log_likelihood(learner.policy, self._expert_data, rows).mean()
         surrogate = -self._cloning_weight * learner.plan.horizon * cloning_loss
-        entropy_weight = _ENTROPY_WEIGHT * max(0.0, 1 - int(self.steps_taken) / self._steps)
+        share_left = max(0.0, 1 - int(self.steps_taken) / self._steps)
+        entropy_weight = _ENTROPY_WEIGHT * learner.plan.step_scale * share_left
         self.steps_taken += self.training
         reward = torch.zeros((), dtype=torch.float32)
         for each in self._rewards:

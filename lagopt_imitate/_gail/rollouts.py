@@ -140,6 +140,14 @@ class RolloutPlan(NamedTuple):
     audit_episodes: int
     audit_risk: float
 
+    @property
+    def step_scale(self) -> float:
+        """From 1 for short episodes to 1/4 for long ones, whose actions are harder to credit.
+
+        It scales the learning rate, the entropy bonus, and 1 - lambda in GAE.
+        """
+        return min(max(25 / self.horizon, 0.25), 1.0)
+
 
 class RolloutLoader:
     """Each pass collects rollouts of the current policy, and yields them in `minibatches`."""
