@@ -205,7 +205,8 @@ def test_an_accuracy_floor_does_not_teach_z_the_training_labels():
 
 def test_a_z_with_a_high_rate_that_tells_nothing_of_the_label_is_a_failure(make_people, tmp_path):
     X, _ = make_people(4000)
-    encoder = quick({"rate": 50, "leakage": math.inf}, network=Sharp, solver=DescentAscent(lr=1e-9, steps=5))
+    solver = DescentAscent(lr=1e-9, steps=5, repairs=0)
+    encoder = quick({"rate": 50, "leakage": math.inf}, network=Sharp, solver=solver)
     with pytest.warns(LimitWarning, match="carries nothing"):
         encoder.set_params(on_unmet="warn", n_components=2).fit(X, make_people(4000, seed=1)[1])
     assert encoder.verdict_["rate"].value > 2

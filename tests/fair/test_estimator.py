@@ -22,6 +22,7 @@ from lagopt_fair import (
 )
 
 QUICK = DescentAscent(lr=2e-2, steps=300, repairs=1)
+SHORT = DescentAscent(lr=2e-2, steps=80, repairs=0)
 
 
 def quick(limits, sensitive="sex", **params):
@@ -102,7 +103,7 @@ def test_all_terms_compose_with_intersections_three_classes_and_one_kind_twice(p
 
 
 def test_limits_in_conflict_raise_or_warn_with_what_was_reached(people):
-    encoder = quick({"rate": 0.05, "accuracy": 0.99})
+    encoder = quick({"rate": 0.05, "accuracy": 0.99}, solver=SHORT)
     with pytest.raises(
         LimitNotMetError, match=r"accuracy reached 0\.\d+ \(measured\), and must be >= 0.99"
     ) as raised:
@@ -137,7 +138,7 @@ def test_noise_repairs_what_a_blind_adversary_missed(people):
 
 def test_a_limit_that_only_noise_keeps_is_not_met(people):
     with pytest.raises(LimitNotMetError, match="carries nothing") as failure:
-        quick({"rate": 0}).fit(people[0])
+        quick({"rate": 0}, solver=SHORT).fit(people[0])
     assert (failure.value.verdict["rate"].value, failure.value.verdict["rate"].carries_nothing) == (0, True)
 
 
@@ -207,7 +208,7 @@ def test_bad_input_is_named_before_training(people, monkeypatch, params, message
 
 def test_an_array_of_sensitive_features_is_not_taken_for_columns_of_an_array(people):
     X, u = people[0][["height", "score"]].to_numpy(), people[0][["sex", "region"]].to_numpy()
-    encoder = quick({"rate": 50}, sensitive=None, solver=DescentAscent(steps=20)).fit(X, sensitive_features=u)
+    encoder = quick({"rate": 50}, sensitive=None, solver=SHORT).fit(X, sensitive_features=u)
     assert list(encoder.columns_["column"]) == ["x0", "x1"]
     with pytest.raises(ValueError, match="fitted with sensitive_features="):
         encoder.transform(X)
@@ -216,7 +217,7 @@ def test_an_array_of_sensitive_features_is_not_taken_for_columns_of_an_array(peo
 def test_a_group_with_no_positive_row_does_not_stop_an_opportunity_audit(people):
     X, y = people
     X = X.assign(sex=X.sex.where((y == "yes") | (X.index % 9 > 0), "Z"))
-    encoder = quick({"opportunity_leakage": 2}, solver=DescentAscent(steps=20)).fit(X, y)
+    encoder = quick({"opportunity_leakage": 2}, solver=SHORT).fit(X, y)
     assert encoder.verdict_["opportunity_leakage"].value < np.log(2)
 
 

@@ -65,7 +65,8 @@ def test_the_certificates_of_all_settings_share_the_risk(people, monkeypatch):
         return real(gap, outputs, most_rows)
 
     monkeypatch.setattr(ParityGap, "certificate", watched)
-    found = sweep(quick(objective="label", n_components=1), {"parity_gap": [0.3, 0.5]}, *people)
+    template = quick(objective="label", n_components=1, solver=DescentAscent(lr=2e-2, steps=100, repairs=0))
+    found = sweep(template, {"parity_gap": [0.3, 0.5]}, *people)
     assert found.table.met.all()
     assert {each.verdict_["parity_gap"].kind for each in found.encoders} == {"certified"}
     assert max(risks) == pytest.approx(0.05 / 2)

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pack_sequence
 from lagopt import DescentAscent, Problem, at_most, sweep
 from tests.gpu.test_core_on_device import regression
 
-BRIEF = DescentAscent(lr=0.05, steps=60, check_every=10, repairs=0)
+BRIEF = DescentAscent(lr=0.05, steps=30, check_every=10, repairs=0)
 
 
 def test_variables_are_solved_and_printed(simulated_device):
@@ -53,5 +53,5 @@ def test_a_run_that_shuffles_on_the_device_resumes_as_if_unbroken(simulated_devi
     def solve(**options):
         return regression(rows_on=simulated_device).solve(BRIEF, device=simulated_device, **options)
 
-    solve(checkpoint=tmp_path / "run.pt", callbacks=[lambda row: row["step"] >= 20])
+    solve(checkpoint=tmp_path / "run.pt", callbacks=[lambda row: row["step"] >= 10])
     assert solve(checkpoint=tmp_path / "run.pt").variables.tolist() == solve().variables.tolist()

@@ -15,11 +15,11 @@ def run(command):
     """The command with a short training."""
     usual = FairEncoder.__init__
 
-    @functools.wraps(usual)
-    def brief(self, *arguments, solver=None, **params):
-        usual(self, *arguments, solver=solver or DescentAscent(steps=100, lr=2e-2, repairs=0), **params)
+    def run(*arguments, steps=100):
+        @functools.wraps(usual)
+        def brief(self, *given, solver=None, **params):
+            usual(self, *given, solver=solver or DescentAscent(steps=steps, lr=2e-2, repairs=0), **params)
 
-    def run(*arguments):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(FairEncoder, "__init__", brief)
             return command(*arguments)

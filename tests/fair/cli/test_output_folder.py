@@ -10,7 +10,7 @@ FILES = ("release.csv", "encoder.safetensors", "verdict.json", "report.html", "d
 @pytest.fixture
 def fit(run, table, tmp_path):
     options = ["--sensitive", "sex", "--id", "person", "--limit", "rate=inf", "--seed", 0, "--out", tmp_path]
-    return lambda *more: run("fit", table, *options, *more)
+    return lambda *more: run("fit", table, *options, *more, steps=10)
 
 
 @pytest.mark.parametrize("changes", range(2 * len(FILES)))

@@ -62,9 +62,8 @@ def test_a_group_smaller_than_the_dimension_is_estimated():
 
 
 def briefly_fitted(X, sensitive_features=None, **params):
-    encoder = FairEncoder(
-        limits={"rate": 50}, n_components=2, solver=DescentAscent(steps=30), random_state=0, **params
-    )
+    solver = DescentAscent(lr=2e-2, steps=80, repairs=0)
+    encoder = FairEncoder(limits={"rate": 50}, n_components=2, solver=solver, random_state=0, **params)
     return encoder.fit(X, sensitive_features=sensitive_features)
 
 

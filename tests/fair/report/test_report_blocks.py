@@ -111,7 +111,7 @@ def test_a_tiny_group_is_named_as_left_out(make_people, text_of):
 
 def test_any_label_can_be_shown_by_a_continuous_column(make_people, text_of):
     X, _ = make_people(1500)
-    solver = DescentAscent(steps=20)
+    solver = DescentAscent(lr=2e-2, steps=80, repairs=0)
     encoder = FairEncoder("height", {"rate": 20}, continuous="height", solver=solver, random_state=0).fit(X)
     for y, expected in [
         (X.score * 100.5, "cut in two here near its median"),

@@ -39,7 +39,7 @@ def fit():
     X["who"] = [f"person-{number}" for number in range(rows)]
     y = pd.Series(np.where(skill > 0.5, "<b>hired", "not"), name="outcome")
     limits = [ParityGap(0.6), Leakage(0.3, name=FORMULA)]
-    solver = DescentAscent(steps=200, lr=2e-2)
+    solver = DescentAscent(steps=200, lr=2e-2, repairs=0)
     encoder = FairEncoder("sex", limits, objective="label", id_column="who", solver=solver, random_state=0)
     return encoder.fit(X, y), X, y
 
