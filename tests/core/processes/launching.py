@@ -34,7 +34,7 @@ def _python(arguments, folder, environment):
         # On a busy machine, gloo's thread would take the core from the one whose lock it spins on.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if arguments[0].endswith(".py"):
-        runpy.run_path(arguments[0], run_name="__main__")
+        runpy.run_path(str(folder / arguments[0]), run_name="__main__")
     else:
         runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
 
