@@ -27,6 +27,7 @@ def _python(arguments, folder, environment):
     os.chdir(folder)
     sys.path[:0] = [str(folder), *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
     sys.argv = arguments
+    multiprocessing.set_start_method(None, force=True)
     # Forks would otherwise draw the same random numbers, as separate programs do not.
     torch.seed()
     np.random.seed()  # noqa: NPY002
