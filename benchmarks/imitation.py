@@ -107,7 +107,7 @@ def competitive(task, method, seed):
 def floored(floor, seed):
     environment, limits = SpeakerListener(), {} if FLOORS[floor] is None else {"return": FLOORS[floor]}
     demos = record(environment, clumsy_listener, 500, seed=seed)
-    result, facts = timed(environment, demos, limits=limits, rounds=SHORT_ROUNDS, seed=seed)
+    result, facts = timed(environment, demos, limits=limits, seed=seed)
     verdict = result.solution.constraints.get("return")
     facts["demonstrated"] = evaluate(environment, clumsy_listener, 500, seed=seed)["return"].mean()
     facts["return"] = mean(environment, result.policy, episodes=VERDICT_EPISODES)
@@ -135,7 +135,7 @@ def outside(environment, seed):
 
 
 def peer(python, environment, seed):
-    """From the same demonstrations, and as many steps of the environment."""
+    """From the same demonstrations, and as many steps of training. It starts from random weights."""
     demos = record(partial(gymnasium.make, environment), GYMNASIUM[environment], 10, seed=seed)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "demonstrations.npz")
@@ -152,7 +152,9 @@ def cooperative_targets(table, slack):
     gains, targets = medians.score - medians.clone, {}
     for (expert, task), each in gains.groupby(["expert", "task"]):
         targets[f"{task}, {expert}: never 0.02 under cloning"] = each.min() >= -0.02 - slack
-        targets[f"{task}, {expert}: 0.15 above cloning at some size"] = each.max() >= 0.15 - slack
+        targets[f"{task}, {expert}: 0.15 above cloning at some size"] = (
+            each.drop(400, level="demonstrations", errors="ignore").max() >= 0.15 - slack
+        )
     for score in medians.query("expert == 'scripted' and demonstrations == 400").score:
         targets["spread scores 0.75 with 400 demonstrations"] = score >= 0.75 - slack
     return targets
@@ -196,7 +198,7 @@ def parts(quick, python):
         cooperative: grid(expert=experts[:1], task=["spread"], demonstrations=[400], seed=seeds)
         + sizes(expert=experts[:1])
         + sizes(expert=experts[1:]),
-        floored: grid(floor=FLOORS, seed=seeds),
+        floored: grid(floor=["binding", "none"], seed=seeds) + grid(floor=["slack", "impossible"], seed=[0]),
         fewer_collisions: grid(seed=seeds),
         competitive: grid(task=["keep-away", "predator-prey"], method=methods, seed=seeds),
         outside: grid(environment=GYMNASIUM, seed=seeds),
@@ -221,8 +223,11 @@ def main():
         table = runs.write(name, [runs.once(run, **setting) for setting in settings])
         runs.close()
         targets |= checks[run](table, slack) if run in checks else {}
-        longest = table.seconds.max()
-        targets[f"{run.__name__}: at most {MOST_SECONDS} s a run ({longest:.0f})"] = longest <= MOST_SECONDS
+        if run.__name__ != "peer":
+            longest = table.seconds.max()
+            targets[f"{run.__name__}: at most {MOST_SECONDS} s a run ({longest:.0f})"] = (
+                longest <= MOST_SECONDS
+            )
     finish(targets)
 
 

@@ -25,6 +25,7 @@ from ._networks import Network
 from ._precision import for_training
 from ._problem.coding import CodedTable
 from ._problem.config import Config
+from ._problem.pipelines import refuse_steps_that_learned_labels
 from ._problem.spec import ProblemSpec
 from ._problem.terms import Limits, Objectives
 from ._release import storage, writer
@@ -43,11 +44,6 @@ from ._table.sample import TableSample
 from ._terms.objectives import Reconstruction
 from ._verdict import LimitNotMetError, LimitWarning, Verdict
 
-_TEMPORARY_LEDGER = (
-    "This encoder came out of a pickle, so its ledger ends with this process, and later files would not be "
-    "judged together with this one. Give write_release a lasting folder as ledger=."
-)
-
 
 class FairEstimator(BaseEstimator):  # type: ignore[misc]
     """States the problem from its parameters, holds a fit, and keeps one that missed a limit from use."""
@@ -62,7 +58,10 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _problem(self, X: Any, y: Any, sensitive_features: Any) -> tuple[ProblemSpec, CodedTable]:
         config = self._config()
-        return state_problem(config, config.draw_seed(), X, y, sensitive_features)
+        spec, table = state_problem(config, config.draw_seed(), X, y, sensitive_features)
+        if len(table.split.sealed):
+            refuse_steps_that_learned_labels(self)
+        return spec, table
 
     def _begin_fit(self) -> None:
         if self.on_unmet not in ("raise", "warn"):
@@ -93,10 +92,12 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             raise miss
 
     def _partitions(
-        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None
+        self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
     ) -> Partitions:
         self._require_usable()
-        return partitions_for(self.fitted_, X, y, sensitive_features, self.progress, with_ids=with_ids)
+        return partitions_for(
+            self.fitted_, X, y, sensitive_features, self.progress, with_ids=with_ids, drops_rows=to_judge
+        )
 
     def _to_release(
         self, X: Any, sensitive_features: Any, *, with_ids: bool = True, y: Any = None, to_judge: bool = False
@@ -291,13 +292,14 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
         The file is judged first, with its ids, its order and the recipient's earlier files. If the order
         tells of the groups and there is an id, the rows are shuffled. A Dask DataFrame is encoded by its
-        workers, and judged as a whole in this process. A `Table` is read with the fit's `missing` and
-        `drop_rows` too.
+        workers, and judged as a whole in this process. The rows that the fit's `drop_rows` named are left
+        out of any table.
 
         Args:
             y: The label, to judge the odds and opportunity limits by. By default the column of X that is
                 named as the fit's label was.
-            row_id: A column with each row's own key, which is written beside the person's id.
+            row_id: A column with each row's own key, which is written beside the person's id. After a fit
+                with no id it stands for the person, and the noise follows it.
             pseudonyms: Replace the ids by keyed hashes, here and in this recipient's later files.
             recipient: Names a series of files that is judged apart from the others.
             keep_earlier: Give the people whose rows changed the z that they had.
@@ -306,9 +308,11 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
         Raises:
             FileRefusedError: If the file is over a limit beyond chance, unless `on_unmet="warn"`.
+            ValueError: If the recipient's earlier files are not in the ledger, or if with no id their rows
+                would get new noise.
         """
         table = (
-            self._partitions(X, sensitive_features, y=y)
+            self._partitions(X, sensitive_features, y=y, to_judge=True)
             if is_dask_frame(X)
             else self._to_release(X, sensitive_features, y=y, to_judge=True)
         )
@@ -319,8 +323,6 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         notes = list(record.notes)
         if record.shuffled:
             notes.append(writer.SHUFFLED)
-        if self.ledger_.is_from_pickle:
-            notes.append(_TEMPORARY_LEDGER)
         for note in notes:
             warnings.warn(note, LimitWarning, stacklevel=2)
         return record.rows
@@ -376,7 +378,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted encoder, and beside it the ledger of its files. Keep both private."""
         check_is_fitted(self)
-        storage.save(path, storage.Contents(self.fitted_, self.get_params(deep=False)))
+        series = self.ledger_.series_of(self.fitted_.key)
+        storage.save(path, storage.Contents(self.fitted_, self.get_params(deep=False), series=series))
         self.ledger_.copy_to(Path(path).resolve().with_name(LEDGER), self.fitted_.key)
 
     @classmethod
@@ -384,7 +387,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         """Open a saved encoder. The file holds no code, so pass your own `network` or `objective` again."""
         stored = storage.load(path, params, "encoder")
         encoder = cls(**stored.params)._holding(stored.fitted)
-        encoder.ledger_ = Ledger.beside(Path(path))
+        encoder.ledger_ = Ledger.beside(Path(path), stored.series)
         return encoder
 
     def __sklearn_tags__(self) -> Tags:
