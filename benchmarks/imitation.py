@@ -34,7 +34,7 @@ GYMNASIUM = {"CartPole-v1": balance, "Pendulum-v1": swing_up}
 FLOORS = {"none": None, "binding": -12, "slack": -25, "impossible": -4}
 EPISODES, JUDGING_SEED, MOST_SECONDS = 5_000, 1_000, 300
 VERDICT_EPISODES = 50_000  # Fewer leave too large an error to check a verdict by.
-SHORT_ROUNDS, STEPS_PER_ROUND = 100, 4_000
+COMPETITIVE_ROUNDS, GYMNASIUM_ROUNDS, STEPS_PER_ROUND = 60, 100, 4_000
 
 # What each ablation replaces in `lagopt_imitate`.
 ABLATIONS = {
@@ -89,7 +89,7 @@ def competitive(task, method, seed):
     environment = TASKS[task]()
     demos = record(environment, environment.expert, 100, seed=seed)
     side = {"side": ["agent_0"]} if method == "zero-sum" else {}
-    result, facts = timed(environment, demos, method=method, rounds=SHORT_ROUNDS, seed=seed, **side)
+    result, facts = timed(environment, demos, method=method, rounds=COMPETITIVE_ROUNDS, seed=seed, **side)
 
     def match(agent, adversaries):
         players = dict.fromkeys(environment.action_spaces, adversaries) | {"agent_0": agent}
@@ -129,7 +129,7 @@ def fewer_collisions(seed):
 def outside(environment, seed):
     make, expert = partial(gymnasium.make, environment), GYMNASIUM[environment]
     demos = record(make, expert, 10, seed=seed)
-    result, facts = timed(make, demos, rounds=SHORT_ROUNDS, seed=seed)
+    result, facts = timed(make, demos, rounds=GYMNASIUM_ROUNDS, seed=seed)
     players = {"expert": expert, "clone": result.start, "trained": result.trained, "return": result.policy}
     return facts | {name: mean(make, each, episodes=200) for name, each in players.items()}
 
@@ -140,7 +140,7 @@ def peer(python, environment, seed):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "demonstrations.npz")
         np.savez(path, observations=demos.observations["agent"], actions=demos.actions["agent"])
-        script, steps = Path(__file__).with_name("imitation_peer.py"), SHORT_ROUNDS * STEPS_PER_ROUND
+        script, steps = Path(__file__).with_name("imitation_peer.py"), GYMNASIUM_ROUNDS * STEPS_PER_ROUND
         # Without -P, this file would hide the package of its name.
         command = [python, "-P", script, environment, path, str(steps), str(seed)]
         printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -198,7 +198,7 @@ def parts(quick, python):
         cooperative: grid(expert=experts[:1], task=["spread"], demonstrations=[400], seed=seeds)
         + sizes(expert=experts[:1])
         + sizes(expert=experts[1:]),
-        floored: grid(floor=["binding", "none"], seed=seeds) + grid(floor=["slack", "impossible"], seed=[0]),
+        floored: grid(floor=["binding"], seed=seeds) + grid(floor=["none", "slack", "impossible"], seed=[0]),
         fewer_collisions: grid(seed=seeds),
         competitive: grid(task=["keep-away", "predator-prey"], method=methods, seed=seeds),
         outside: grid(environment=GYMNASIUM, seed=seeds),
