@@ -175,7 +175,8 @@ def _keeps_limits_as_well(clone: Solution, trained: Solution) -> bool:
     """Whether the clone meets each limit, or misses it by no more than the trained policy does."""
     for name, ours in clone.constraints.items():
         theirs = trained.constraints[name]
-        if not ours.met and (theirs.met or abs(ours.value - ours.limit) > abs(theirs.value - theirs.limit)):
+        our_miss, their_miss = (abs(float(each.value - each.limit)) for each in (ours, theirs))
+        if not ours.met and (theirs.met or our_miss > their_miss):
             return False
     return True
 
