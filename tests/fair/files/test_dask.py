@@ -68,7 +68,9 @@ def by_sex(population):
 def test_two_worker_processes_give_the_z_and_the_file_of_every_form(forms, by_sex, anew, tmp_path):
     with (
         dask.config.set({"temporary-directory": str(tmp_path)}),
-        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
         Client(cluster),
         pytest.MonkeyPatch.context() as patch,
     ):
