@@ -60,7 +60,10 @@ class Standardiser(nn.Module):
 
 
 class Assessment(NamedTuple):
-    """Some actions under a policy. `expected` is the mean of its actions' features."""
+    """Some actions under a policy. `expected` is the mean of its actions' features.
+
+    `entropy` is that of the choices alone. A bonus for a Gaussian's would keep it too wide to be precise.
+    """
 
     log_probability: Tensor
     entropy: Tensor
@@ -98,7 +101,10 @@ class AgentPolicy(nn.Module):
 
     def assess(self, features: Tensor, actions: Tensor, members: list[int]) -> Assessment:
         distributions, expected = self._distributions(features, members), []
+        entropy = features.new_zeros(features.shape[:-1])
         for (leaf, columns), each in zip(self._leaves, distributions, strict=True):
+            if not isinstance(leaf, BoxSpace):
+                entropy = entropy + each.entropy()
             if isinstance(leaf, BoxSpace):
                 clipped = leaf.features(leaf.clip(self._unscaled(each.mean, leaf, columns)))
                 expected.append((clipped - self.actions.centre[columns]) / self.actions.spread[columns])
@@ -106,7 +112,6 @@ class AgentPolicy(nn.Module):
                 expected.append(each.probs)  # type: ignore[attr-defined]
             else:
                 expected.append(each.base_dist.probs[..., ~_padding(leaf, features.device)])  # type: ignore[attr-defined]
-        entropy = torch.stack([each.entropy() for each in distributions]).sum(0)
         return Assessment(self._log_probability(distributions, actions), entropy, torch.cat(expected, -1))
 
     def sample(self, observations: Tensor, members: list[int], greedy: bool = False) -> Tensor:

@@ -54,7 +54,7 @@ def test_gail_learns_continuous_actions_in_a_gymnasium_environment():
         record(Aim, lambda seen: np.random.default_rng(int(1e6 * abs(seen[0]))).uniform(-1, 1, 1), 40),
         steps=20,
     )
-    result = imitate(Aim, record(Aim, np.negative, 40), start=start, rounds=100, episodes=32)
+    result = imitate(Aim, record(Aim, np.negative, 40), start=start, rounds=45, episodes=32)
     assert score(Aim, result.start) < -3
     assert score(Aim, result.trained) > -1.5
 
