@@ -45,7 +45,7 @@ class TrainedExpert(nn.Module):
         }
         self.networks = nn.ModuleDict({kind: network(*size) for kind, size in sizes.items()})
 
-    def laws(self, observations):
+    def distributions(self, observations):
         return {
             agent: Categorical(logits=self.networks[kind_of(agent)](seen), validate_args=False)
             for agent, seen in observations.items()
@@ -53,7 +53,9 @@ class TrainedExpert(nn.Module):
 
     @torch.no_grad()
     def forward(self, observations):
-        return {agent: law.sample() for agent, law in self.laws(observations).items()}
+        return {
+            agent: distribution.sample() for agent, distribution in self.distributions(observations).items()
+        }
 
 
 def kind_of(agent):
@@ -91,16 +93,20 @@ def trained_expert(task):
 def episode_value(environment, expert):
     observations, value = environment.reset(EPISODES), 0
     while True:
-        laws = expert.laws(observations)
-        step = environment.step({agent: straight_through(law) for agent, law in laws.items()})
-        entropy = sum(law.entropy().mean() for law in laws.values())
+        distributions = expert.distributions(observations)
+        step = environment.step(
+            {agent: straight_through(distribution) for agent, distribution in distributions.items()}
+        )
+        entropy = sum(distribution.entropy().mean() for distribution in distributions.values())
         observations, value = step.observations, value + step.rewards.mean() + ENTROPY_WEIGHT * entropy
         if step.truncated.all():
             return value
 
 
-def straight_through(law):
-    return functional.one_hot(law.sample(), law.probs.shape[1]) + (law.probs - law.probs.detach())
+def straight_through(distribution):
+    return functional.one_hot(distribution.sample(), distribution.probs.shape[1]) + (
+        distribution.probs - distribution.probs.detach()
+    )
 
 
 def clumsy_listener(observations):

@@ -41,8 +41,7 @@ class Comparison:
 
     @property
     def favours_clone(self) -> bool:
-        """Whether it is at least as like the demonstrations, or is clearly better for some agents and
-        clearly worse for none."""
+        """Whether the clone is as like the demonstrations, or some agents gain by it and none loses."""
         clear = [
             gain
             for agent, gain in self.gains.items()

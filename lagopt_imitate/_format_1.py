@@ -35,12 +35,11 @@ def format_1_run(
     path: str | PathLike[str] | None,
     spaces: Spaces,
     expert_data: ExpertData,
-    settings: tuple[Sequence[EpisodeLimit], int, int],
+    limits: Sequence[EpisodeLimit],
+    rounds: int,
+    seed: int,
 ) -> SavedRun | None:
-    """`settings` are the limits, the rounds and the seed.
-
-    None for any other file. The solver then reads it, or says what is wrong with it.
-    """
+    """None for a file of any other format. The solver then reads it, or says what is wrong with it."""
     if path is None:
         return None
     try:
@@ -59,7 +58,7 @@ def format_1_run(
     except Exception:
         return None
     require_same_demonstrations(modules["1._extra_state"], expert_data)
-    _require_same_settings(saved["identity"], *settings)
+    _require_same_settings(saved["identity"], limits, rounds, seed)
     is_finished, latest = state["ending"] is not None, search["history"][-1]
     if is_finished:
         # The best iterate's tensors begin with the policy's.

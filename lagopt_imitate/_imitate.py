@@ -105,7 +105,7 @@ def imitate(
             raise ValueError('experts= goes with method="independent" or "zero-sum", for several agents.')
         if start is not None:
             _require_fit(start, runner)
-        saved = format_1_run(checkpoint, runner.spaces, expert_data, (constraints, rounds, seed))
+        saved = format_1_run(checkpoint, runner.spaces, expert_data, constraints, rounds, seed)
         clone = cloned(expert_data, runner.spaces, seed)
         start = clone if start is None else start
         partners = start if experts is None else experts
@@ -160,10 +160,10 @@ def _better_of(training: Training, clone: Policy, rounds: int, options: Mapping[
         return replace(result, solution=replace(solution, status=Status.INTERRUPTED))
     if not _keeps_limits_as_well(judged, solution):
         return result
-    mended = judged.feasible and solution.status in (Status.NOT_MET, Status.INFEASIBLE)
+    only_clone_is_feasible = judged.feasible and solution.status in (Status.NOT_MET, Status.INFEASIBLE)
     judged = replace(
         judged,
-        status=Status.OUT_OF_STEPS if mended else solution.status,
+        status=Status.OUT_OF_STEPS if only_clone_is_feasible else solution.status,
         detail="The clone is returned, as training did not improve on it.",
         steps=solution.steps,
         history=solution.history,
@@ -173,10 +173,10 @@ def _better_of(training: Training, clone: Policy, rounds: int, options: Mapping[
 
 def _keeps_limits_as_well(clone: Solution, trained: Solution) -> bool:
     """Whether the clone meets each limit, or misses it by no more than the trained policy does."""
-    for name, ours in clone.constraints.items():
-        theirs = trained.constraints[name]
-        our_miss, their_miss = (abs(float(each.value - each.limit)) for each in (ours, theirs))
-        if not ours.met and (theirs.met or our_miss > their_miss):
+    for name, of_clone in clone.constraints.items():
+        of_trained = trained.constraints[name]
+        clone_miss, trained_miss = (abs(float(each.value - each.limit)) for each in (of_clone, of_trained))
+        if not of_clone.met and (of_trained.met or clone_miss > trained_miss):
             return False
     return True
 

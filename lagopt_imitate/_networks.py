@@ -62,7 +62,7 @@ class Standardiser(nn.Module):
 class Assessment(NamedTuple):
     """Some actions under a policy. `expected` is the mean of its actions' features.
 
-    `entropy` is that of the choices alone. A bonus for a Gaussian's would keep it too wide to be precise.
+    `entropy` is that of the discrete parts alone. An entropy bonus would keep a Gaussian too wide.
     """
 
     log_probability: Tensor

@@ -51,9 +51,8 @@ class Training:
         """An episode's usual length is the start's or the experts', whichever is longer."""
         runner = self.runner
         with RandomStream(0, torch.device("cpu")):
-            lengths = runner.play(actors_for(runner, self.start, runner.agents), LEAST_EPISODES).running.sum(
-                1
-            )
+            played = runner.play(actors_for(runner, self.start, runner.agents), LEAST_EPISODES)
+        lengths = played.running.sum(1)
         horizon = max(float(each.double().mean()) for each in (lengths, self.expert_data.lengths))
         return RolloutPlan(
             episodes=self.episodes or max(MINIBATCHES, round(_STEPS_PER_ROUND / horizon)),
@@ -84,11 +83,12 @@ class Training:
             return fit_dynamics(self.runner, on_cpu(self.start), 2 * self.plan.episodes)
 
     def _problem(self, policy: Policy, rounds: int) -> Problem[Output]:
-        runner, plan, everyone = self.runner, self.plan, [self.runner.agents] * bool(self.limits)
+        runner, plan = self.runner, self.plan
         learner = Learner(
             policy, runner, lambda others: actors_for(runner, self.partners, others), plan, self._dynamics
         )
         # Limits are judged with the learner playing all agents, whoever its partners are in training.
+        everyone = [runner.agents] if self.limits else []
         groups = dict.fromkeys(self.game.groups + everyone, plan.episodes)
         validated = groups | dict.fromkeys(everyone, (8 if runner.is_batched else 1) * plan.episodes)
         return Problem(

@@ -62,8 +62,7 @@ class Critic(nn.Module):
         self._horizon = output.learner.plan.horizon
         self._discount = min(max(1 - 1 / self._horizon, 0.9), 0.99)
         self._gae_lambda = 1 - 0.2 * output.learner.plan.step_scale
-        rollout = output.rollouts[group]
-        self.network = mlp(self._inputs(rollout.state, rollout).shape[2], len(credit), _WIDTH)
+        self.network = mlp(self._inputs(output.rollouts[group]).shape[2], len(credit), _WIDTH)
         # The mean and the deviation of its targets, whose units are the user's. A deviation of 0 is unset.
         self.register_buffer("moments", torch.zeros(2, dtype=torch.float32))
 
@@ -90,7 +89,7 @@ class Critic(nn.Module):
         return rollout.cached(self, lambda: self._compute_estimates(rollout))
 
     def _compute_estimates(self, rollout: EvaluatedRollout) -> _Estimates:
-        predictions = self.network(self._inputs(rollout.state, rollout)).movedim(2, 0)
+        predictions = self.network(self._inputs(rollout)).movedim(2, 0)
         values = self.moments[0] + self.moments[1] * predictions.detach()
         rewards = self._rewards_of(rollout)
         advantages = generalised_advantages(rewards, values, self._discount, self._gae_lambda)
@@ -100,11 +99,11 @@ class Critic(nn.Module):
             predictions[..., :-1], advantages + values[..., :-1], (advantages - mean) * running, running
         )
 
-    def _inputs(self, state: Tensor, rollout: EvaluatedRollout) -> Tensor:
+    def _inputs(self, rollout: EvaluatedRollout) -> Tensor:
         episodes = rollout.episodes
         present = functional.pad(episodes.acting, (0, 0, 0, 1)) | ~episodes.terminated[:, None]
         clock = torch.arange(present.shape[1], dtype=torch.float32) / self._horizon * self._time_aware
-        return torch.cat([state, present, clock[:, None].expand(len(present), -1, 1)], 2)
+        return torch.cat([rollout.state, present, clock[:, None].expand(len(present), -1, 1)], 2)
 
 
 def generalised_advantages(rewards: Rewards, values: Tensor, discount: float, gae_lambda: float) -> Tensor:
