@@ -43,7 +43,7 @@ class Candidate(NamedTuple):
 class BestIterate:
     """Keeps the best `candidate` so far: the cheapest feasible one, or else the least violating."""
 
-    def __init__(self, algorithm: Algorithm, ranges: Ranges) -> None:
+    def __init__(self, algorithm: Algorithm, ranges: Ranges, step: int = 0) -> None:
         self._algorithm = algorithm
         self._problem = algorithm.problem
         self._layout = algorithm.problem.layout
@@ -52,7 +52,7 @@ class BestIterate:
         start = self._problem.start
         finite = self._problem.starts_finite
         tolerance = default_tolerance(algorithm, start) if finite else torch.zeros_like(start.values)
-        self.candidate = self.judge(start, ranges.start, tolerance, step=0)
+        self.candidate = self.judge(start, ranges.start, tolerance, step)
         self.pinned = False
 
     def judge(self, point: Point, multipliers: Tensor, default: Tensor, step: int) -> Candidate:
@@ -105,7 +105,8 @@ class BestIterate:
             if point.non_finite_term() is None:
                 tolerance = self._tolerance(default_tolerance(self._algorithm, point))
         results = self._layout.results(best.values, best.multipliers, tolerance, {})
-        return Outcome(self._problem.shaped(best.x), best.objective, results, best.step)
+        variables = self._problem.in_own_units(self._problem.shaped(best.x))
+        return Outcome(variables, best.objective, results, best.step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.candidate._asdict(), "pinned": self.pinned}

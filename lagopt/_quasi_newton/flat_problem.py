@@ -1,5 +1,7 @@
 """The objective and the constraints as functions of one flat vector, checked at their first evaluation."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from .._evaluation import watched
 from .._inspection import Terms
 from .._layout import Layout, checked_objective, measure
 from .._solver import ProblemSpec
+from .._structure import Variables
 from .point import Point
 from .precision import PRECISIONS
 
@@ -16,6 +19,7 @@ class FlatProblem:
 
     Attributes:
         spec: The problem, with its terms prepared.
+        units: What 1 in each entry of the vector is to the terms. None if all are 1.
         lower, upper: The bounds.
         layout: Where each constraint lies in the vector of all entries.
         precision: The tolerances for the least precise type among the variables and the terms.
@@ -34,6 +38,7 @@ class FlatProblem:
         self.lower = spec.lower.reshape(-1).to(dtype)
         self.upper = spec.upper.reshape(-1).to(dtype)
         self._shaped_bounds = self.lower.view(like.shape), self.upper.view(like.shape)
+        self.units: Tensor | None = None
         x = like.reshape(-1).to(dtype)
 
         leaf = self.shaped(x).requires_grad_()
@@ -66,6 +71,23 @@ class FlatProblem:
         """A copy of `x` in the type and shape of the start."""
         return x.detach().to(self._like.dtype, copy=True).reshape(self._like.shape)
 
+    def in_units(self, units: Tensor, start: Tensor) -> "FlatProblem":
+        """The same problem, for a vector in other units. `start` is in those."""
+        problem, factor = copy.copy(self), units if self.units is None else units / self.units
+        problem.units, problem.lower, problem.upper = units, self.lower / factor, self.upper / factor
+        problem._shaped_bounds = problem.lower.view(self._like.shape), problem.upper.view(self._like.shape)
+        problem.start = problem.at(start)
+        problem.starts_finite = problem.start.non_finite_term() is None
+        return problem
+
+    def in_own_units(self, shaped: Tensor) -> Tensor:
+        """Those of the caller and the terms."""
+        return shaped if self.units is None else shaped * self.shaped(self.units)
+
+    def given(self, leaf: Tensor) -> Variables:
+        """What the terms are called with."""
+        return self.spec.structure.split(self.in_own_units(leaf))
+
     def project(self, x: Tensor) -> Tensor:
         """The nearest point within the bounds that the variables' type can hold."""
         return x.clamp(self.lower, self.upper).to(self._like.dtype).to(x.dtype)
@@ -87,10 +109,7 @@ class FlatProblem:
         """Evaluate all terms at the projection of `x`."""
         leaf = self._leaf_at(x)
         with torch.enable_grad():
-            outputs = [
-                checked_objective(self.spec.objective(self.spec.structure.split(leaf))),
-                *self._values(leaf),
-            ]
+            outputs = [checked_objective(self.spec.objective(self.given(leaf))), *self._values(leaf)]
             return Point(leaf, outputs, self._enabled, self.layout)
 
     def values_at(self, x: Tensor) -> Tensor:
@@ -108,7 +127,7 @@ class FlatProblem:
         return inside.to(self._like.dtype).requires_grad_()
 
     def _values(self, leaf: Tensor) -> list[Tensor]:
-        given = self.spec.structure.split(leaf)
+        given = self.given(leaf)
         return [measure(name, term, given).value for name, term in self.spec.constraints.items()]
 
 

@@ -21,6 +21,7 @@ from .flat_problem import FlatProblem
 from .kinks import ConcaveKinks, KinkLoop, Lookout
 from .limited_memory import LimitedMemory
 from .smooth_loop import SmoothLoop
+from .units import in_smaller_units
 
 # Beyond these, the Jacobian and the dense linear algebra cost more than the steps that they save.
 _MAX_DENSE_VARIABLES = 400
@@ -72,21 +73,25 @@ class _QuasiNewtonState:
     batches_a_step = 1
 
     def __init__(self, spec: ProblemSpec, optimality: float | None) -> None:
-        self._problem = problem = FlatProblem(spec)
-        self.spec, self._device = problem.spec, spec.device
-        self._algorithm = algorithm = _choose_algorithm(problem)
-        self._stated_optimality, self._lookout = optimality, Lookout(algorithm)
-        self._max_steps = spec.max_steps or algorithm.settings.max_steps
-        optimality = optimality or problem.precision.optimality * algorithm.settings.optimality_factor
+        problem = FlatProblem(spec)
+        self.spec, self._device, self._stated_optimality = problem.spec, spec.device, optimality
         # Any default but 0 and infinity would depend on the units of the terms.
-        self._ranges = ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
-        self._best = BestIterate(algorithm, ranges)
-        self._concave = ConcaveKinks(problem, self._best, self._lookout)
+        self._ranges = Ranges.of(problem.layout, spec.multipliers, 0.0, torch.inf)
         self._steps = 0
-        self.history: list[dict[str, float]] = []
-        self._log(self._best.candidate)
         self._present: Candidate | None = None
         require_same_values(spec.communicator, problem.start.objective, problem.start.values)
+        self._begin(problem)
+        self.history: list[dict[str, float]] = []
+        self._log(self._best.candidate)
+
+    def _begin(self, problem: FlatProblem) -> None:
+        self._problem, ranges = problem, self._ranges
+        self._algorithm = algorithm = _choose_algorithm(problem)
+        settings, self._lookout = algorithm.settings, Lookout(algorithm)
+        self._max_steps = self.spec.max_steps or settings.max_steps
+        optimality = self._stated_optimality or problem.precision.optimality * settings.optimality_factor
+        self._best = BestIterate(algorithm, ranges, self._steps)
+        self._concave = ConcaveKinks(problem, self._best, self._lookout)
         finite = problem.starts_finite
         self._loop: SmoothLoop | KinkLoop | None = (
             SmoothLoop(algorithm, ranges, self._best, optimality) if finite else None
@@ -116,6 +121,8 @@ class _QuasiNewtonState:
                 ending = self._look_for_kinks(candidate, ending)
             if ending is not None:
                 ending = self._look_at_concave_kinks(ending)
+            if ending is not None and ending.status is not Status.UNBOUNDED:
+                ending = self._look_at_units(ending)
         self._present = candidate
         if ending is None and self._steps >= self._max_steps:
             ending = Ending(Status.OUT_OF_STEPS)
@@ -137,10 +144,14 @@ class _QuasiNewtonState:
             "course": None if self._loop is None else self._loop.state_dict(),
             "previous": self._lookout.previous,
             "concave": self._concave.state_dict(),
+            "units": None if self._problem.units is None else (self._problem.units, self._problem.start.x),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = moved(state, self._device)
+        if state.get("units") is not None:
+            with _no_autocast(self._device):
+                self._begin(self._problem.in_units(*state["units"]))
         self._steps, self.history = state["steps"], list(state["record"]["history"])
         self._best.load_state_dict(state["record"], self._steps)
         self._lookout.previous = state.get("previous")
@@ -167,6 +178,13 @@ class _QuasiNewtonState:
         self._turn_to_kinks(self._best.candidate.x, found)
         return None
 
+    def _look_at_units(self, ending: Ending) -> Ending | None:
+        problem = in_smaller_units(self._problem, self._best.candidate)
+        if problem is None or not problem.starts_finite:
+            return ending
+        self._begin(problem)
+        return None
+
     def _turn_to_kinks(self, x: torch.Tensor, centres: dict[str, torch.Tensor] | None = None) -> None:
         optimality = self._stated_optimality or 10 * self._problem.precision.optimality
         self._loop = loop = KinkLoop(self._algorithm, self._ranges, self._best, optimality, x, centres or {})
@@ -183,7 +201,7 @@ class _QuasiNewtonState:
         """The terms are deterministic, so at the saved iterate they must give the saved values."""
         best, spec = self._best.candidate, self.spec
         with torch.enable_grad():
-            x = spec.structure.split(self._problem.shaped(best.x).requires_grad_())
+            x = self._problem.given(self._problem.shaped(best.x).requires_grad_())
             objective = float(checked_objective(spec.objective(x)).detach())
             values = [measure(name, each, x).value.detach() for name, each in spec.constraints.items()]
         flat = self._problem.layout.flatten(values)

@@ -94,7 +94,7 @@ class Envelopes:
     def at(self, x: Tensor) -> Evaluation:
         problem, self._seen = self._problem, {}
         leaf = problem.shaped(problem.project(x)).requires_grad_()
-        given = problem.spec.structure.split(leaf)
+        given = problem.given(leaf)
         outputs = [term(given) for term in self._terms]
         seen, self._seen = self._seen, {}
         return Evaluation(outputs, seen, leaf)
