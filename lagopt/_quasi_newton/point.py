@@ -84,7 +84,7 @@ class Point:
         """None if autograd cannot differentiate the gradient. It misses any part that leaves torch."""
         try:
             (gradient,) = torch.autograd.grad(self._outputs[0], self._leaf, create_graph=True)
-            return self._batched_jacobian(gradient)
+            return self._batched_jacobian(gradient) if gradient.requires_grad else None
         except (RuntimeError, TypeError):
             return None
 

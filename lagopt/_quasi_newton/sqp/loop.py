@@ -19,6 +19,7 @@ from .hessian import updated
 from .limits import Limits
 from .line_search import LineSearch
 from .linearisation import Linearisation
+from .valleys import lower_in_valley
 
 # A first step knows no curvature. A long one could leave the start's valley for a plateau far away.
 _FIRST_RADIUS = 0.01
@@ -166,10 +167,20 @@ class SQP:
         if multipliers is None:
             self._state.strictness /= 100
             return None
-        if self._escape_saddle(multipliers):
+        if self._leave_valley(multipliers) or self._escape_saddle(multipliers):
             return self._offer(number), None
         self._best.pin(candidate._replace(multipliers=multipliers))
         return self._best.candidate, self._best.ending_at_solution()
+
+    def _leave_valley(self, multipliers: Tensor) -> bool:
+        """Restart from further down a narrow valley, and say whether there was one."""
+        state = self._state
+        if state.exact or self._optimality > self._limits.precision.optimality:  # The caller wants less.
+            return False
+        lower = lower_in_valley(self._current, state.hessian, array(multipliers))
+        if lower is not None:
+            self._begin(lower, None, state.escapes)
+        return lower is not None
 
     def _escape_saddle(self, multipliers: Tensor) -> bool:
         """Restart from a lower point near this stationary one, and say whether there was one."""
