@@ -12,12 +12,18 @@ def require_saved_whole(model: Any) -> None:
     """Refuse a PEFT model that its base model's file and its adapter would not give back."""
     if not getattr(model, "peft_config", None):
         return
-    own = _OF_PEFT | set(model.peft_config)
-    modules = {name: each for name, each in model.named_modules() if own.isdisjoint(name.split("."))}
+    # An adapter's name is a key in a dict of layers or weights. A layer of the base model may have it too.
+    dicts = [name for name, it in model.named_modules() if isinstance(it, nn.ModuleDict | nn.ParameterDict)]
+    adapters = tuple(f"{name}.{adapter}." for name in dicts for adapter in model.peft_config)
+
+    def is_of_base(name: str) -> bool:
+        return _OF_PEFT.isdisjoint(name.split(".")) and not f"{name}.".startswith(adapters)
+
+    modules = {name: each for name, each in model.named_modules() if is_of_base(name)}
     for name, each in modules.items():
         if isinstance(each, nn.modules.batchnorm._NormBase) and each.track_running_stats:
             raise _refusal(f"the running statistics of {name}", "the batch normalisation layers")
-    weights = {name: each for name, each in model.named_parameters() if own.isdisjoint(name.split("."))}
+    weights = {name: each for name, each in model.named_parameters() if is_of_base(name)}
     # With no mark at all, the base model was built or copied, and nothing shows what its file holds.
     is_marked = any(map(_was_loaded, weights.values()))
     at_risk = {
