@@ -27,7 +27,7 @@ from .sharded_weights import on_sharded_weights
 from .terms import Terms
 
 _END, _SAMPLED_ENTRIES = object(), 2**14
-LEFT_BEHIND = "it reads something that a forward pass left behind, such as an activation from a hook"
+LEFT_BEHIND = "it reads something that a forward pass left behind, such as a hook's activation or a flag"
 _OF_TRAINING = (
     "it reads a variable that is set outside these forward passes, such as a training batch's labels"
 )

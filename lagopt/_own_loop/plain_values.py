@@ -14,7 +14,10 @@ from .._layout import measure, require_shape
 from .one_pass import GENERATOR, LEFT_BEHIND, OnePass, Share, refusal
 from .rows import Origin, arrays_in, rows_of
 
-_NOT_ROWS = "it reads a part of the output that is not rows, such as a figure that forward has reduced"
+_NOT_ROWS = (
+    "it reads a part of the output that is not rows, such as a figure that forward has reduced, or a None or "
+    "a text that forward may have chosen by its batch's values"
+)
 _UNSEEN = "it reads a part of the output that is not known to be rows"
 _BY_POSITION = (
     "its value changes with the order of the batches, as when the first dimension is time, or is cut in two"
