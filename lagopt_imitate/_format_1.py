@@ -1,6 +1,8 @@
 """Going on from a checkpoint of format 1, whose discriminators and critics were of another design."""
 
+import hashlib
 import math
+import struct
 import zipfile
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -43,12 +45,13 @@ def format_1_run(
     if path is None:
         return None
     try:
+        # With mmap, no tensor is read until it is used.
+        saved = torch.load(Path(path), map_location="cpu", weights_only=True, mmap=True)
+        if saved["lagopt_checkpoint"] != 1:
+            return None
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():
                 return None
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        if saved["lagopt_checkpoint"] != 1:
-            return None
         state, search = saved["state"], saved["state"]["search"]
         modules = search["players"]["modules"]
         weights = {
@@ -82,10 +85,9 @@ def format_1_run(
 def _require_same_settings(
     identity: Mapping[str, Any], limits: Sequence[EpisodeLimit], rounds: int, seed: int
 ) -> None:
-    """A limit's number may differ, as the policy is audited again."""
+    saved_limits = [(name, number) for name, _, number, *_ in identity["the constraints or their limits"]]
     is_same = {
-        "the limits": [each[0] for each in identity["the constraints or their limits"]]
-        == [each.name for each in limits],
+        "the limits": saved_limits == [(each.name, _as_stored(float(each.limit))) for each in limits],
         "rounds": identity["the solver's steps"] == rounds * _STEPS_PER_ROUND,
         "seed": identity["seed"] == seed,
     }
@@ -94,3 +96,8 @@ def _require_same_settings(
             f"The checkpoint is of another run: it differs in {', '.join(differing)}. "
             "Delete it, or give another path."
         )
+
+
+def _as_stored(limit: float) -> str:
+    """Format 1 holds a hash of the limit's shape and its float64."""
+    return hashlib.sha256(b"()" + struct.pack("d", limit)).hexdigest()[:16]

@@ -36,8 +36,8 @@ class Imitation:
     Attributes:
         policy: The one to use: `trained`, unless the converged clone is better and keeps the limits as well.
         start: The policy that training began from.
-        solution: The core's. `feasible` and the verdicts are of `policy`. The multipliers and the history
-            are of the training.
+        solution: The core's. `feasible` and the verdicts are of `policy`. The objective, the multipliers
+            and the history are of the training.
         trained: The policy that training ended with. Where it is not `policy`, no verdict is about it.
         comparison: The evidence for the choice. None if Ctrl-C cut it short, or the run is from a finished
             checkpoint of format 1.
@@ -130,7 +130,7 @@ def imitate(
 
 def _resumed(saved: SavedRun, training: Training, clone: Policy, options: Mapping[str, Any]) -> Imitation:
     if not saved.rounds_left:
-        judged = training.judge(saved.policy, saved.multipliers)
+        judged = training.judge(saved.policy, float(saved.history["objective"].iloc[-1]), saved.multipliers)
         solution = replace(judged, status=Status.OUT_OF_STEPS, steps=saved.steps, history=saved.history)
         return Imitation(saved.policy, training.start, solution, saved.policy, None)
     multipliers = {
@@ -155,7 +155,7 @@ def _better_of(training: Training, clone: Policy, rounds: int, options: Mapping[
         if solution.feasible and not comparison.favours_clone:
             return result
         multipliers = {name: float(each.multiplier) for name, each in solution.constraints.items()}
-        judged = training.judge(clone, multipliers)
+        judged = training.judge(clone, solution.objective, multipliers)
     except KeyboardInterrupt:
         return replace(result, solution=replace(solution, status=Status.INTERRUPTED))
     if not _keeps_limits_as_well(judged, solution):

@@ -15,7 +15,7 @@ from lagopt import AdaptivePI, DescentAscent, Problem, RandomStream, Solution
 from ._environments import EnvironmentRunner
 from ._evaluation import Players, actors_for
 from ._expert_data import ExpertData
-from ._gail.dynamics import LinearDynamics, fit_dynamics
+from ._gail.dynamics import fit_dynamics
 from ._gail.limits import EpisodeLimit
 from ._gail.objective import Game, PolicyLoss
 from ._gail.rollouts import Learner, Output, RolloutLoader, RolloutPlan
@@ -66,26 +66,35 @@ class Training:
         policy = copy.deepcopy(on_cpu(self.start))
         return policy, self._problem(policy, rounds).solve(self._solver(rounds), seed=self.seed, **options)
 
-    def judge(self, policy: Policy, multipliers: Mapping[str, float]) -> Solution:
-        """Audit a policy as it is. No step is taken, so the `multipliers` to report come from elsewhere."""
-        judged = self._problem(policy, 1).start(self._solver(1), seed=self.seed).finish()
+    def judge(self, policy: Policy, objective: float, multipliers: Mapping[str, float]) -> Solution:
+        """Audit a policy as it is. The `objective` and the `multipliers` to report are a training's."""
+        agents = self.runner.agents
+        learner = Learner(policy, self.runner, lambda _: [], self.plan, dynamics=None)
+        played = RolloutLoader(learner, {agents: LEAST_EPISODES})
+        # A problem needs data and an objective, but no step is taken, and an audit plays its own episodes.
+        problem: Problem[Output] = Problem(
+            lambda output: output.rollouts[agents].ratio.mean(),
+            copy.deepcopy(list(self.limits)),
+            model=learner,
+            data=played,
+            validation=played,
+        )
+        judged = problem.start(self._solver(1), seed=self.seed).finish()
         results = judged.constraints.items()
         return replace(
             judged,
+            objective=objective,
             constraints={
                 name: replace(each, multiplier=multipliers.get(name, 0.0)) for name, each in results
             },
         )
 
-    @cached_property
-    def _dynamics(self) -> LinearDynamics | None:
-        with RandomStream(self.seed, torch.device("cpu")):
-            return fit_dynamics(self.runner, on_cpu(self.start), 2 * self.plan.episodes)
-
     def _problem(self, policy: Policy, rounds: int) -> Problem[Output]:
         runner, plan = self.runner, self.plan
+        with RandomStream(self.seed, torch.device("cpu")):
+            dynamics = fit_dynamics(runner, on_cpu(self.start), 2 * plan.episodes)
         learner = Learner(
-            policy, runner, lambda others: actors_for(runner, self.partners, others), plan, self._dynamics
+            policy, runner, lambda others: actors_for(runner, self.partners, others), plan, dynamics
         )
         # Limits are judged with the learner playing all agents, whoever its partners are in training.
         everyone = [runner.agents] if self.limits else []

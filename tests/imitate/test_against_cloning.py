@@ -8,6 +8,7 @@ from lagopt import RandomStream, Status
 from lagopt_imitate import Comparison, Demonstrations, clone, evaluate, imitate, record
 from lagopt_imitate._environments import EnvironmentRunner
 from lagopt_imitate._gail.dynamics import LinearDynamics, fit_dynamics
+from lagopt_imitate._gail.objective import PolicyLoss
 from lagopt_imitate.particles import SpeakerListener, Spread
 
 from .toys import Aim, Cues, right
@@ -31,6 +32,14 @@ def test_the_clone_is_returned_where_training_ends_worse():
     assert mean_return(result.trained) < 2.4
     assert mean_return(result.policy) > 3.9
     assert "clone is returned" in str(result.solution)
+
+
+def test_the_clone_is_judged_without_discriminators(monkeypatch):
+    prepared, prepare = [], PolicyLoss.prepare
+    monkeypatch.setattr(PolicyLoss, "prepare", lambda *given: prepared.append(prepare(*given)))
+    result = from_a_start(0.5, 1)
+    assert result.solution.model.policy is result.policy is not result.trained
+    assert len(prepared) == 1
 
 
 def test_the_verdict_is_of_the_clone_if_that_is_returned():

@@ -1,6 +1,7 @@
 """Checkpoints that commit 6f84e50 wrote, of `run` with a start of width 4. One stopped at step 32 of 80."""
 
 import lzma
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -48,12 +49,22 @@ def test_a_stopped_run_of_format_1_plays_its_other_rounds_and_is_left_as_it_was(
     torch.testing.assert_close(again.policy.state_dict(), result.policy.state_dict())
 
 
+def test_a_file_of_format_2_is_read_through_once(tmp_path, monkeypatch):
+    run(path := tmp_path / "run.pt", limits={}, rounds=1)
+    reads = []
+    monkeypatch.setattr(zipfile.ZipFile, "testzip", lambda archive: reads.append(archive.filename))
+    run(path, limits={}, rounds=1)
+    assert reads == [str(path)]
+
+
 def test_a_run_of_format_1_refuses_other_demonstrations(tmp_path):
     with pytest.raises(ValueError, match="other demonstrations"):
         run(unpacked("stopped", tmp_path), record(Cues(["agent"]), right(0), 50))
 
 
-@pytest.mark.parametrize("changed", [{"seed": 1}, {"rounds": 20}, {"limits": {"cost:ones": 3}}])
+@pytest.mark.parametrize(
+    "changed", [{"seed": 1}, {"rounds": 20}, {"limits": {"cost:ones": 3}}, {"limits": {"return": 3.5}}]
+)
 def test_a_run_of_format_1_refuses_other_settings(tmp_path, changed):
     with pytest.raises(ValueError, match=next(iter(changed))):
         run(unpacked("finished", tmp_path), **changed)
