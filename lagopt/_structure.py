@@ -65,8 +65,8 @@ def box(variables: Variables, bounds: tuple[Bounds, Bounds]) -> tuple[Tensor, Te
     refused = tuple if takes_lists else (list, tuple)
     if isinstance(bounds, Mapping) or len(bounds) != 2 or any(isinstance(side, refused) for side in bounds):
         raise ValueError(
-            "bounds must be one (lower, upper) pair; each may be a number, or a tensor, dict or list "
-            "like the variables."
+            "bounds must be one (lower, upper) pair. Each may be None, a number or a tensor. It may be a "
+            "dict or a list only if the variables are one."
         )
     lower, upper = _side(variables, bounds[0], -torch.inf), _side(variables, bounds[1], torch.inf)
     if not ((lower <= upper) & (lower < torch.inf) & (upper > -torch.inf)).all():
