@@ -53,4 +53,4 @@ def _matter(changes: Tensor, small: Tensor, allowed: float) -> Tensor:
     changes = changes.abs().nan_to_num(torch.inf, torch.inf)
     allowed = max(allowed, 10 * float(changes[~small].norm()))
     # Those that come near it go along, since uneven units would spoil the conditioning.
-    return small & (changes > _FACTOR * allowed) & (changes[small].norm() > allowed)
+    return small & (changes > _FACTOR * allowed) & (float(changes[small].norm()) > allowed)
