@@ -38,6 +38,7 @@ def test_a_saved_verdict_with_a_wider_tolerance_is_judged_again(tmp_path, monkey
     problem = Problem(lambda x: (x / 1e-8 - 1).square().sum(), [at_most(torch.sum, 1e-8)], variables=start)
     with monkeypatch.context() as patch:
         patch.setattr("lagopt._quasi_newton.tolerance._SHARE_OF_LIMIT", torch.inf)
+        patch.setattr("lagopt._quasi_newton.units._SMALLEST_UNIT", 1.0)
         assert problem.solve(checkpoint=path).feasible
     solution = problem.solve(checkpoint=path)
     assert (solution.status, solution.feasible) == (Status.NOT_MET, False)
