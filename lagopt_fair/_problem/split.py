@@ -139,9 +139,8 @@ def split_sample(
         person = pd.factorize(kept.ids)[0]
         merges_groups = any(gap.of for gap in certified) or config.small_groups == "pool"
         group = groups.encode(kept.sensitive)
-        if certified and config.id_column is None:
-            features = kept.frame.drop(columns=kept.sensitive.columns, errors="ignore")
-            refuse_unnamed_persons(features, group, config)
+        if certified:
+            refuse_unnamed_persons(sample, person, group, config)
         split = split_rows(group, person, plan, seed, merges_groups=merges_groups)
         labels = sample.known_labels()
         if labels is not None and plan.takes_numbers and _is_amount(labels, config):
