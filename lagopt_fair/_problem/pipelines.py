@@ -4,6 +4,7 @@ Its output is then better on those rows than on new ones, and a certificate woul
 pipeline tells its steps nothing of one another, so it is found among the callers.
 """
 
+import dis
 import inspect
 from collections.abc import Iterator
 from itertools import takewhile
@@ -23,6 +24,8 @@ def refuse_steps_that_learned_labels(estimator: BaseEstimator) -> None:
                     f"The pipeline's step {name!r} ({type(part).__name__}) has learned from the labels of "
                     "all rows, so none is left for a certificate. With levels or a classifier, move the step "
                     "into estimator=. Or fit it on other rows, and wrap it in sklearn.frozen.FrozenEstimator."
+                    + " If it ignores the labels, give its fit the default y=None."
+                    * (not _says_so(part))
                 )
 
 
@@ -45,20 +48,38 @@ def _steps_before(estimator: BaseEstimator, pipeline: Pipeline) -> list[tuple[st
     return steps if len(steps) < len(pipeline.steps) else []
 
 
-def _parts(step: object) -> list[BaseEstimator]:
-    """The step and the estimators inside it, but for those that are not fitted again."""
-    if not isinstance(step, BaseEstimator) or isinstance(step, FrozenEstimator):
+def _parts(step: object) -> list[object]:
+    """The step and the estimators inside it, but for those that are not fitted to the pipeline's label."""
+    if isinstance(step, type | FrozenEstimator) or not hasattr(step, "fit") or _is_imputer(step):
         return []
-    params = step.get_params()
-    frozen = tuple(f"{name}__" for name, part in params.items() if isinstance(part, FrozenEstimator))
-    inner = [part for name, part in params.items() if not name.startswith(frozen)]
-    return [
-        step,
-        *(it for it in inner if isinstance(it, BaseEstimator) and not isinstance(it, FrozenEstimator)),
-    ]
+    params = step.get_params() if isinstance(step, BaseEstimator) else {}
+    # Deep parameters have the names of those that hold them in front.
+    return [step, *(part for name, it in params.items() if "__" not in name for part in _parts(it))]
 
 
-def _learns_labels(part: BaseEstimator) -> bool:
-    """The tags of `SelectKBest` do not say so, as its `score_func` need not read them."""
+def _is_imputer(step: object) -> bool:
+    """The model inside an `IterativeImputer` learns other columns."""
+    return type(step).__module__.startswith("sklearn.impute.")
+
+
+def _learns_labels(part: Any) -> bool:
     is_wrapper = isinstance(part, Pipeline)  # It has the tags of its last step, which may be frozen.
-    return not is_wrapper and (get_tags(part).target_tags.required or hasattr(part, "score_func"))
+    return not is_wrapper and (_says_so(part) or _needs_y(part.fit))
+
+
+def _says_so(part: object) -> bool:
+    """The tags of `SelectKBest` do not, as its `score_func` need not read the labels."""
+    is_tagged = isinstance(part, BaseEstimator) and get_tags(part).target_tags.required
+    return is_tagged or hasattr(part, "score_func")
+
+
+def _needs_y(fit: Any) -> bool:
+    """A user's own step seldom has tags. One that ignores the label has `y=None`, or never reads y."""
+    if not inspect.isfunction(function := inspect.unwrap(getattr(fit, "__func__", fit))):
+        return False
+    y = next(iter(list(inspect.signature(function).parameters.values())[2:]), None)
+    if y is None or y.kind != y.POSITIONAL_OR_KEYWORD or y.default is not y.empty:
+        return False
+    # From Python 3.13, one instruction may load two names.
+    loaded = [each.argval for each in dis.get_instructions(function) if each.opname.startswith("LOAD")]
+    return any(y.name == each or (isinstance(each, tuple) and y.name in each) for each in loaded)
