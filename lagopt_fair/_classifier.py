@@ -30,7 +30,7 @@ from ._table.alignment import aligned
 from ._table.chunks import Chunk, Chunks
 from ._table.dask_frames import is_dask_frame
 from ._table.sample import TableSample
-from ._verdict import LimitNotMetError, Verdict, carries_nothing
+from ._verdict import LimitNotMetError, Verdict, carries_nothing, looser_limits
 
 DEFAULT_LIMITS = {"parity_gap": 0.1}
 
@@ -200,16 +200,12 @@ class UselessClassifierError(LimitNotMetError):
     """The limits are kept only by decisions that are all alike, or no better than chance."""
 
     def __str__(self) -> str:
-        looser = ", ".join(
-            f"{name} {each.workable:.3g}"
-            for name, each in self.verdict.items()
-            if each.workable is not None and (each.workable > each.limit) == (each.sense == "<=")
-        )
+        looser = looser_limits(self.verdict)
         advice = (
             f"These rows could support about {looser}."
             if looser
             else "Loosen a limit, or give more rows or columns that tell more. If one class is the likeliest "
-            "for nearly all rows, rank them with FairEncoder(objective='label') instead."
+            "for nearly all rows, rank them instead, by a release of levels with the objective 'label'."
         )
         return f"Only a classifier that is constant, or next to useless, keeps the limits. {advice}"
 

@@ -112,12 +112,18 @@ class LimitNotMetError(RuntimeError):
         return message
 
 
-def nothing_message(verdict: Mapping[str, Verdict]) -> str:
-    looser = ", ".join(
+def looser_limits(verdict: Mapping[str, Verdict]) -> str:
+    """The workable limits that are looser than the stated ones."""
+    return ", ".join(
         f"{name} {each.workable:.3g}"
         for name, each in verdict.items()
-        if each.workable is not None and (each.workable > each.limit) == (each.sense == "<=")
+        if each.workable is not None
+        and (each.workable > each.limit if each.sense == "<=" else each.workable < each.limit)
     )
+
+
+def nothing_message(verdict: Mapping[str, Verdict]) -> str:
+    looser = looser_limits(verdict)
     advice = (
         f"These rows could support about {looser}."
         if looser

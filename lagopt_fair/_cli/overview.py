@@ -57,7 +57,8 @@ def print_limits(limits: Sequence[Supported], confidence: float) -> None:
         f"About the tightest limits that these rows can certify, each alone, at confidence {confidence:g}:\n"
     )
     print_table([("limit", "levels (--objective label, or classify)", "Gaussian z"), *rows])
-    click.echo("They follow from the groups' sizes. Only a fit shows how useful z is under such a limit.\n")
+    click.echo("They follow from the groups' sizes. Only a fit shows how useful z is under such a limit.")
+    click.echo("A classifier needs a looser parity_ratio than this, the more so the rarer one class is.\n")
 
 
 def _gaussian(limit: Supported) -> str:

@@ -38,7 +38,7 @@ def print_record(written: Written, reading: ReadOptions) -> None:
 
 def print_people(written: Written) -> None:
     record = written.record
-    who = "People" if record.has_ids else "Rows, matched by their position"
+    who = "People" if record.has_ids else "Rows, matched by their position even if they are other people"
     kept = ", who keep the z that they had" if record.kept_earlier and record.changed else ""
     click.echo(
         f"{who}: {record.new:,} new, {record.unchanged:,} unchanged, {record.changed:,} changed{kept}.\n"

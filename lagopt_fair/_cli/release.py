@@ -24,6 +24,7 @@ from .._release.report.sheets import data_sheet
 from .._release.report.wording import (
     BARE,
     KINDS,
+    KINDS_FOR_CLASSIFIER,
     is_bare,
     is_over_on_training_rows,
     limit_text,
@@ -98,13 +99,15 @@ def unmet(encoder: FairEstimator) -> list[str]:
 
 
 def print_verdict(encoder: FairEstimator) -> None:
+    decides = not isinstance(encoder, FairEncoder)  # A classifier's user has no z.
     rows = [
-        (name, limit_text(each), reached(each), each.kind, outcome(each))
+        (name, limit_text(each), reached(each), each.kind, outcome(each, decides=decides))
         for name, each in encoder.verdict_.items()
     ]
     print_table([("limit", "must be", "reached", "kind", "verdict"), *rows])
     kinds = {each.kind for each in encoder.verdict_.values()}
-    print_table([(f"{kind}:", meaning) for kind, meaning in KINDS.items() if kind in kinds])
+    meanings = KINDS_FOR_CLASSIFIER if decides else KINDS
+    print_table([(f"{kind}:", meaning) for kind, meaning in meanings.items() if kind in kinds])
     for name, each in encoder.verdict_.items():
         if note := small_groups_note(each):
             click.echo(f"{name}: {note}\n")

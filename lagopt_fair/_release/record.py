@@ -10,6 +10,7 @@ Part = Literal[
     "the order of the rows",
     "a person's several rows",
     "the earlier files",
+    "the earlier files (with people who left)",
     "all later files",
     "who is in the file",
 ]
@@ -23,7 +24,8 @@ class FileCheck:
         name: The limit's.
         sense: "<=", or ">=" for a ratio.
         parts: What was read together: "z", "the ids", "the order of the rows", "a person's several rows",
-            "the earlier files", "who is in the file", or "all later files": those after the first.
+            "the earlier files", "the earlier files (with people who left)", "who is in the file", or
+            "all later files": those after the first.
         value: The figure on the file. It is `exact` for levels alone, and otherwise what a probe reached.
         at_best: The end of its interval that is better for the limit.
         over: Whether even that end breaks the limit, so that the file is refused.

@@ -60,7 +60,7 @@ def _advice(part: Part, record: FileRecord) -> Pieces:
             Option("recipient"),
             ".",
         ]
-    if part == "the earlier files":
+    if part.startswith("the earlier files"):
         remedy: Pieces = [
             "To release the earlier z of people whose rows have changed, use ",
             Option("keep_earlier"),

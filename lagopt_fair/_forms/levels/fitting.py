@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..._evidence.comparison import Comparison
-from ..._evidence.histograms import Array
+from ..._evidence.histograms import Array, shares
 from ..._features.task import Rows
 from ..._problem.spec import ProblemSpec
 from ..._progress import bar
@@ -104,7 +104,7 @@ class Candidate:
                 confidence=term.confidence,
                 multiplier=certified.rung.shift,
                 on_training_rows=limit.exact(on_training),
-                workable=workable(limit, self.expected) if is_empty else None,
+                workable=workable(limit, self.expected, self._rarest_share) if is_empty else None,
                 carries_nothing=is_empty,
                 pooled=[names[group] for group in small if is_pooled],
                 measured={
@@ -114,6 +114,14 @@ class Candidate:
                 },
             )
         return verdicts
+
+    @property
+    def _rarest_share(self) -> float:
+        """Of a classifier's rarest decision, at the best of the fairest cuts. A release can cut anywhere."""
+        fairest = [rung for rung in self.rungs if rung.is_fairest and rung.utility]
+        if not (self.spec.config.decides and fairest):
+            return 0.5
+        return float(shares(max(fairest, key=lambda rung: rung.utility).counts.sum((0, 1))).min())
 
 
 def expected_counts(spec: ProblemSpec) -> Array:

@@ -43,14 +43,21 @@ def compared(spec: ProblemSpec, sealed: Array, *, refuses: bool = True) -> list[
         found.append(
             Compared(usable[0], whole, names, usable[1]) if usable else Compared(whole, whole, names, [])
         )
-        if not usable and not whole.allows(_floor(whole, sealed, _LEAST_USEFUL_SHARE)):
+        easiest = 0.5 if whole.measure == "ratio" else _LEAST_USEFUL_SHARE
+        if not usable and not whole.allows(_floor(whole, sealed, easiest)):
             obstacles.append(_obstacle(whole, names, sealed, spec))
+            if len(columns := term.of or spec.task.groups.columns) > 1:
+                narrowed = ", ".join(f"'{term.registered_as}:{each}'" for each in columns)
+                obstacles.append(
+                    f"Its groups are combinations. To compare by each column alone, limit {narrowed}."
+                )
     if obstacles and refuses:
         text = " ".join(obstacles)
         if spec.config.small_groups != "refuse" or len(spec.task.groups) == 2:
             raise ValueError(f"{text} Loosen a limit, or give more rows.")
         raise OptionError(
-            f"{text} Loosen a limit, or give more rows. Or pool the small groups with ",
+            f"{text} Loosen a limit, or give more rows. Or, if some groups are large enough, pool the small "
+            "ones with ",
             Option("small_groups", "pool"),
             ", or certify the large ones and have the rest measured with ",
             Option("small_groups", "measure"),
@@ -59,16 +66,19 @@ def compared(spec: ProblemSpec, sealed: Array, *, refuses: bool = True) -> list[
     return found
 
 
-def workable(limit: Comparison, sealed: Array) -> float:
-    """About the tightest limit at which these rows can certify a useful z, rounded to the safe side."""
-    floor = _floor(limit, sealed, _USUAL_SHARE, spread=0.7 * math.log(limit.shape[1]) ** 0.5)
+def workable(limit: Comparison, sealed: Array, rarest: float = 0.5) -> float:
+    """About the tightest limit at which these rows can certify a useful z, rounded to the safe side.
+
+    A ratio is easiest at equal levels, but a classifier's `rarest` decision has a share of its own.
+    """
+    share = rarest if limit.measure == "ratio" else _USUAL_SHARE
+    floor = _floor(limit, sealed, share, spread=0.7 * math.log(limit.shape[1]) ** 0.5)
     unit = 10.0 ** (math.floor(math.log10(max(floor, 1e-9))) - 1)
     return round((math.floor if limit.measure == "ratio" else math.ceil)(floor / unit) * unit, 12)
 
 
 def _floor(limit: Comparison, sealed: Array, share: float, spread: float = 0.0) -> float:
     """The bound of two levels that all groups share alike, but for `spread` standard errors each way."""
-    share = 0.5 if limit.measure == "ratio" else share  # A ratio is easiest at equal levels.
     rows = limit.merged(sealed[..., None])
     signs = (-1.0) ** rows.argsort(1).argsort(1)
     shares = (share + spread * signs * np.sqrt(share * (1 - share) / rows.clip(min=1))).clip(0, 1)
@@ -131,9 +141,9 @@ def _obstacle(limit: Comparison, names: Sequence[str], sealed: Array, spec: Prob
         share, rows = spec.sealed_share, "rows"
         shown = _sizes(limit, counts if sealed.shape[1] > 1 else counts.sum(1, keepdims=True))
     small = [f"{names[group]} ({shown[group]:,.0f})" for group in shown.argsort() if sizes[group] < needed]
-    more = f", and {len(small) - _MOST_NAMED} more" if len(small) > _MOST_NAMED else ""
+    more = f"; and {len(small) - _MOST_NAMED} more" if len(small) > _MOST_NAMED else ""
     among = " in each class that it compares" if limit.is_conditional else ""
     return (
         f"{text}: each group would need about {math.ceil(needed / share):,} independent {rows}{among}, and "
-        f"these have fewer: {', '.join(small[:_MOST_NAMED])}{more}. {tightest}"
+        f"these have fewer: {'; '.join(small[:_MOST_NAMED])}{more}. {tightest}"
     )

@@ -135,7 +135,9 @@ def _of_known(findings: Findings) -> View | None:
     if _tells(view, is_present := people[["is_present"]].to_numpy()):
         more["who is in the file"] = is_present
     if findings.adds_versions:
-        more["the earlier files"] = columns.of_several(rows, z, people["person"].to_numpy())
+        more["the earlier files (with people who left)"] = columns.of_several(
+            rows, z, people["person"].to_numpy()
+        )
     return view.beside(more) if more else None
 
 

@@ -18,6 +18,10 @@ KINDS = {
     "audited": "the most that probes (models trained to guess the group) found; a better one may find more",
     "measured": "a figure from rows that the encoder did not train on",
 }
+KINDS_FOR_CLASSIFIER = {
+    "certified": "a bound on its decisions for new people from the same population, at the stated confidence",
+    "measured": "the figure on the table, with each of a person's rows counted",
+}
 KINDS_FOR_RECIPIENT = {
     "certified": "a mathematical bound on every model that sees z alone, at the stated confidence.",
     "audited": "the sender's test models found no more. It is no guarantee: a better model may find more.",
@@ -77,9 +81,9 @@ def small_groups_note(verdict: Verdict) -> str:
     )
 
 
-def outcome(verdict: Verdict) -> str:
+def outcome(verdict: Verdict, *, decides: bool = False) -> str:
     if verdict.carries_nothing:
-        return "NOT MET: z carries nothing"
+        return f"NOT MET: {'the decisions are of no use' if decides else 'z carries nothing'}"
     return "no limit" if is_off(verdict) else "met" if verdict.met else "NOT MET"
 
 
