@@ -123,7 +123,7 @@ def _has_id(name: str, stated: str | None) -> OptionError:
         Option("id_column", name),
         *in_place,
         ". If it is no id, state its type with ",
-        Option("types", "category", name),
+        Option("types"),
         ", or take it out of the table.",
     )
 
