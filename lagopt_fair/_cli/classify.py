@@ -73,6 +73,11 @@ def classify(table: Path, out: Path, overwrite: bool, reading: ReadOptions, **se
                 if not missed:
                     classifier.save(partial / CLASSIFIER)
     release.print_verdict(classifier)
+    figures = classifier.fitted_.history.iloc[-1]
+    click.echo(
+        f"Cross-validated accuracy: {figures['accuracy']:.3f}. Always guessing the commonest class gives "
+        f"{figures['majority']:.3f}.\n"
+    )
     release.print_reading(classifier)
     click.echo("Wrote")
     print_table([(f"  {out / name}", use) for name, use in _PURPOSES.items() if (out / name).exists()])

@@ -8,6 +8,7 @@ import dis
 import inspect
 from collections.abc import Iterator
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -20,12 +21,12 @@ def refuse_steps_that_learned_labels(estimator: BaseEstimator) -> None:
     for pipeline in _pipelines_being_run():
         for name, step in _steps_before(estimator, pipeline):
             for part in filter(_learns_labels, _parts(step)):
+                if_unused = "" if _says_so(part) else " If it has no use for y, do not read it or pass it on."
                 raise ValueError(
                     f"The pipeline's step {name!r} ({type(part).__name__}) has learned from the labels of "
                     "all rows, so none is left for a certificate. With levels or a classifier, move the step "
                     "into estimator=. Or fit it on other rows, and wrap it in sklearn.frozen.FrozenEstimator."
-                    + " If it ignores the labels, give its fit the default y=None."
-                    * (not _says_so(part))
+                    f"{if_unused}"
                 )
 
 
@@ -64,7 +65,8 @@ def _is_imputer(step: object) -> bool:
 
 def _learns_labels(part: Any) -> bool:
     is_wrapper = isinstance(part, Pipeline)  # It has the tags of its last step, which may be frozen.
-    return not is_wrapper and (_says_so(part) or _needs_y(part.fit))
+    fits = part.fit, getattr(part, "fit_transform", None)
+    return not is_wrapper and (_says_so(part) or any(map(_reads_y, fits)))
 
 
 def _says_so(part: object) -> bool:
@@ -73,12 +75,15 @@ def _says_so(part: object) -> bool:
     return is_tagged or hasattr(part, "score_func")
 
 
-def _needs_y(fit: Any) -> bool:
-    """A user's own step seldom has tags. One that ignores the label has `y=None`, or never reads y."""
+def _reads_y(fit: Any) -> bool:
+    """A user's own step seldom has tags. A library's has them, and often passes on a `y=None` unused."""
     if not inspect.isfunction(function := inspect.unwrap(getattr(fit, "__func__", fit))):
         return False
     y = next(iter(list(inspect.signature(function).parameters.values())[2:]), None)
-    if y is None or y.kind != y.POSITIONAL_OR_KEYWORD or y.default is not y.empty:
+    if y is None or y.kind != y.POSITIONAL_OR_KEYWORD:
+        return False
+    is_installed = {"site-packages", "dist-packages"} & set(Path(function.__code__.co_filename).parts)
+    if is_installed and y.default is not y.empty:
         return False
     # From Python 3.13, one instruction may load two names.
     loaded = [each.argval for each in dis.get_instructions(function) if each.opname.startswith("LOAD")]

@@ -26,6 +26,11 @@ class TaggedRateByRegion(RateByRegion, TransformerMixin, BaseEstimator):
     pass
 
 
+class WithOptionalLabel(TaggedRateByRegion):
+    def fit(self, X, y=None):
+        return super().fit(X, y)
+
+
 class Rounded(TransformerMixin, BaseEstimator):
     def fit(self, X, y):
         return self
@@ -39,9 +44,9 @@ def after(step):
     return make_pipeline(step, FairClassifier("sex", limits, estimator=LogisticRegression(), random_state=0))
 
 
-@pytest.mark.parametrize("step", [RateByRegion, TaggedRateByRegion])
+@pytest.mark.parametrize("step", [RateByRegion, TaggedRateByRegion, WithOptionalLabel])
 def test_a_users_own_step_that_reads_the_labels_is_refused(make_people, step):
-    with pytest.raises(ValueError, match=f"{step.__name__}.*learned from the labels.*y=None"):
+    with pytest.raises(ValueError, match=f"{step.__name__}.*learned from the labels.*no use for y"):
         after(step()).fit(*make_people(800))
 
 

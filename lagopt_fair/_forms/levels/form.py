@@ -126,6 +126,9 @@ class LevelsForm(Form[Candidate]):
         class_shares = shares(counts + shares(counts.sum(0) + 0.5))
         loss = float(-np.log(class_shares[levels, classes]).mean())
         history = pd.DataFrame({"objective": [loss]}).rename_axis("step")
+        if spec.config.decides:
+            history["accuracy"] = (class_shares.argmax(1)[levels] == classes).mean()
+            history["majority"] = shares(counts.sum(0)).max()
         return Judged(cls(learned.scorer, rule, class_shares, spec.own_columns), verdict, history, loss)
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -188,6 +189,12 @@ class TestCommands:
         written = pd.read_csv("decisions.csv", dtype=str)
         expected = FairClassifier.load("model/classifier.safetensors").predict(applicants[0][1_000:])
         assert (written.person[0], written.prediction.tolist()) == ("01000", expected.tolist())
+        accuracy, majority = map(
+            float, re.search(r"accuracy: (\S+)\. .* gives (\S+)\.", result.output).groups()
+        )
+        labels = applicants[1][1_000:]
+        assert accuracy == pytest.approx((expected == labels).mean(), abs=0.05)
+        assert majority == pytest.approx(labels.value_counts(normalize=True).max(), abs=0.05)
         for line, message in {
             f"{self.CLASSIFY} --label hired": "already holds classifier.safetensors",
             "predict model new.csv --out new.csv": "would replace",
