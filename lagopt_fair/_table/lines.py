@@ -51,7 +51,7 @@ def _numbers(values: np.typing.NDArray[Any]) -> pyarrow.Array:
     # Arrow would drop the ".0" of a whole float, and takes to exponents at other sizes than NumPy.
     differs = (values == np.trunc(values)) | (np.abs(values) < 1e-4) | (np.abs(values) >= 1e6)
     places, distinct = pd.factorize(values[differs].view(f"i{values.itemsize}"))
-    spelled = pyarrow.array(distinct.view(values.dtype).astype(str), pyarrow.large_string()).take(places)
+    spelled = pyarrow.array(distinct.view(values.dtype).astype(str)).cast(texts.type).take(places)
     return pyarrow.compute.replace_with_mask(texts, pyarrow.array(differs), spelled)
 
 
