@@ -170,9 +170,10 @@ def record(runs, name, by_seed):
 
 
 def main():
-    quick = arguments(__doc__).quick
+    given = arguments(__doc__, seeds=3)
+    quick = given.quick
     runs = Runs("fixed_vs_learned", quick)
-    seeds = range(1 if quick else 3)
+    seeds = range(1 if quick else given.seeds)
     leakages, grid = (QUICK_LEAKAGES, QUICK_GRID) if quick else (LEAKAGES, GRID)
     first_multiplier = QUICK_FIRST_MULTIPLIER if quick else FIRST_MULTIPLIER
 

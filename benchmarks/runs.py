@@ -9,13 +9,15 @@ import pandas as pd
 from .common import RESULTS, use_one_thread
 
 
-def arguments(description, *, diabetes=False, parts=(), peer=None):
+def arguments(description, *, diabetes=False, parts=(), peer=None, seeds=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="fewer runs, written to results/quick")
     if diabetes:
         parser.add_argument("--diabetes", metavar="FILE", help="diabetic_data.csv.gz, else it is left out")
     if peer:
         parser.add_argument("--peer", metavar="PYTHON", help=f"one that has {peer}, else that is left out")
+    if seeds:
+        parser.add_argument("--seeds", type=int, default=seeds, help="how many to run")
     if parts:
         parser.add_argument("--only", choices=parts, help="run this part alone")
     return parser.parse_args()

@@ -134,6 +134,8 @@ class Communicator:
         kinds = self.every("the weights", [(each.shape, each.dtype) for each in tensors])
         if any(each != kinds[0] for each in kinds):
             raise ValueError("The processes have models of different shapes or types.")
+        # A sparse tensor comes in a message, which can fail on one process. No broadcast may follow that.
+        tensors = sorted(tensors, key=is_dense, reverse=True)
         firsts = [self._first_of(each) for each in tensors]
         for tensor, first in zip(tensors, firsts, strict=True) if self.rank else ():
             tensor.copy_(first)

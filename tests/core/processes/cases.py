@@ -476,6 +476,7 @@ if __name__ == "__main__":
     # The script's own timeout is shorter than the slow audit.
     distributed.group.WORLD.set_timeout(timedelta(seconds=0.1))
     warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "Sparse invariant checks")  # torch 2.11 says so when it unpickles one.
     for name, function in CASES.items():
         try:
             found = function()
