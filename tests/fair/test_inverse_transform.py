@@ -16,7 +16,7 @@ def table(make_people):
     return people.assign(
         region=people.region.str.title(),
         children=(people.score.abs() * 2).astype(int),
-        joined=pd.Timestamp("2020-06-01") + pd.to_timedelta((people.score * 50).round(), "D"),
+        joined=np.datetime64("2020-06-01", "us") + (people.score * 50).to_numpy(int).astype("timedelta64[D]"),
         bonus=(people.score * 100).where(people.graduate),
         course=people.region.str.upper().where(people.graduate),
         remote=np.where(people.region == "north", "Yes", "No"),

@@ -7,8 +7,9 @@ import pytest
 
 from lagopt import Sense
 from lagopt_fair import FairEncoder, Leakage, LimitNotMetError, Rate
-from lagopt_fair._forms.gaussian import defaults
+from lagopt_fair._forms.gaussian import certification, defaults
 from lagopt_fair._forms.gaussian.steering import LeakageForecast
+from lagopt_fair._forms.gaussian.training import Trainer
 
 
 @pytest.fixture
@@ -44,6 +45,23 @@ def test_a_second_round_with_noise_is_judged_at_the_stated_rate_and_resumes(make
     forecast(3.0 + 1e-6)  # as on a machine that rounds in another way
     np.testing.assert_array_equal(encoder.fit(table).transform(table), z)
     assert encoder.verdict_ == verdict
+
+
+def test_the_decoder_learns_noise_that_the_certificate_added(make_people, forecast, monkeypatch):
+    """The fixture makes the default fit brief. No leakage is forecast here."""
+    climb = certification._climb
+    monkeypatch.setattr(certification, "_climb", lambda *given: (0.75, climb(*given)[1]))
+    table, _ = make_people(1500)
+
+    def fitted():
+        return FairEncoder("sex", {"parity_gap": 0.9}, random_state=0).fit(table)
+
+    refitted = fitted()
+    monkeypatch.setattr(Trainer, "refit_objective", lambda trainer: None)
+    stale = fitted()
+    np.testing.assert_array_equal(refitted.transform(table), stale.transform(table))
+    assert refitted.verdict_ == stale.verdict_
+    assert refitted.score(table) > stale.score(table) + 0.1
 
 
 class RateFloor(Rate):

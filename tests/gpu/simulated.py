@@ -33,7 +33,13 @@ def simulated(kind, count=1):
     backend = Backend(kind, count)
     replaced = ["get_rng_state", "set_rng_state", "device_count"]
     if kind == "cuda":
-        replaced += ["init", "current_device", "set_device", "default_generators"]
+        replaced += [
+            "init",
+            "current_device",
+            "set_device",
+            "default_generators",
+            "is_current_stream_capturing",
+        ]
     with ExitStack() as stack:
         for name in replaced:
             stack.enter_context(mock.patch.object(getattr(torch, kind), name, getattr(backend, name)))
@@ -55,6 +61,9 @@ class Backend:
 
     def init(self):
         pass
+
+    def is_current_stream_capturing(self):
+        return False
 
     def device_count(self):
         return len(self.default_generators)

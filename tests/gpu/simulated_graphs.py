@@ -52,6 +52,7 @@ def simulated_graphs():
         "graph": capture,
         "Stream": mock.Mock(),
         "current_stream": mock.Mock(),
+        "is_current_stream_capturing": lambda: bool(recorders),
         "stream": nullcontext,
     }
     with ExitStack() as stack:

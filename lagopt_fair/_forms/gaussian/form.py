@@ -108,6 +108,7 @@ class GaussianForm(Form[Trainer]):
             is_useless(model, objective, spec.held_out, spec.seed)
         ):
             verdict = _carrying_nothing(verdict, gaps_in(trainer.problem))
+        trainer.refit_objective()
         stated_seed = None if spec.config.random_state is None else spec.seed
         key = new_key(stated_seed, table.rows, model.state_dict().values())
         objective_value = mean_over(objective, model, spec.held_out, spec.seed)

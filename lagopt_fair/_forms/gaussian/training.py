@@ -48,7 +48,7 @@ class Trainer:
                 raise ValueError(f"Nothing was learned. {solution.message}")
             warnings.warn(f"Training ended early. {solution.message}", LimitWarning, stacklevel=2)
         self.setup, self.problem, self.solution = setup, problem, solution
-        self.model = NoisyEncoder.with_variance(problem.model, variance)
+        self.model = self._known_to_objective = NoisyEncoder.with_variance(problem.model, variance)
         self.results: Mapping[str, ConstraintResult] = {
             name: _at_stated_limit(result, problem.constraints[name])
             for name, result in solution.constraints.items()
@@ -87,6 +87,12 @@ class Trainer:
         if share:
             self.model = self.model.noisier(share)
             self.results = self._results_of(self.model)
+
+    def refit_objective(self) -> None:
+        """Let the decoder learn any noise added after training. A solver of the user's is not run again."""
+        if self.model is not self._known_to_objective and self.setup.spec.config.solver is None:
+            _refit_objective(self.setup, self.problem, self.model)
+            self._known_to_objective = self.model
 
     def learns(self, name: str) -> bool:
         """Whether this limit's multiplier is learned, so that training can be steered to it."""

@@ -5,7 +5,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from lagopt_fair import FairEncoder
@@ -19,6 +18,16 @@ def fit():
     return fitted
 
 
+def _looked_up(known, group, others):
+    """Cross-fitted here, since scikit-learn 1.8 and 1.9 share no way to seed `TargetEncoder`'s own folds."""
+
+    def coded(learning, rows):
+        return TargetEncoder(smooth=1.0).fit(known.iloc[learning], group[learning]).transform(rows)
+
+    crossed = np.concatenate([coded(rest, known.iloc[fold]) for rest, fold in KFold().split(known)])
+    return LogisticRegression().fit(crossed, group).predict_proba(coded(slice(None), others))
+
+
 @pytest.fixture(scope="session")
 def outside_leakage():
     """The nats that trees, or a lookup of exact values, find in one half of a release from the other."""
@@ -26,13 +35,13 @@ def outside_leakage():
     def found(release, group):
         half, group = len(release) // 2, np.asarray(group).astype(str)
         ranks = release.apply(lambda column: pd.factorize(column, sort=True)[0])
-        coder = TargetEncoder(smooth=1.0, cv=KFold(shuffle=True, random_state=0))
-        probes = [
-            HistGradientBoostingClassifier(max_depth=4, early_stopping=True, random_state=0),
-            make_pipeline(coder, LogisticRegression()),
+        known, others = ranks[:half], ranks[half:]
+        trees = HistGradientBoostingClassifier(max_depth=4, early_stopping=True, random_state=0)
+        guesses = [
+            trees.fit(known, group[:half]).predict_proba(others),
+            _looked_up(known, group[:half], others),
         ]
         shares = np.unique(group[half:], return_counts=True)[1] / len(group[half:])
-        guesses = (each.fit(ranks[:half], group[:half]).predict_proba(ranks[half:]) for each in probes)
         return -shares @ np.log(shares) - min(log_loss(group[half:], each) for each in guesses)
 
     return found
