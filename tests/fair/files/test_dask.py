@@ -42,7 +42,8 @@ def assert_as_in_memory(encoder, table, anew, folder):
     expected = pd.DataFrame(encoder.transform(table), columns=encoder.get_feature_names_out())
     expected = expected.astype({name: frame.dtypes[name] for name in ["job"] if name in expected})
     z.assign(id=frame["id"]).to_parquet(folder / encoder.form_)
-    computed = pd.read_parquet(folder / encoder.form_)
+    with pd.option_context("mode.string_storage", "pyarrow"):  # As in Dask. pandas 2 has another default.
+        computed = pd.read_parquet(folder / encoder.form_)
     pd.testing.assert_frame_equal(
         computed.reset_index(drop=True), expected.assign(id=table["id"]), check_exact=True
     )
