@@ -39,20 +39,23 @@ def refuse_unnamed_persons(
     kept, rows = sample.kept, np.unique(person, return_index=True)[1]
     assert kept.sensitive is not None
     frame = kept.frame.drop(columns=kept.sensitive.columns, errors="ignore")
-    frame, group = frame.iloc[rows] if len(rows) < len(frame) else frame, group[rows]
+    if len(rows) < len(frame):
+        frame = frame.iloc[rows]
+    group = group[rows]
     columns, index = [column for _, column in frame.items()], _index_of(sample, kept.positions[rows])
     # A column whose type is stated is a feature. To drop one does not make its rows independent.
     features = {fold(str(name)) for name, kind in (config.types or {}).items() if kind != "drop"}
     for column in columns:
         if fold(str(column.name)) not in features and _is_id(column, group):
-            raise _has_id(str(column.name), config.id_column)
+            raise _id_error(str(column.name), config.id_column)
     for level in index:
         if _is_id(level, group):
-            raise _has_index()
+            raise _index_error()
     if config.id_column is None:
         for column in [*columns, *index]:
             if _marks_copies(column, group, columns):
-                raise _has_copies(column.name) if any(column is each for each in columns) else _has_index()
+                is_index = any(column is level for level in index)
+                raise _index_error() if is_index else _copies_error(column.name)
 
 
 def _index_of(sample: TableSample, positions: NDArray[Any]) -> list["pd.Series[Any]"]:
@@ -113,7 +116,7 @@ def _are_kept(value: NDArray[Any], columns: Sequence[NDArray[Any]], most_changes
     return bool(changes + 1 < most_changes * by_chance * (len(rows) - len(firsts)))
 
 
-def _has_id(name: str, stated: str | None) -> OptionError:
+def _id_error(name: str, stated: str | None) -> OptionError:
     in_place: list[str | Option] = []
     if stated is not None:
         in_place = [f" in place of {stated!r}, which a release can keep with ", Option("row_id")]
@@ -128,7 +131,7 @@ def _has_id(name: str, stated: str | None) -> OptionError:
     )
 
 
-def _has_index() -> OptionError:
+def _index_error() -> OptionError:
     return OptionError(
         "The index of X seems to tell persons apart: its values repeat, each within one group, as after "
         f"oversampling or with several rows a person. {_WHY} Fit on the rows before any oversampling. Or "
@@ -138,7 +141,7 @@ def _has_index() -> OptionError:
     )
 
 
-def _has_copies(name: object) -> OptionError:
+def _copies_error(name: object) -> OptionError:
     return OptionError(
         f"Rows with the same {name!r} have the same group and mostly the same cells, as after oversampling "
         f"or with several rows a person. {_WHY} Fit on the rows before any oversampling. Or name a column "

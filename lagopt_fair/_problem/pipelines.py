@@ -21,12 +21,12 @@ def refuse_steps_that_learned_labels(estimator: BaseEstimator) -> None:
     for pipeline in _pipelines_being_run():
         for name, step in _steps_before(estimator, pipeline):
             for part in filter(_learns_labels, _parts(step)):
-                if_unused = "" if _says_so(part) else " If it has no use for y, do not read it or pass it on."
+                if_unused = " If it has no use for y, do not read it or pass it on."
                 raise ValueError(
                     f"The pipeline's step {name!r} ({type(part).__name__}) has learned from the labels of "
                     "all rows, so none is left for a certificate. With levels or a classifier, move the step "
                     "into estimator=. Or fit it on other rows, and wrap it in sklearn.frozen.FrozenEstimator."
-                    f"{if_unused}"
+                    + ("" if _declares_labels(part) else if_unused)
                 )
 
 
@@ -54,7 +54,7 @@ def _parts(step: object) -> list[object]:
     if isinstance(step, type | FrozenEstimator) or not hasattr(step, "fit") or _is_imputer(step):
         return []
     params = step.get_params() if isinstance(step, BaseEstimator) else {}
-    # Deep parameters have the names of those that hold them in front.
+    # Nested parameters, named like "step__part", are reached by the recursion.
     return [step, *(part for name, it in params.items() if "__" not in name for part in _parts(it))]
 
 
@@ -66,11 +66,11 @@ def _is_imputer(step: object) -> bool:
 def _learns_labels(part: Any) -> bool:
     is_wrapper = isinstance(part, Pipeline)  # It has the tags of its last step, which may be frozen.
     fits = part.fit, getattr(part, "fit_transform", None)
-    return not is_wrapper and (_says_so(part) or any(map(_reads_y, fits)))
+    return not is_wrapper and (_declares_labels(part) or any(map(_reads_y, fits)))
 
 
-def _says_so(part: object) -> bool:
-    """The tags of `SelectKBest` do not, as its `score_func` need not read the labels."""
+def _declares_labels(part: object) -> bool:
+    """By its tags, or by a `score_func`: the tags of `SelectKBest` do not require y."""
     is_tagged = isinstance(part, BaseEstimator) and get_tags(part).target_tags.required
     return is_tagged or hasattr(part, "score_func")
 
